@@ -1,0 +1,128 @@
+//! tine's own log lines, passed to `log` through a bounded queue.
+//!
+//! A logger may block, on a pipe that nobody reads for one. Only the queue's thread waits for it,
+//! so deadlines hold. A template never logs this way: it must not start a thread.
+
+use std::fmt::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{OnceLock, PoisonError, RwLock};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+pub use log::Level;
+
+/// The `log` target of every line from [`note!`](crate::note).
+pub const TARGET: &str = "tine";
+/// Lines that may wait. Further ones are dropped, and counted in the next one that is logged.
+const QUEUE_LIMIT: usize = 1024;
+/// How long an exit waits for the logger.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(200);
+
+static QUEUE: OnceLock<Sender<Entry>> = OnceLock::new();
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+static IDENTITY: RwLock<String> = RwLock::new(String::new());
+
+enum Entry {
+    Line(Level, String),
+    Flush(Sender<()>),
+}
+
+/// Logs a line without ever blocking: `note!(Info, "ready after {elapsed:?}")`.
+#[macro_export]
+macro_rules! note {
+    ($level:ident, $($text:tt)+) => {
+        $crate::journal::push($crate::journal::Level::$level, format_args!($($text)+))
+    };
+}
+
+/// Sets how log lines name this process.
+pub fn set_identity(role: &str, generation: u64) {
+    let identity = format!("{role}[{}] gen {generation}", std::process::id());
+    *IDENTITY.write().unwrap_or_else(PoisonError::into_inner) = identity;
+}
+
+/// This process's role, pid and generation.
+pub fn identity() -> String {
+    IDENTITY.read().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+/// Queues a line. Use [`note!`](crate::note).
+pub fn push(level: Level, text: fmt::Arguments<'_>) {
+    if level > log::max_level() {
+        return;
+    }
+    let queue = QUEUE.get_or_init(|| {
+        let (queue, entries) = bounded(QUEUE_LIMIT);
+        // Without the thread the queue is disconnected, and lines are dropped.
+        let _ = std::thread::Builder::new().name("log".into()).spawn(|| write_entries(entries));
+        queue
+    });
+    if queue.try_send(Entry::Line(level, format!("{}: {}", identity(), OneLine(text)))).is_err() {
+        DROPPED.fetch_add(1, Relaxed);
+    }
+}
+
+/// Waits, briefly, until the queued lines are written.
+pub fn flush() {
+    let (done, flushed) = bounded(1);
+    if QUEUE.get().is_some_and(|queue| queue.try_send(Entry::Flush(done)).is_ok()) {
+        let _ = flushed.recv_timeout(FLUSH_PATIENCE);
+    }
+}
+
+fn write_entries(entries: Receiver<Entry>) {
+    for entry in entries {
+        match entry {
+            Entry::Line(level, line) => log::log!(target: TARGET, level, "{line}"),
+            Entry::Flush(done) => {
+                log::logger().flush();
+                let _ = done.send(());
+            }
+        }
+        if let dropped @ 1.. = DROPPED.swap(0, Relaxed) {
+            log::warn!(target: TARGET, "{}: the log fell behind; {dropped} lines were dropped", identity());
+        }
+    }
+}
+
+/// Displays text with its control characters escaped, so that it cannot forge a log line.
+#[derive(Debug)]
+pub struct OneLine<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for OneLine<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.to_string().chars().try_for_each(|character| {
+            if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+                write!(out, "{}", character.escape_default())
+            } else {
+                out.write_char(character)
+            }
+        })
+    }
+}
+
+/// Displays an error followed by those of its sources that it does not already repeat.
+#[derive(Debug)]
+pub struct Causes<'a>(pub &'a dyn std::error::Error);
+
+impl fmt::Display for Causes<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.to_string();
+        for source in std::iter::successors(self.0.source(), |error| error.source()) {
+            if !text.contains(&source.to_string()) {
+                write!(text, ": {source}")?;
+            }
+        }
+        out.write_str(&text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_breaks_and_escapes_stay_on_one_line() {
+        assert_eq!(OneLine("é\r\nINFO \u{1b}[0m").to_string(), "é\\r\\nINFO \\u{1b}[0m");
+    }
+}

@@ -1,0 +1,65 @@
+//! What travels with a connection over the hand-off queue: CBOR, one record per descriptor.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+
+use crate::{Moment, packet};
+
+/// The most connections in one message. More are no faster, and spread worse over the workers.
+pub const BATCH: usize = 16;
+
+/// Everything about a connection that is not in the kernel.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Record {
+    /// For a connection straight from a backlog, the configured address of its listener.
+    pub listener: String,
+    /// The client's address, unless it came over a unix socket.
+    pub peer: Option<SocketAddr>,
+    /// The name of the protocol that saved `state`. It is empty for a connection straight from a
+    /// listener's backlog.
+    pub protocol: String,
+    /// The route that the connection is on, if any. A reload tries a sample of each route.
+    pub route: String,
+    /// The protocol's state, as CBOR.
+    #[serde(with = "serde_bytes")]
+    pub state: Vec<u8>,
+    /// Bytes that were read but not yet consumed.
+    #[serde(with = "serde_bytes")]
+    pub input: Vec<u8>,
+    /// Bytes that are yet to be written.
+    #[serde(with = "serde_bytes")]
+    pub output: Vec<u8>,
+    /// Bytes that end the conversation properly, for a receiver that cannot restore `state`.
+    #[serde(with = "serde_bytes")]
+    pub farewell: Vec<u8>,
+    /// When the protocol's timer is due.
+    pub timer: Option<Moment>,
+    /// When the client is given up on, if it reads none of `output`.
+    pub stall: Option<Moment>,
+}
+
+/// Encodes a value as CBOR.
+pub fn encode(value: &(impl Serialize + ?Sized)) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    ciborium::into_writer(value, &mut bytes).map_err(|error| match error {
+        ciborium::ser::Error::Io(error) => error,
+        ciborium::ser::Error::Value(cause) => io::Error::other(cause),
+    })?;
+    Ok(bytes)
+}
+
+/// Puts up to [`BATCH`] connections on the queue: all of them, or none.
+pub fn send(queue: &Socket, records: &[Record], sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
+    packet::send(queue, &encode(records)?, sockets)
+}
+
+/// Decodes the payload of a message from [`send`].
+pub fn decode_batch(payload: &[u8]) -> io::Result<Vec<Record>> {
+    ciborium::from_reader(payload).map_err(io::Error::other)
+}

@@ -1,0 +1,240 @@
+//! The numbers that the master and all workers share, in one file of fixed layout.
+//!
+//! A row's counters are never reset: the next worker in the row counts on. So their sums over
+//! all rows never fall. Any worker can write anything here, so a reader takes each value as a
+//! plain number, and relies on nothing about it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::Moment;
+
+/// Enough for 1024 workers, as many again starting, and five times as many retiring. Rows that
+/// were never used take no memory.
+pub const ROWS: usize = 8192;
+
+/// The upper bounds of the latency histogram's buckets, in microseconds. A last one has no bound.
+pub const LATENCY_BOUNDS: [u64; 15] = [
+    100, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
+    2_500_000, 5_000_000, 10_000_000,
+];
+
+/// The bit of [`Row::sources`] for the hand-off queue. The others are listeners' ids.
+pub const QUEUE_SOURCE: u8 = crate::message::LISTENER_LIMIT;
+
+/// One shared number.
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub struct Cell(AtomicU64);
+
+impl Cell {
+    /// Reads the number.
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Writes the number.
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    /// Adds to a number that only the calling thread writes, which spares a locked instruction.
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    /// The reverse of [`add`](Self::add).
+    #[inline]
+    pub fn subtract(&self, amount: u64) {
+        self.set(self.get().saturating_sub(amount));
+    }
+}
+
+/// The whole file.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Scoreboard {
+    /// What the master writes.
+    pub header: Header,
+    /// What each worker writes.
+    pub rows: [Row; ROWS],
+}
+
+impl Scoreboard {
+    /// The rows that have ever had a worker.
+    pub fn used_rows(&self) -> &[Row] {
+        &self.rows[..self.header.rows_used.get().min(ROWS as u64) as usize]
+    }
+
+    /// Adds up one number over all rows.
+    pub fn sum(&self, number: impl Fn(&Row) -> u64) -> u64 {
+        self.used_rows().iter().map(number).fold(0, u64::wrapping_add)
+    }
+}
+
+/// The state of the server as a whole.
+#[derive(Debug, Default)]
+#[repr(C, align(512))]
+pub struct Header {
+    /// 1 from the stop signal on.
+    pub stopping: Cell,
+    /// The generation whose workers read the hand-off queue.
+    pub generation: Cell,
+    started: Cell,
+    /// How many rows have ever had a worker.
+    pub rows_used: Cell,
+    /// Reloads that were confirmed.
+    pub reloads_succeeded: Cell,
+    /// Reloads that failed or were rolled back.
+    pub reloads_failed: Cell,
+    /// Replaced workers, by [`Restart`](crate::message::Restart), with room for more reasons.
+    pub restarts: [Cell; 16],
+}
+
+impl Header {
+    /// Records when the master started.
+    pub fn set_started(&self, now: Moment) {
+        self.started.set(now.0);
+    }
+
+    /// How long the master has run.
+    pub fn uptime(&self, now: Moment) -> Duration {
+        now - Moment(self.started.get())
+    }
+}
+
+/// The state of one worker, and the counters of all that have had its row.
+#[derive(Debug, Default)]
+#[repr(C, align(512))]
+pub struct Row {
+    stage: Cell,
+    /// Rises while the event loop turns.
+    pub heartbeat: Cell,
+    /// A bit for each listener, and the queue, from which the worker would take a connection.
+    pub sources: Cell,
+    /// Open connections.
+    pub connections: Cell,
+    /// Background tasks and timers that are running.
+    pub tasks: Cell,
+    /// The worker's proportional set size, in bytes.
+    pub memory: Cell,
+    /// Connections by [`HandOff`] outcome, with room for more outcomes.
+    pub hand_offs: [Cell; 10],
+    /// Requests that are being handled.
+    pub active_requests: Cell,
+    /// Responses by status class, from 1xx to 5xx.
+    pub responses: [Cell; 5],
+    /// The sum of all latencies, in microseconds.
+    pub latency_sum: Cell,
+    /// Responses by the first of [`LATENCY_BOUNDS`] that their latency is within.
+    pub latencies: [Cell; LATENCY_BOUNDS.len() + 1],
+}
+
+impl Row {
+    /// Where the worker is in its life, or `None` if the row is vacant.
+    pub fn stage(&self) -> Option<Stage> {
+        Stage::ALL.into_iter().find(|&stage| stage as u64 == self.stage.get())
+    }
+
+    /// Records where the worker is in its life.
+    pub fn set_stage(&self, stage: Stage) {
+        self.stage.set(stage as u64);
+    }
+
+    /// Clears what described a worker that is gone. The counters stay.
+    pub fn vacate(&self) {
+        let Self { stage, sources, connections, tasks, memory, active_requests, .. } = self;
+        for gauge in [stage, sources, connections, tasks, memory, active_requests] {
+            gauge.set(0);
+        }
+    }
+
+    /// All responses that were counted in this row.
+    pub fn requests(&self) -> u64 {
+        self.responses.iter().map(Cell::get).fold(0, u64::wrapping_add)
+    }
+}
+
+/// Where a worker is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Forked, and not yet ready.
+    Starting = 1,
+    /// Accepting connections.
+    Serving,
+    /// Replaced, and handing its connections over.
+    Retiring,
+    /// Finishing its connections at a stop.
+    Draining,
+    /// Running its hooks.
+    Cleanup,
+}
+
+impl Stage {
+    /// Every stage, in order.
+    pub const ALL: [Self; 5] =
+        [Self::Starting, Self::Serving, Self::Retiring, Self::Draining, Self::Cleanup];
+
+    /// The stage's name in metrics and in the status.
+    pub fn label(self) -> &'static str {
+        ["starting", "serving", "retiring", "draining", "cleanup"][self as usize - 1]
+    }
+}
+
+/// What became of a connection whose worker retired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HandOff {
+    /// It lives on in another worker.
+    Moved,
+    /// The queue had no room. It was served where it was, and tried again.
+    Delayed,
+    /// A stop overtook it, so it stayed where it was.
+    Stayed,
+    /// It has no state that can be saved. It was left to finish, or closed properly.
+    Unmovable,
+    /// The receiver could not restore its state, and closed it properly.
+    Unrestorable,
+    /// The kernel closed it in transit, because the receiver had no descriptor left.
+    Lost,
+}
+
+impl HandOff {
+    /// The outcomes' names in metrics and logs, in order.
+    pub const LABELS: [&str; 6] =
+        ["moved", "delayed", "stayed", "unmovable", "unrestorable", "lost"];
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use super::*;
+
+    macro_rules! words {
+        ($type:ty: $($field:ident),+) => { [$(offset_of!($type, $field) / 8),+] };
+    }
+
+    #[test]
+    fn the_layout_is_that_of_format_1() {
+        assert_eq!(
+            (size_of::<Header>(), size_of::<Row>(), size_of::<Scoreboard>()),
+            (512, 512, 512 * 8193)
+        );
+        assert_eq!(
+            words!(Header: stopping, generation, started, rows_used, reloads_succeeded, reloads_failed, restarts),
+            [0, 1, 2, 3, 4, 5, 6]
+        );
+        assert_eq!(
+            words!(Row: stage, heartbeat, sources, connections, tasks, memory, hand_offs),
+            [0, 1, 2, 3, 4, 5, 6]
+        );
+        assert_eq!(
+            words!(Row: active_requests, responses, latency_sum, latencies),
+            [16, 17, 22, 23]
+        );
+    }
+}

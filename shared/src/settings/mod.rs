@@ -1,0 +1,194 @@
+//! Every setting, declared once: its type, default, syntax and help.
+
+mod address;
+mod env_file;
+mod files;
+mod load;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use address::Address;
+pub use files::Files;
+pub use load::{Loaded, SettingsError, Sources};
+pub use syntax::Form;
+use syntax::{Addresses, Auto, Count, Name, Off, Path, Route, Size, Span, Switch, Syntax, Timeout};
+
+/// One setting, as flags, the environment and the settings file see it.
+#[derive(Debug)]
+pub struct Key {
+    field: &'static str,
+    /// The `--help` section.
+    pub section: &'static str,
+    /// What it means.
+    pub help: &'static str,
+    /// What stands for its value in `--help`.
+    pub placeholder: &'static str,
+    /// How many values it takes.
+    pub form: Form,
+    set: fn(&mut Settings, &str) -> Result<(), String>,
+    /// Writes its value in a way that `set` reads back.
+    pub show: fn(&Settings) -> String,
+}
+
+impl Key {
+    /// Its name as a flag and in the settings file.
+    pub fn name(&self) -> String {
+        self.field.replace('_', "-")
+    }
+
+    /// Its name in the environment.
+    pub fn variable(&self) -> String {
+        format!("TINE_{}", self.field.to_uppercase())
+    }
+}
+
+macro_rules! settings {
+    ($($section:literal { $($(#[doc = $help:literal])+ $field:ident: $type:ty as $syntax:ty = $default:expr,)+ })+) => {
+        /// The settings of a server. `docs/settings.md` gives their syntax and precedence.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $($($(#[doc = $help])+ pub $field: $type,)+)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($($field: $default,)+)+ }
+            }
+        }
+
+        /// Every setting, in the order of `--help`.
+        pub static KEYS: &[Key] = &[$($(Key {
+            field: stringify!($field),
+            section: $section,
+            help: concat!($($help),+),
+            placeholder: <$syntax>::PLACEHOLDER,
+            form: <$syntax>::FORM,
+            set: |settings, text| <$syntax>::parse(text).map(|value| settings.$field = value),
+            show: |settings| <$syntax>::show(&settings.$field),
+        },)+)+];
+    };
+}
+
+/// The most workers of one generation.
+pub const WORKER_LIMIT: usize = 1024;
+
+settings! {
+    "Serving" {
+        /// Where to listen: `HOST:PORT`, `[::1]:PORT`, `unix:PATH`, or `systemd:NAME`; repeatable.
+        /// By default systemd's sockets, else `0.0.0.0:$PORT`, else port 8080 (on `0.0.0.0` under
+        /// Kubernetes, on `127.0.0.1` elsewhere).
+        bind: Vec<Address> as Addresses = Vec::new(),
+        /// Worker processes; by default one per usable CPU.
+        workers: usize as Count<WORKER_LIMIT> = usable_cpus(),
+        /// The most pool threads in a worker.
+        threads: usize as Count<65_536> = 64,
+        /// The path that answers 200, or 503 from the stop signal on.
+        health_path: Option<String> as Off<Route> = Some("/healthz".into()),
+        /// The path that answers 200 for as long as a worker answers.
+        live_path: Option<String> as Off<Route> = Some("/livez".into()),
+        /// Log a line per request, with the target `tine::access`.
+        access_log: bool as Switch = false,
+    }
+    "Stopping" {
+        /// How long health fails before the drain, on SIGTERM only; by default 5s under Kubernetes.
+        drain_delay: Duration as Span = Duration::ZERO,
+        /// How long requests and tasks have to finish at a stop.
+        drain_timeout: Duration as Span = Duration::from_secs(20),
+        /// How long the hooks of a worker have in all; then SIGKILL.
+        cleanup_timeout: Duration as Span = Duration::from_secs(4),
+        /// At a stop, close WebSockets and event streams evenly over this time.
+        close_spread: Duration as Span = Duration::ZERO,
+        /// At a stop, how long a connection without a request may still send one.
+        idle_grace: Duration as Span = Duration::from_millis(500),
+        /// Answer requests that begin after the stop signal with 503.
+        reject_while_draining: bool as Switch = false,
+    }
+    "Reloading" {
+        /// How long a template or a worker has to become ready.
+        start_timeout: Duration as Timeout = Duration::from_secs(60),
+        /// Replacements started at a time; by default a quarter of the workers, at least 1.
+        surge: Option<usize> as Auto<Count<WORKER_LIMIT>> = None,
+        /// How long the first new workers must survive before an old one retires.
+        probation: Duration as Span = Duration::from_secs(1),
+        /// How long a replaced worker has to finish its requests.
+        retire_timeout: Duration as Span = Duration::from_secs(300),
+        /// Reload even if live states do not fit the new code; their connections are closed.
+        allow_state_loss: bool as Switch = false,
+    }
+    "Supervising" {
+        /// Kill and replace a worker whose event loop is silent for this long.
+        worker_timeout: Option<Duration> as Off<Timeout> = Some(Duration::from_secs(30)),
+        /// Replace a worker after this many requests.
+        max_requests: Option<usize> as Off<Count> = None,
+        /// Replace a worker whose private memory is over this size.
+        max_memory: Option<usize> as Off<Size> = None,
+        /// Replace a worker after this long.
+        max_age: Option<Duration> as Off<Timeout> = None,
+    }
+    "Limits" {
+        /// How long an idle connection is kept; 0 closes it after each response.
+        keep_alive: Duration as Span = Duration::from_secs(75),
+        /// How long a whole request head may take.
+        header_timeout: Duration as Timeout = Duration::from_secs(10),
+        /// The longest pause in reading or writing a body.
+        body_timeout: Duration as Timeout = Duration::from_secs(30),
+        /// Ping a WebSocket that is silent for this long, and close it if it stays so for as long
+        /// again. A quiet event stream gets a comment.
+        ping_interval: Option<Duration> as Off<Timeout> = Some(Duration::from_secs(30)),
+        /// The largest request head; then 431.
+        max_head: usize as Size = 64 << 10,
+        /// The largest request body, unless its route streams it; then 413.
+        max_body: usize as Size = 16 << 20,
+        /// The largest WebSocket message (then close code 1009), or unconsumed raw input.
+        max_message: usize as Size = 16 << 20,
+        /// Disconnect a client that is sent more while this much is still unsent to it.
+        max_unsent: usize as Size = 16 << 20,
+        /// The most connections that a worker accepts; by default from the descriptor limit.
+        max_connections: Option<usize> as Auto<Count> = None,
+    }
+    "Operating" {
+        /// The socket for `ctl`; by default `control.sock` in `$RUNTIME_DIRECTORY`.
+        control: Option<PathBuf> as Off<Path> = None,
+        /// A locked file with the master's pid; by default `master.pid` in `$RUNTIME_DIRECTORY`.
+        pidfile: Option<PathBuf> as Off<Path> = None,
+        /// The user that templates and workers run as.
+        user: Option<String> as Off<Name> = None,
+        /// The group that templates and workers run as; by default the user's.
+        group: Option<String> as Off<Name> = None,
+        /// Variables for templates and workers, read again at each reload.
+        env_file: Option<PathBuf> as Off<Path> = None,
+    }
+}
+
+impl Settings {
+    /// Every address to listen on.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.bind.iter()
+    }
+}
+
+/// Writes the settings as a settings file.
+impl std::fmt::Display for Settings {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        KEYS.iter().try_for_each(|key| {
+            // JSON's strings and arrays are TOML's too.
+            let text = (key.show)(self);
+            let value = match key.form {
+                Form::List => serde_json::json!(text.split_terminator(',').collect::<Vec<_>>()),
+                Form::Switch => serde_json::json!(text == "true"),
+                Form::Single => text.parse::<u32>().map_or_else(|_| text.into(), Into::into),
+            };
+            writeln!(out, "{} = {value}", key.name())
+        })
+    }
+}
+
+/// Counts CPUs as affinity and the cgroup's quota allow.
+fn usable_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(WORKER_LIMIT))
+}

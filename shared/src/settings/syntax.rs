@@ -1,0 +1,235 @@
+//! How each kind of setting is written.
+
+use std::marker::PhantomData;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::Address;
+
+/// How many values a setting takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// One.
+    Single,
+    /// None as a flag; `true` or `false` elsewhere.
+    Switch,
+    /// Any number: a repeated flag, an array, or a list with commas.
+    List,
+}
+
+pub(super) trait Syntax {
+    type Value;
+    const PLACEHOLDER: &str;
+    const FORM: Form = Form::Single;
+
+    /// The error says what is expected.
+    fn parse(text: &str) -> Result<Self::Value, String>;
+    fn show(value: &Self::Value) -> String;
+}
+
+pub(super) struct Count<const MOST: usize = { usize::MAX }>;
+
+impl<const MOST: usize> Syntax for Count<MOST> {
+    type Value = usize;
+    const PLACEHOLDER: &str = "N";
+
+    fn parse(text: &str) -> Result<usize, String> {
+        text.parse().ok().filter(|count| (1..=MOST).contains(count)).ok_or_else(|| match MOST {
+            usize::MAX => "expected a whole number from 1 up".to_owned(),
+            _ => format!("expected a whole number from 1 to {MOST}"),
+        })
+    }
+
+    fn show(count: &usize) -> String {
+        count.to_string()
+    }
+}
+
+pub(super) struct Span;
+
+impl Syntax for Span {
+    type Value = Duration;
+    const PLACEHOLDER: &str = "TIME";
+
+    fn parse(text: &str) -> Result<Duration, String> {
+        let duration = match text.parse() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            // humantime would take `5M` for five months.
+            Err(_) if text.contains('M') => None,
+            Err(_) => humantime::parse_duration(text).ok(),
+        };
+        duration
+            .filter(|duration| duration.as_secs() <= u32::MAX.into())
+            .ok_or_else(|| "expected a duration such as 500ms, 20s or 2m".to_owned())
+    }
+
+    fn show(duration: &Duration) -> String {
+        humantime::format_duration(*duration).to_string()
+    }
+}
+
+/// A duration that cannot be zero.
+pub(super) struct Timeout;
+
+impl Syntax for Timeout {
+    type Value = Duration;
+    const PLACEHOLDER: &str = Span::PLACEHOLDER;
+
+    fn parse(text: &str) -> Result<Duration, String> {
+        Some(Span::parse(text)?)
+            .filter(|duration| !duration.is_zero())
+            .ok_or_else(|| "expected a duration above zero, such as 20s".to_owned())
+    }
+
+    fn show(duration: &Duration) -> String {
+        Span::show(duration)
+    }
+}
+
+pub(super) struct Size;
+
+impl Syntax for Size {
+    type Value = usize;
+    const PLACEHOLDER: &str = "SIZE";
+
+    fn parse(text: &str) -> Result<usize, String> {
+        // `1.000` is a thousand to some, and a part of a byte is never meant.
+        let is_bare_fraction = text.contains('.') && text.parse::<f64>().is_ok();
+        let bytes = text.parse::<ByteSize>().ok().and_then(|size| size.0.try_into().ok());
+        bytes
+            .filter(|&bytes| bytes > 0 && !is_bare_fraction)
+            .ok_or_else(|| "expected a size above zero, such as 512MiB, 10MB or 4096".to_owned())
+    }
+
+    fn show(bytes: &usize) -> String {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        let whole = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
+        whole.map_or_else(|| bytes.to_string(), |(shift, unit)| format!("{}{unit}", bytes >> shift))
+    }
+}
+
+pub(super) struct Switch;
+
+impl Syntax for Switch {
+    type Value = bool;
+    const PLACEHOLDER: &str = "BOOL";
+    const FORM: Form = Form::Switch;
+
+    fn parse(text: &str) -> Result<bool, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => Ok(true),
+            "false" | "no" | "off" | "0" => Ok(false),
+            _ => Err("expected true or false".to_owned()),
+        }
+    }
+
+    fn show(on: &bool) -> String {
+        on.to_string()
+    }
+}
+
+pub(super) struct Name;
+
+impl Syntax for Name {
+    type Value = String;
+    const PLACEHOLDER: &str = "NAME";
+
+    fn parse(text: &str) -> Result<String, String> {
+        if text.is_empty() { Err("expected a value".to_owned()) } else { Ok(text.to_owned()) }
+    }
+
+    fn show(name: &String) -> String {
+        name.clone()
+    }
+}
+
+pub(super) struct Path;
+
+impl Syntax for Path {
+    type Value = PathBuf;
+    const PLACEHOLDER: &str = "PATH";
+
+    fn parse(text: &str) -> Result<PathBuf, String> {
+        Name::parse(text).map(PathBuf::from)
+    }
+
+    fn show(path: &PathBuf) -> String {
+        path.display().to_string()
+    }
+}
+
+pub(super) struct Route;
+
+impl Syntax for Route {
+    type Value = String;
+    const PLACEHOLDER: &str = "ROUTE";
+
+    fn parse(text: &str) -> Result<String, String> {
+        if text.starts_with('/') {
+            Ok(text.to_owned())
+        } else {
+            Err("expected a path that starts with /".to_owned())
+        }
+    }
+
+    fn show(route: &String) -> String {
+        route.clone()
+    }
+}
+
+pub(super) struct Addresses;
+
+impl Syntax for Addresses {
+    type Value = Vec<Address>;
+    const PLACEHOLDER: &str = "ADDR";
+    const FORM: Form = Form::List;
+
+    fn parse(text: &str) -> Result<Vec<Address>, String> {
+        text.split_terminator(',').map(|address| address.trim().parse()).collect()
+    }
+
+    fn show(addresses: &Vec<Address>) -> String {
+        addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// A value, or `off`. A zero that the value's own syntax refuses means `off` too.
+pub(super) struct Off<S>(PhantomData<S>);
+
+impl<S: Syntax> Syntax for Off<S> {
+    type Value = Option<S::Value>;
+    const PLACEHOLDER: &str = S::PLACEHOLDER;
+
+    fn parse(text: &str) -> Result<Self::Value, String> {
+        match S::parse(text) {
+            _ if text.eq_ignore_ascii_case("off") || text == "false" => Ok(None),
+            Err(_) if text == "0" || text == "0s" => Ok(None),
+            parsed => parsed.map(Some).map_err(|expected| expected + ", or off"),
+        }
+    }
+
+    fn show(value: &Self::Value) -> String {
+        value.as_ref().map_or_else(|| "off".to_owned(), S::show)
+    }
+}
+
+/// A value, or `auto`.
+pub(super) struct Auto<S>(PhantomData<S>);
+
+impl<S: Syntax> Syntax for Auto<S> {
+    type Value = Option<S::Value>;
+    const PLACEHOLDER: &str = S::PLACEHOLDER;
+
+    fn parse(text: &str) -> Result<Self::Value, String> {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(None);
+        }
+        S::parse(text).map(Some).map_err(|expected| expected + ", or auto")
+    }
+
+    fn show(value: &Self::Value) -> String {
+        value.as_ref().map_or_else(|| "auto".to_owned(), S::show)
+    }
+}

@@ -1,0 +1,124 @@
+//! Settings from each source, and the messages for bad ones.
+
+use std::collections::BTreeMap;
+
+use super::*;
+
+type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+fn load(flags: Pairs, environment: Pairs, file: impl AsRef<[u8]>) -> Result<Loaded, String> {
+    let map = |pairs: Pairs| -> BTreeMap<_, _> {
+        pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
+    };
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, file).unwrap();
+    let mut flags = map(flags);
+    flags.insert("config".into(), config.path().display().to_string());
+    let builder = |settings: &mut Settings| settings.threads = 4;
+    Sources {
+        flags: &flags,
+        environment: map(environment),
+        builder: &builder,
+        socket_activated: false,
+    }
+    .load(&mut Files::default())
+    .map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_flag_beats_the_environment_beats_the_file_beats_the_builder() {
+    let threads =
+        |flags, environment, file| load(flags, environment, file).unwrap().settings.threads;
+    assert_eq!(threads(&[("threads", "1")], &[("TINE_THREADS", "2")], "threads = 3"), 1);
+    assert_eq!(threads(&[], &[("TINE_THREADS", "2")], "threads = 3"), 2);
+    assert_eq!(threads(&[], &[("TINE_THREADS", "")], "threads = 3"), 3);
+    assert_eq!(threads(&[], &[], ""), 4);
+}
+
+#[test]
+fn defaults_follow_the_platform() {
+    let defaults = |environment| {
+        let settings = load(&[], environment, "").unwrap().settings;
+        (settings.bind[0].to_string(), settings.drain_delay.as_secs())
+    };
+    assert_eq!(defaults(&[]), ("127.0.0.1:8080".into(), 0));
+    assert_eq!(defaults(&[("PORT", "3000")]), ("0.0.0.0:3000".into(), 0));
+    assert_eq!(defaults(&[("KUBERNETES_SERVICE_HOST", "x")]), ("0.0.0.0:8080".into(), 5));
+}
+
+#[test]
+fn durations_and_sizes_are_read_as_people_write_them() {
+    let file = "drain-timeout = 1.5\nprobation = '500ms'\nkeep-alive = '2m'\nidle-grace = '3'\n\
+                max-body = '10MB'\nmax-memory = '512 MiB'\nmax-head = 4096\nmax-requests = 0";
+    let settings = load(&[], &[], file).unwrap().settings;
+    let durations =
+        [settings.drain_timeout, settings.probation, settings.keep_alive, settings.idle_grace];
+    assert_eq!(durations.map(|duration| duration.as_millis()), [1500, 500, 120_000, 3000]);
+    assert_eq!(
+        (settings.max_body, settings.max_memory, settings.max_head),
+        (10_000_000, Some(512 << 20), 4096)
+    );
+    assert_eq!(settings.max_requests, None);
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_like_a_clean_one() {
+    let clean = "workers = 3\nbind = [\"[::1]:1\", \"unix:/é\"]\n";
+    let windows = format!("\u{feff}{}", clean.replace('\n', " \r\n"));
+    assert_eq!(load(&[], &[], windows).unwrap().settings, load(&[], &[], clean).unwrap().settings);
+}
+
+#[test]
+fn printed_settings_read_back_the_same() {
+    let flags = [
+        ("bind", "[::1]:1,unix:/a \"b\""),
+        ("max-age", "90m"),
+        ("max-body", "10MB"),
+        ("user", "33"),
+    ];
+    let settings = load(&flags, &[], "").unwrap().settings;
+    assert_eq!(load(&[], &[], settings.to_string()).unwrap().settings, settings);
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place_and_remedy() {
+    let cases: [(&[u8], &str); 10] = [
+        (b"\nworkres = 2", "line 2: unknown key \"workres\" (did you mean workers?)"),
+        (b"drain_timeout = 2", "did you mean drain-timeout?"),
+        (b"[server]\nworkers = 2", "the file has no sections"),
+        (b"workers = 0", "for workers: expected a whole number from 1 to 1024"),
+        (b"workers = [1]", "workers takes one string"),
+        (b"probation = 20s", "line 1: \"probation = 20s\" is not TOML"),
+        (b"probation = '5M'", "expected a duration such as"),
+        (b"max-body = 1.000", "expected a size"),
+        (b"bind = 8080", "expected HOST:PORT"),
+        (b"\xff\xfew\0", "save it as UTF-8"),
+    ];
+    for (file, expected) in cases {
+        let error = load(&[], &[], file).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn only_a_variable_close_to_a_setting_gets_a_warning() {
+    let loaded = load(&[], &[("TINE_WORKER", "2"), ("TINE_PORT", "tcp://x")], "").unwrap();
+    assert_eq!(loaded.warnings, ["TINE_WORKER is not a setting (did you mean TINE_WORKERS?)"]);
+}
+
+#[test]
+fn an_env_file_keeps_values_as_written() {
+    let text = "# note\r\nexport A = two words # note\r\n\r\nB=p$a#ss=\nC=\"x\\n\\\"y\" # note\nD='1\r\n\\n'\nE=\nF=#fff";
+    let variables = env_file::parse(text).unwrap();
+    let values: Vec<_> = variables.values().collect();
+    assert_eq!(values, ["two words", "p$a#ss=", "x\n\"y", "1\n\\n", "", "#fff"]);
+}
+
+#[test]
+fn a_bad_env_file_names_the_line_and_never_the_value() {
+    for text in ["A=1\nhunter2\nB=2", "A=1\nB='hunter2", "A=1\nB='hunter'2", "A=1\nB=“hunter2”"]
+    {
+        let (line, cause) = env_file::parse(text).unwrap_err();
+        assert!(line == 2 && !cause.contains("hunter"), "{line}: {cause}");
+    }
+}

@@ -1,0 +1,12 @@
+//! The home of all `unsafe` in tine: system calls that have no safe wrapper.
+
+mod memory;
+mod process;
+mod socket;
+
+pub use memory::{Shareable, map_shared, shared_file};
+pub use process::{
+    Fork, ONE_THREAD_REMEDY, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,
+    overwrite_program_name, peek_exited, prepare_child, set_variables, thread_count,
+};
+pub use socket::{Received, bind_to_interface, receive_with_descriptors};

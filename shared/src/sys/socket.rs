@@ -1,0 +1,68 @@
+//! Socket calls: receiving descriptors, and one socket option.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::libc;
+
+/// One message from a unix socket.
+#[derive(Debug)]
+pub struct Received {
+    /// The number of bytes put into the buffer.
+    pub length: usize,
+    /// The descriptors that arrived. The kernel drops the last ones when the process has no room.
+    pub descriptors: Vec<OwnedFd>,
+}
+
+/// Receives one message with its descriptors; see unix(7).
+///
+/// nix hides the descriptors of a truncated message, which would leak those that did arrive.
+pub fn receive_with_descriptors(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<Received> {
+    // Room for SCM_MAX_FD (253) descriptors and a header, aligned as `cmsghdr` needs.
+    let mut control = [0_u64; 130];
+    let mut slice = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: `msghdr` is plain data, for which zeroes are valid.
+    let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+    header.msg_iov = &raw mut slice;
+    header.msg_iovlen = 1;
+    header.msg_control = control.as_mut_ptr().cast();
+    header.msg_controllen = size_of_val(&control) as _;
+
+    // SAFETY: the header points at live buffers of the lengths that it states.
+    let length = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, libc::MSG_CMSG_CLOEXEC) };
+    let length = Errno::result(length)? as usize;
+
+    let mut descriptors = Vec::new();
+    // SAFETY: the kernel filled `control` with well-formed entries, walked as cmsg(3) shows.
+    // Each descriptor in them is new in this process, so it has no other owner.
+    unsafe {
+        let mut next = libc::CMSG_FIRSTHDR(&header);
+        while let Some(entry) = next.as_ref() {
+            if (entry.cmsg_level, entry.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let first = libc::CMSG_DATA(next).cast::<RawFd>();
+                let end = next.byte_add(entry.cmsg_len as _).cast::<RawFd>();
+                let all = std::slice::from_raw_parts(first, end.offset_from_unsigned(first));
+                descriptors.extend(all.iter().map(|&raw| OwnedFd::from_raw_fd(raw)));
+            }
+            next = libc::CMSG_NXTHDR(&header, next);
+        }
+    }
+    Ok(Received { length, descriptors })
+}
+
+/// Sets `SO_BINDTOIFINDEX`; see socket(7).
+pub fn bind_to_interface(socket: BorrowedFd<'_>, index: libc::c_int) -> io::Result<()> {
+    let (value, length) = ((&raw const index).cast(), size_of_val(&index) as libc::socklen_t);
+    // SAFETY: the option's value is an `int`, which outlives the call.
+    let result = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_BINDTOIFINDEX,
+            value,
+            length,
+        )
+    };
+    Ok(Errno::result(result).map(drop)?)
+}
