@@ -1,0 +1,70 @@
+//! `ctl`: the operator's side of the control socket.
+
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use tine_shared::journal::OneLine;
+use tine_shared::lines::{self, LineReader};
+
+use super::{Reply, Request};
+
+/// How long the master has for its first reply, and to exit after its last.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Room for the status of as many workers as the scoreboard has rows.
+const REPLY_LIMIT: usize = 4 << 20;
+
+/// Sends a request to the master at `path`, and prints its progress and result. `json` applies to
+/// the status. The error is the cause of a failure, for people.
+pub fn call(path: &Path, request: Request, json: bool) -> Result<(), String> {
+    converse(path, request, json).unwrap_or_else(|error| {
+        let cause = match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                format!("{error} (is the server running, with this --control?)")
+            }
+            ErrorKind::PermissionDenied => {
+                format!("{error} (run as the master's user, or as root)")
+            }
+            ErrorKind::WouldBlock => format!("it did not answer within {}s", PATIENCE.as_secs()),
+            _ => error.to_string(),
+        };
+        Err(format!("cannot talk to the master at {}: {cause}", path.display()))
+    })
+}
+
+fn converse(path: &Path, request: Request, json: bool) -> io::Result<Result<(), String>> {
+    let stream = UnixStream::connect(path)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    // A master that refuses at once has already hung up. Its reply says why.
+    let _ = lines::send(&stream, &request);
+    let mut replies = LineReader::new(&stream, REPLY_LIMIT);
+    // Nobody may be reading, and that changes nothing about the outcome.
+    let print = |text: &dyn std::fmt::Display| drop(writeln!(io::stdout(), "{text}"));
+    loop {
+        match replies
+            .message()?
+            .ok_or_else(|| io::Error::other("it ended before the outcome was known"))?
+        {
+            Reply::Accepted => stream.set_read_timeout(None)?,
+            Reply::Progress { text } => print(&OneLine(text)),
+            Reply::Status { status } => {
+                let text =
+                    if json { serde_json::to_string_pretty(&status)? } else { status.to_string() };
+                print(&text.trim_end());
+                return Ok(Ok(()));
+            }
+            Reply::Done { succeeded, text } => {
+                // After a stop, the connection ends once the master has removed its files.
+                stream.set_read_timeout(Some(PATIENCE))?;
+                let _ = replies.line();
+                if !succeeded {
+                    return Ok(Err(OneLine(text).to_string()));
+                }
+                print(&OneLine(text));
+                return Ok(Ok(()));
+            }
+            Reply::Unknown => {}
+        }
+    }
+}

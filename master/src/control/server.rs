@@ -1,0 +1,194 @@
+//! The master's side of the control socket. It never waits for a client.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use mio::net::{UnixListener, UnixStream};
+use mio::{Interest, Registry};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::Uid;
+use tine_shared::Moment;
+use tine_shared::lines::{self, LineReader};
+
+use super::{Reply, Request, Status};
+use crate::owned_file::OwnedFile;
+use crate::shell::Source;
+use crate::sockets::bind_unix;
+
+/// One more pushes out the oldest that is not waiting for an outcome, or else is refused.
+const CLIENT_LIMIT: usize = 128;
+const REQUEST_LIMIT: usize = 4096;
+/// Progress is skipped while this much is unsent. The outcome never is.
+const UNSENT_LIMIT: usize = 64 << 10;
+/// How long a client has to send its request, and to read its outcome.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The outcome that a client waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Awaited {
+    /// That of a reload that has yet to begin. One under way may have read the disk too early.
+    NextReload,
+    Reload,
+    Scale,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Asking { until: Moment },
+    Waiting(Awaited),
+    Answered { until: Moment },
+}
+
+#[derive(Debug)]
+struct Client {
+    reader: LineReader<UnixStream>,
+    unsent: Vec<u8>,
+    state: State,
+}
+
+impl Client {
+    fn send(&mut self, reply: &Reply) {
+        self.unsent.extend(lines::encode(reply));
+        self.flush();
+    }
+
+    fn answer(&mut self, reply: &Reply) {
+        self.state = State::Answered { until: Moment::now() + PATIENCE };
+        self.send(reply);
+    }
+
+    fn flush(&mut self) {
+        while !self.unsent.is_empty() {
+            match self.reader.stream().write(&self.unsent) {
+                Ok(written) => drop(self.unsent.drain(..written)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(_) => {
+                    (self.unsent, self.state) =
+                        (Vec::new(), State::Answered { until: Moment::default() })
+                }
+            }
+        }
+    }
+
+    fn deadline(&self) -> Option<Moment> {
+        match self.state {
+            State::Answered { .. } if self.unsent.is_empty() => Some(Moment::default()),
+            State::Asking { until } | State::Answered { until } => Some(until),
+            State::Waiting(_) => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct ControlServer {
+    listener: Option<(UnixListener, OwnedFile)>,
+    clients: BTreeMap<usize, Client>,
+    accepted: usize,
+}
+
+impl ControlServer {
+    /// Without a path, the server has no clients.
+    pub fn new(path: Option<&Path>, registry: &Registry) -> io::Result<Self> {
+        let listen = |path| {
+            let (socket, file) = bind_unix(path, Some(0o600)).map_err(io::Error::other)?;
+            Source::ControlListener.watch(registry, &socket)?;
+            io::Result::Ok((UnixListener::from_std(socket.into()), file))
+        };
+        Ok(Self { listener: path.map(listen).transpose()?, clients: BTreeMap::new(), accepted: 0 })
+    }
+
+    /// Accepts one client, so that each has its turn before the next can push it out.
+    pub fn accept(&mut self, registry: &Registry) {
+        let Some((listener, _)) = &self.listener else { return };
+        let Ok((mut stream, _)) = listener.accept() else { return };
+        Source::ControlListener.watch_again(registry, listener);
+        self.accepted += 1;
+        let token = Source::ControlClient(self.accepted).into();
+        if registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE).is_err() {
+            return;
+        }
+        let uid = getsockopt(&stream, PeerCredentials).map(|peer| Uid::from_raw(peer.uid()));
+        let state = State::Asking { until: Moment::now() + PATIENCE };
+        let mut client =
+            Client { reader: LineReader::new(stream, REQUEST_LIMIT), unsent: Vec::new(), state };
+
+        if self.clients.len() >= CLIENT_LIMIT {
+            self.clients.extract_if(.., |_, client| client.deadline().is_some()).next();
+        }
+        if !uid.is_ok_and(|uid| uid.is_root() || uid == Uid::effective()) {
+            client.answer(&failure(
+                "permission denied: only the master's user and root may control it",
+            ));
+        } else if self.clients.len() >= CLIENT_LIMIT {
+            client.answer(&failure("too many commands are waiting for an outcome"));
+        } else {
+            self.clients.insert(self.accepted, client);
+        }
+    }
+
+    /// Reads and writes what it can for a client, and returns its request once that is whole.
+    pub fn serve(&mut self, id: usize) -> Option<Request> {
+        let client = self.clients.get_mut(&id)?;
+        client.flush();
+        let State::Asking { .. } = client.state else { return None };
+        match client.reader.message() {
+            Ok(Some(request)) => return Some(request),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => client.answer(&failure(&format!("not a request: {error}"))),
+            Ok(None) => drop(self.clients.remove(&id)),
+        }
+        None
+    }
+
+    pub fn send_status(&mut self, id: usize, status: Status) {
+        self.clients.entry(id).and_modify(|client| client.answer(&Reply::Status { status }));
+    }
+
+    pub fn refuse(&mut self, id: usize, cause: &str) {
+        self.clients.entry(id).and_modify(|client| client.answer(&failure(cause)));
+    }
+
+    pub fn wait(&mut self, id: usize, awaited: Awaited) {
+        self.clients.entry(id).and_modify(|client| {
+            client.state = State::Waiting(awaited);
+            client.send(&Reply::Accepted);
+        });
+    }
+
+    fn waiting_for(&mut self, awaited: Awaited) -> impl Iterator<Item = &mut Client> {
+        self.clients.values_mut().filter(move |client| client.state == State::Waiting(awaited))
+    }
+
+    pub fn begin_reload(&mut self) {
+        self.waiting_for(Awaited::NextReload)
+            .for_each(|client| client.state = State::Waiting(Awaited::Reload));
+    }
+
+    pub fn progress(&mut self, text: &str) {
+        let is_following = |client: &&mut Client| {
+            matches!(client.state, State::Waiting(_)) && client.unsent.len() < UNSENT_LIMIT
+        };
+        self.clients
+            .values_mut()
+            .filter(is_following)
+            .for_each(|client| client.send(&Reply::Progress { text: text.to_owned() }));
+    }
+
+    pub fn finish(&mut self, awaited: Awaited, succeeded: bool, text: &str) {
+        self.waiting_for(awaited)
+            .for_each(|client| client.answer(&Reply::Done { succeeded, text: text.to_owned() }));
+    }
+
+    /// Drops the clients that are done or out of time, and says when the next one will be.
+    pub fn advance(&mut self, now: Moment) -> Option<Moment> {
+        self.clients.retain(|_, client| client.deadline().is_none_or(|deadline| deadline > now));
+        self.clients.values().filter_map(Client::deadline).min()
+    }
+}
+
+fn failure(cause: &str) -> Reply {
+    Reply::Done { succeeded: false, text: cause.to_owned() }
+}

@@ -1,0 +1,16 @@
+//! tine's master: it owns the listeners, and supervises the templates and workers.
+//!
+//! `supervisor` decides, and `shell` does. Applications use the `tine` crate; nothing here is a
+//! stable interface of its own.
+
+mod control;
+mod owned_file;
+mod release;
+mod shell;
+mod sockets;
+mod supervisor;
+mod systemd;
+
+pub use control::{Request, call};
+pub use shell::{Master, StartError};
+pub use systemd::is_socket_activated;

@@ -1,0 +1,73 @@
+//! Files that the master creates, and removes when it is done with them.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::libc::{O_NOFOLLOW, O_PATH};
+
+/// Whether `path` leads to the file that is open as `file`.
+pub fn is_same_file(file: &File, path: &Path) -> bool {
+    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+    matches!((file.metadata().map(identity), fs::metadata(path).map(identity)), (Ok(a), Ok(b)) if a == b)
+}
+
+/// Opens a file or a directory only to name it later.
+pub fn pin(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(O_PATH).open(path)
+}
+
+/// Removes its file when dropped, unless another has taken its place.
+#[derive(Debug)]
+pub struct OwnedFile {
+    path: PathBuf,
+    /// Held open, so that no other file can get its inode number.
+    file: File,
+}
+
+impl OwnedFile {
+    pub fn claim(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: path.into(), file: pin(path)? })
+    }
+
+    /// Writes this process's pid to a file that stays locked while it runs. The lock alone says
+    /// whether a server runs: a stale pid may be a stranger's by now.
+    pub fn pidfile(path: &Path) -> io::Result<Self> {
+        loop {
+            let mut options = OpenOptions::new();
+            let mut file = options
+                .read(true)
+                .write(true)
+                .create(true)
+                .mode(0o644)
+                .custom_flags(O_NOFOLLOW)
+                .open(path)?;
+            match file.try_lock() {
+                // Its last owner removed it between the `open` and the lock.
+                Ok(()) if !is_same_file(&file, path) => continue,
+                Ok(()) => {}
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) => {
+                    let pid = io::read_to_string(io::Read::take(file, 16)).unwrap_or_default();
+                    let cause = format!(
+                        "it is locked by a server that is already running, with pid {} (stop that one, or use another pidfile)",
+                        pid.trim()
+                    );
+                    return Err(io::Error::other(cause));
+                }
+            }
+            file.set_len(0)?;
+            file.write_all(format!("{}\n", std::process::id()).as_bytes())?;
+            return Ok(Self { path: path.into(), file });
+        }
+    }
+}
+
+impl Drop for OwnedFile {
+    fn drop(&mut self) {
+        if is_same_file(&self.file, &self.path) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Generations: their templates, and backing off when their processes keep failing.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use tine_shared::Moment;
+use tine_shared::message::Plan;
+
+use super::{Action, Goal, Notice, Supervisor};
+
+/// A process that stayed up for this long has broken any streak of failures.
+const STABLE_AFTER: Duration = Duration::from_secs(1);
+const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
+
+/// One build with one set of settings.
+#[derive(Debug)]
+pub(super) struct Generation {
+    /// Until its template reports, that of the generation before.
+    pub plan: Plan,
+    /// How many workers it should have: the plan's number, unless the server was scaled.
+    pub workers: usize,
+    pub template: Template,
+    /// Failures in a row.
+    pub strikes: u32,
+    /// It starts no process before this.
+    pub resume_at: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Template {
+    Absent,
+    Starting { since: Moment },
+    Ready { since: Moment },
+    Killed,
+}
+
+impl Generation {
+    pub fn new(workers: usize, plan: Plan) -> Self {
+        Self { plan, workers, template: Template::Absent, strikes: 0, resume_at: Moment::default() }
+    }
+
+    pub fn surge(&self) -> usize {
+        self.plan.surge.unwrap_or(self.workers / 4).clamp(1, self.workers)
+    }
+
+    pub fn can_spawn(&self, now: Moment) -> bool {
+        matches!(self.template, Template::Ready { .. }) && now >= self.resume_at
+    }
+
+    fn start_deadline(&self) -> Option<Moment> {
+        match self.template {
+            Template::Starting { since } => Some(since + self.plan.start_timeout),
+            Template::Absent | Template::Ready { .. } | Template::Killed => None,
+        }
+    }
+
+    pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
+        self.start_deadline().into_iter().chain([self.resume_at])
+    }
+}
+
+impl Supervisor {
+    /// Whether a generation's template is starting, and still wanted.
+    pub fn awaits_template(&self, number: u64) -> bool {
+        self.generations
+            .get(&number)
+            .is_some_and(|generation| generation.start_deadline().is_some())
+    }
+
+    pub(super) fn on_plan(&mut self, number: u64, plan: Plan) {
+        if let Some(generation) = self.generations.get_mut(&number) {
+            // A count that was set by scaling holds until the setting changes.
+            if plan.workers != generation.plan.workers {
+                generation.workers = plan.workers;
+            }
+            generation.plan = plan;
+        }
+    }
+
+    pub(super) fn on_template_ready(&mut self, number: u64) {
+        if let Some(generation) = self.generations.get_mut(&number)
+            && let Template::Starting { .. } = generation.template
+        {
+            generation.template = Template::Ready { since: self.now };
+        }
+    }
+
+    pub(super) fn on_template_exit(&mut self, number: u64, cause: &str) {
+        let Some(generation) = self.generations.get_mut(&number) else { return };
+        let uptime = match std::mem::replace(&mut generation.template, Template::Absent) {
+            Template::Absent | Template::Killed => return,
+            Template::Starting { .. } => Duration::ZERO,
+            Template::Ready { since } => self.now - since,
+        };
+        self.on_template_failure(number, uptime, cause);
+    }
+
+    pub(super) fn enforce_template_deadlines(&mut self) {
+        let is_late = |generation: &Generation| {
+            generation.start_deadline().is_some_and(|due| due <= self.now)
+        };
+        let late = self.generations.iter().filter(|(_, generation)| is_late(generation));
+        let late: Vec<_> =
+            late.map(|(&number, generation)| (number, generation.plan.start_timeout)).collect();
+        for (number, timeout) in late {
+            self.kill_template(number);
+            let cause = format!(
+                "timed out: it was not ready within {} (see --start-timeout)",
+                format_duration(timeout)
+            );
+            self.on_template_failure(number, Duration::ZERO, &cause);
+        }
+    }
+
+    fn on_template_failure(&mut self, number: u64, uptime: Duration, cause: &str) {
+        if !self.is_draining() {
+            self.on_failure(number, format!("template gen {number} {cause}"));
+            self.strike(number, self.generations[&number].strikes, uptime);
+        }
+    }
+
+    /// Counts a failure of a process that was started after `strikes_then` failures in a row.
+    /// Processes that were started together and fail together so count once.
+    pub(super) fn strike(&mut self, number: u64, strikes_then: u32, uptime: Duration) {
+        let is_needed = self.needs_template(number);
+        let Some(generation) = self.generations.get_mut(&number).filter(|_| is_needed) else {
+            return;
+        };
+        if uptime >= STABLE_AFTER {
+            generation.strikes = 0;
+        } else if strikes_then >= generation.strikes {
+            generation.strikes = generation.strikes.saturating_add(1);
+            if let Some(doublings) = generation.strikes.checked_sub(2) {
+                let delay = FIRST_BACK_OFF
+                    .saturating_mul(2_u32.saturating_pow(doublings))
+                    .min(LONGEST_BACK_OFF);
+                generation.resume_at = self.now + delay;
+                self.announce(Notice::BackingOff { generation: number, delay });
+            }
+        }
+    }
+
+    pub(super) fn kill_template(&mut self, number: u64) {
+        if let Some(generation) = self.generations.get_mut(&number)
+            && let Template::Starting { .. } | Template::Ready { .. } = generation.template
+        {
+            generation.template = Template::Killed;
+            self.actions.push(Action::KillTemplate(number));
+        }
+    }
+
+    fn needs_template(&self, number: u64) -> bool {
+        let is_reloading =
+            self.reload.as_ref().is_some_and(|reload| [reload.from, reload.to].contains(&number));
+        !self.is_draining() && (number == self.current || is_reloading)
+    }
+
+    /// Launches the templates that are needed, kills the others, and forgets spent generations.
+    pub(super) fn keep_templates(&mut self) {
+        for number in self.generations.keys().copied().collect::<Vec<_>>() {
+            let mut workers =
+                self.workers.values().filter(|worker| worker.name.generation == number);
+            let is_needed = self.needs_template(number);
+            let Some(generation) = self.generations.get_mut(&number) else { continue };
+            if generation.template != Template::Absent {
+                // At a stop, what `preload` started in the template's group outlasts its workers.
+                let lingers = matches!(self.goal, Goal::Drain { .. })
+                    && workers.any(|worker| worker.name.pid.is_some());
+                if !is_needed && !lingers {
+                    self.kill_template(number);
+                }
+            } else if is_needed && self.now >= generation.resume_at {
+                generation.template = Template::Starting { since: self.now };
+                self.actions.push(Action::LaunchTemplate(number));
+            } else if !is_needed && number != self.current && workers.next().is_none() {
+                self.generations.remove(&number);
+                self.actions.push(Action::ForgetGeneration(number));
+            }
+        }
+    }
+}

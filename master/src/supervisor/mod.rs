@@ -1,0 +1,221 @@
+//! The master's decisions, as a state machine without a clock, a socket or a process.
+//!
+//! [`Supervisor::handle`] records what happened, and then reconciles what is wanted (N workers of
+//! the current generation, or a stop) with what exists. Reload, rollback, scaling, recycling and
+//! respawning all come down to a change in what is wanted.
+
+mod event;
+mod generation;
+mod notice;
+mod reload;
+mod stop;
+#[cfg(test)]
+mod tests;
+mod watchdog;
+mod worker;
+mod workforce;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use event::{Action, Event, Exit, Scale, StopSignal, WorkerId};
+use generation::Generation;
+pub use notice::{Notice, WorkerName};
+use reload::Reload;
+use tine_shared::Moment;
+use tine_shared::message::{Plan, Summary};
+use tine_shared::settings::WORKER_LIMIT;
+use worker::Worker;
+
+/// How long after the end of its cleanup a worker gets SIGKILL.
+const KILL_MARGIN: Duration = Duration::from_millis(500);
+
+/// What the server as a whole is working toward.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Goal {
+    /// The first workers are not all ready. Any failure ends the server.
+    Start,
+    Serve,
+    LameDuck {
+        until: Moment,
+    },
+    Drain {
+        report_at: Moment,
+        give_up_at: Moment,
+    },
+    Exited,
+}
+
+/// The state of the whole server.
+#[derive(Debug)]
+pub struct Supervisor {
+    now: Moment,
+    goal: Goal,
+    generations: BTreeMap<u64, Generation>,
+    /// The generation whose workers are wanted.
+    current: u64,
+    newest: u64,
+    workers: BTreeMap<WorkerId, Worker>,
+    reload: Option<Reload>,
+    reload_requested: bool,
+    interrupted: bool,
+    /// What the stop has finished and cut so far.
+    stop_summary: Summary,
+    next_heartbeat_check: Moment,
+    actions: Vec<Action>,
+}
+
+impl Supervisor {
+    /// A server that is about to start its first generation. Follow with [`Event::Tick`].
+    pub fn new(plan: Plan, now: Moment) -> Self {
+        Self {
+            now,
+            goal: Goal::Start,
+            generations: BTreeMap::from([(1, Generation::new(plan.workers, plan))]),
+            current: 1,
+            newest: 1,
+            workers: BTreeMap::new(),
+            reload: None,
+            reload_requested: false,
+            interrupted: false,
+            stop_summary: Summary::default(),
+            next_heartbeat_check: now,
+            actions: Vec::new(),
+        }
+    }
+
+    /// Takes in what happened, and returns what to do about it, in order.
+    pub fn handle(&mut self, event: Event, now: Moment) -> Vec<Action> {
+        self.excuse_pause(now);
+        self.now = now;
+        match event {
+            Event::Tick => {}
+            Event::Stop(signal) => self.on_stop_signal(signal),
+            Event::Reload => self.reload_requested = true,
+            Event::Scale(scale) => self.on_scale(scale),
+            Event::TemplatePlanned(generation, plan) => self.on_plan(generation, *plan),
+            Event::TemplateReady(generation) => self.on_template_ready(generation),
+            Event::TemplateExited(generation, cause) => self.on_template_exit(generation, &cause),
+            Event::WorkerReported(id, report) => self.on_report(id, report),
+            Event::WorkerExited(id, exit) => self.on_worker_exit(id, exit),
+            Event::Heartbeats(beats) => self.on_heartbeats(&beats),
+        }
+        self.reconcile();
+        std::mem::take(&mut self.actions)
+    }
+
+    /// When to send [`Event::Tick`], if nothing else happens before.
+    pub fn next_deadline(&self) -> Moment {
+        let of_goal = match self.goal {
+            Goal::Start | Goal::Serve | Goal::Exited => None,
+            Goal::LameDuck { until } => Some(until),
+            Goal::Drain { report_at, give_up_at } => Some(report_at.min(give_up_at)),
+        };
+        (self.generations.values().flat_map(Generation::deadlines))
+            .chain(self.workers.values().filter_map(Worker::deadline))
+            .chain(self.reload.iter().flat_map(Reload::deadlines))
+            .chain(of_goal)
+            .filter(|&deadline| deadline > self.now)
+            .fold(self.next_heartbeat_check, Moment::min)
+    }
+
+    fn reconcile(&mut self) {
+        self.enforce_template_deadlines();
+        self.enforce_worker_deadlines();
+        self.schedule_heartbeat_check();
+        if self.goal == Goal::Start && self.is_settled() {
+            self.goal = Goal::Serve;
+            self.announce(Notice::Ready { workers: self.wanted() });
+        }
+        self.advance_stop();
+        if !self.is_draining() {
+            // Each can unblock the other: a roll ends by a retirement, and probation allows one.
+            self.advance_reload();
+            self.keep_workforce();
+            self.advance_reload();
+        }
+        self.keep_templates();
+        self.exit_when_done();
+    }
+
+    fn on_scale(&mut self, scale: Scale) {
+        let count = match scale {
+            Scale::To(count) => count,
+            Scale::Up => self.wanted() + 1,
+            Scale::Down => self.wanted() - 1,
+        };
+        let workers = count.clamp(1, WORKER_LIMIT);
+        self.generations.values_mut().for_each(|generation| generation.workers = workers);
+        self.announce(Notice::Scaled { workers });
+    }
+
+    /// Something of `generation` broke. That ends a first start or a reload; later, it is tried again.
+    fn on_failure(&mut self, generation: u64, cause: String) {
+        if self.goal == Goal::Start {
+            self.fail_start(cause);
+        } else if self.reload.as_ref().is_some_and(|reload| reload.to == generation) {
+            self.roll_back(cause);
+        } else {
+            self.announce(Notice::Failure { cause });
+        }
+    }
+
+    fn announce(&mut self, notice: Notice) {
+        self.actions.push(Action::Announce(notice));
+    }
+
+    fn is_draining(&self) -> bool {
+        matches!(self.goal, Goal::Drain { .. } | Goal::Exited)
+    }
+
+    /// The settings in force.
+    pub fn plan(&self) -> &Plan {
+        &self.generations[&self.current].plan
+    }
+
+    /// The generation whose workers are wanted.
+    pub fn generation(&self) -> u64 {
+        self.current
+    }
+
+    /// How many workers are wanted.
+    pub fn wanted(&self) -> usize {
+        self.generations[&self.current].workers
+    }
+
+    /// Whether exactly the wanted number of workers serves, and none is starting.
+    pub fn is_settled(&self) -> bool {
+        self.count(Worker::is_serving) == self.wanted() && self.count(Worker::is_starting) == 0
+    }
+
+    /// Whether a stop has begun.
+    pub fn is_stopping(&self) -> bool {
+        !matches!(self.goal, Goal::Start | Goal::Serve)
+    }
+
+    /// The server's state, as the status names it.
+    pub fn state(&self) -> &'static str {
+        match self.goal {
+            Goal::Start => "starting",
+            Goal::Serve if self.reload.is_some() => "reloading",
+            Goal::Serve => "serving",
+            Goal::LameDuck { .. } => "lame_duck",
+            Goal::Drain { .. } | Goal::Exited => "draining",
+        }
+    }
+
+    /// Every worker, with its state as the status names it.
+    pub fn workers(&self) -> impl Iterator<Item = (WorkerId, WorkerName, &'static str)> {
+        self.workers
+            .iter()
+            .map(|(&id, worker)| (id, worker.name, worker.state_label(self.is_draining())))
+    }
+
+    fn count(&self, test: impl Fn(&Worker) -> bool) -> usize {
+        self.workers.values().filter(|worker| test(worker)).count()
+    }
+
+    fn select(&self, test: impl Fn(&Worker) -> bool) -> Vec<WorkerId> {
+        self.workers.iter().filter(|(_, worker)| test(worker)).map(|(&id, _)| id).collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! What the supervisor has to say, to the log, to systemd and to `ctl`.
+
+use std::fmt;
+use std::time::Duration;
+
+use humantime::format_duration;
+use tine_shared::message::{Restart, Summary};
+
+/// How people know a worker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WorkerName {
+    pub pid: Option<i32>,
+    pub generation: u64,
+    pub index: usize,
+}
+
+impl fmt::Display for WorkerName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pid = self.pid.map(|pid| format!("[{pid}]")).unwrap_or_default();
+        write!(out, "worker{pid} gen {} #{}", self.generation, self.index)
+    }
+}
+
+/// A step in the life of the server.
+#[derive(Debug, PartialEq)]
+pub enum Notice {
+    Ready {
+        workers: usize,
+    },
+    StartFailed {
+        cause: String,
+    },
+    Scaled {
+        workers: usize,
+    },
+    /// Something broke, and will be tried again.
+    Failure {
+        cause: String,
+    },
+    BackingOff {
+        generation: u64,
+        delay: Duration,
+    },
+    /// For the metrics; the cause has a notice of its own.
+    Restarted(Restart),
+    WorkerReady(WorkerName),
+    WorkerWantsSuccessor {
+        worker: WorkerName,
+        cause: String,
+    },
+    WorkerRetiring(WorkerName),
+    WorkerLeft {
+        worker: WorkerName,
+        outcome: String,
+        clean: bool,
+    },
+    ReloadStarted {
+        generation: u64,
+    },
+    Probation {
+        generation: u64,
+        duration: Duration,
+    },
+    Rolling {
+        generation: u64,
+    },
+    ReloadSucceeded {
+        generation: u64,
+    },
+    ReloadFailed {
+        generation: u64,
+        serving: u64,
+        cause: String,
+    },
+    LameDuck {
+        delay: Duration,
+        limit: Duration,
+    },
+    Draining {
+        timeout: Duration,
+        limit: Duration,
+    },
+    /// Twice a second during the drain.
+    Waiting,
+    Stopped(Summary),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ready { workers } => write!(out, "serving with {workers} workers"),
+            Self::StartFailed { cause } => write!(out, "cannot start: {cause}"),
+            Self::Scaled { workers } => write!(out, "scaling to {workers} workers"),
+            Self::Failure { cause } => write!(out, "{cause}"),
+            Self::BackingOff { generation, delay } => {
+                write!(
+                    out,
+                    "gen {generation} keeps failing: backing off for {}",
+                    format_duration(*delay)
+                )
+            }
+            Self::Restarted(reason) => {
+                write!(out, "restart counted: {}", Restart::LABELS[*reason as usize])
+            }
+            Self::WorkerReady(worker) => write!(out, "{worker} is ready"),
+            Self::WorkerWantsSuccessor { worker, cause } => {
+                write!(out, "{worker} will be replaced: {cause}")
+            }
+            Self::WorkerRetiring(worker) => write!(out, "{worker} retires"),
+            Self::WorkerLeft { worker, outcome, .. } => write!(out, "{worker} {outcome}"),
+            Self::ReloadStarted { generation } => {
+                write!(out, "reloading: starting gen {generation}")
+            }
+            Self::Probation { generation, duration } => {
+                write!(out, "gen {generation} is on probation for {}", format_duration(*duration))
+            }
+            Self::Rolling { generation } => {
+                write!(out, "gen {generation} passed probation: replacing the old workers")
+            }
+            Self::ReloadSucceeded { generation } => {
+                write!(out, "reload complete: gen {generation} serves")
+            }
+            Self::ReloadFailed { generation, serving, cause } => {
+                write!(
+                    out,
+                    "reload failed, rolled back from gen {generation} to gen {serving}: {cause}"
+                )
+            }
+            Self::LameDuck { delay, .. } => {
+                write!(out, "stopping: lame duck for {}", format_duration(*delay))
+            }
+            Self::Draining { timeout, .. } if timeout.is_zero() => {
+                write!(out, "stopping: cutting the connections")
+            }
+            Self::Draining { timeout, .. } => {
+                write!(out, "stopping: draining for up to {}", format_duration(*timeout))
+            }
+            Self::Waiting => write!(out, "draining: waiting for"),
+            Self::Stopped(summary) => write!(out, "stopped: {summary}"),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The supervisor under simulated time.
+
+mod properties;
+mod scenarios;
+mod world;

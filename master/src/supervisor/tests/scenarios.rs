@@ -1,0 +1,137 @@
+//! One rule of the supervisor per test.
+
+use tine_shared::message::{Plan, Report, Restart};
+
+use super::world::{Build, World, millis, plan};
+use crate::supervisor::{Event, Notice, Scale, StopSignal, WorkerId};
+
+fn reload(world: &mut World, build: Build) {
+    world.on_disk.0 = build;
+    world.send(Event::Reload);
+}
+
+#[test]
+fn no_old_worker_retires_during_probation() {
+    let mut world = World::serving(plan(8));
+    reload(&mut world, Build::Good);
+    world.run(millis(1000));
+    assert_eq!(world.generations(), [1, 1, 1, 1, 1, 1, 1, 1, 2, 2]);
+    world.run(millis(500));
+    assert_eq!((world.generations(), world.templates.len()), (vec![2; 8], 2));
+    world.run(millis(1000));
+    assert_eq!(world.templates.len(), 1);
+    assert!(world.notices.contains(&Notice::ReloadSucceeded { generation: 2 }));
+}
+
+#[test]
+fn every_kind_of_broken_build_is_rolled_back() {
+    use Build::*;
+    for build in [
+        TemplateExits,
+        TemplateHangs,
+        WorkersExit,
+        WorkersHang,
+        StatesMisfit,
+        WorkersCrashAfter(200),
+        WorkersCrashAfter(1500),
+    ] {
+        let mut world = World::serving(plan(4));
+        reload(&mut world, build);
+        world.run(millis(60_000));
+        assert_eq!(world.generations(), [1; 4], "{build:?}");
+        let has_retired_old = world
+            .notices
+            .iter()
+            .any(|notice| matches!(notice, Notice::WorkerRetiring(name) if name.generation == 1));
+        assert_eq!(has_retired_old, build == WorkersCrashAfter(1500), "{build:?}");
+    }
+}
+
+#[test]
+fn reloads_that_come_meanwhile_merge_into_one() {
+    let mut world = World::serving(plan(2));
+    (0..100).for_each(|_| reload(&mut world, Build::Good));
+    world.run(millis(60_000));
+    assert_eq!(world.generations(), [3, 3]);
+}
+
+#[test]
+fn no_replacement_starts_while_four_times_n_retire() {
+    let mut world = World::serving(Plan { worker_timeout: None, ..plan(1) });
+    for _ in 0..8 {
+        let (&id, _) = world.workers.iter().find(|(_, worker)| worker.serving).unwrap();
+        world.freeze(id);
+        world.send(Event::WorkerReported(
+            id,
+            Report::Replace { reason: Restart::MaxAge, cause: String::new() },
+        ));
+        world.run(millis(100));
+    }
+    assert_eq!((world.workers.len(), world.generations().len()), (5, 1));
+}
+
+#[test]
+fn a_scaled_count_holds_until_the_setting_changes() {
+    let mut world = World::serving(plan(2));
+    world.send(Event::Scale(Scale::To(5)));
+    for (setting, expected) in [(2, 5), (3, 3)] {
+        world.on_disk.1.workers = setting;
+        reload(&mut world, Build::Good);
+        world.run(millis(5000));
+        assert_eq!(world.generations().len(), expected);
+    }
+}
+
+#[test]
+fn workers_that_die_together_are_replaced_at_once_but_a_streak_backs_off() {
+    let mut world = World::serving(plan(4));
+    (0..4).for_each(|row| world.crash(WorkerId(row)));
+    world.run(millis(10));
+    assert_eq!(world.generations().len(), 4);
+
+    world.releases.insert(1, Build::WorkersExit);
+    world.crash(WorkerId(0));
+    world.run(millis(60_000));
+    assert!((10..25).contains(&(world.spawned - 8)), "{} attempts in a minute", world.spawned - 8);
+}
+
+#[test]
+fn a_first_start_that_fails_ends_the_server() {
+    for build in
+        [Build::TemplateExits, Build::TemplateHangs, Build::WorkersExit, Build::WorkersHang]
+    {
+        let mut world = World::start(build, plan(2));
+        world.run(millis(60_000));
+        assert_eq!(world.exit, Some(false), "{build:?}");
+    }
+}
+
+#[test]
+fn the_watchdog_kills_a_silent_worker_but_not_for_time_that_the_master_missed() {
+    let mut world = World::serving(plan(1));
+    world.freeze(WorkerId(0));
+    world.run(millis(4000));
+    world.now = world.now + millis(90_000);
+    world.send(Event::Tick);
+    world.run(millis(20_000));
+    assert_eq!(world.spawned, 1);
+    world.run(millis(12_000));
+    assert_eq!(world.spawned, 2);
+}
+
+#[test]
+fn only_term_waits_and_only_a_second_int_cuts() {
+    let mut world = World::serving(Plan { drain_delay: millis(5000), ..plan(1) });
+    world.freeze(WorkerId(0));
+    let states = [StopSignal::Term, StopSignal::Term, StopSignal::Int].map(|signal| {
+        world.send(Event::Stop(signal));
+        world.run(millis(1000));
+        world.supervisor.state()
+    });
+    assert_eq!(states, ["lame_duck", "lame_duck", "draining"]);
+    world.run(millis(5000));
+    assert_eq!(world.exit, None);
+    world.send(Event::Stop(StopSignal::Int));
+    world.run(millis(4600));
+    assert_eq!(world.exit, Some(false));
+}

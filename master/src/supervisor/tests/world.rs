@@ -1,0 +1,268 @@
+//! Simulated processes that obey the supervisor, or fail to, and the rules that must always hold.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use tine_shared::Moment;
+use tine_shared::message::{Command, Plan, Report, Summary};
+use tine_shared::settings::Settings;
+
+use crate::supervisor::{Action, Event, Exit, Notice, Supervisor, WorkerId};
+
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn exit_with(wait_status: i32) -> Option<Exit> {
+    Some(Exit { status: ExitStatus::from_raw(wait_status), ..Exit::default() })
+}
+
+/// How the build on disk behaves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Build {
+    Good,
+    SlowWorkers,
+    TemplateExits,
+    TemplateHangs,
+    WorkersExit,
+    WorkersHang,
+    WorkersCrashAfter(u64),
+    StatesMisfit,
+}
+
+#[derive(Debug)]
+pub struct Process {
+    pub generation: u64,
+    pub serving: bool,
+    /// Stopped or stuck: it obeys nothing but SIGKILL.
+    pub frozen: bool,
+    beats: u64,
+    future: Vec<(Moment, Event)>,
+}
+
+pub struct World {
+    pub supervisor: Supervisor,
+    pub now: Moment,
+    pub on_disk: (Build, Plan),
+    pub workers: BTreeMap<WorkerId, Process>,
+    pub templates: BTreeMap<u64, Process>,
+    pub releases: BTreeMap<u64, Build>,
+    pub notices: Vec<Notice>,
+    pub spawned: usize,
+    pub exit: Option<bool>,
+}
+
+pub fn plan(workers: usize) -> Plan {
+    let mut plan = Plan::from(&Settings::default());
+    plan.workers = workers;
+    plan.start_timeout = millis(15_000);
+    plan.retire_timeout = millis(40_000);
+    plan
+}
+
+impl World {
+    pub fn start(build: Build, plan: Plan) -> Self {
+        let now = Moment::default() + millis(1);
+        let mut world = Self {
+            supervisor: Supervisor::new(plan.clone(), now),
+            now,
+            on_disk: (build, plan),
+            workers: BTreeMap::new(),
+            templates: BTreeMap::new(),
+            releases: BTreeMap::new(),
+            notices: Vec::new(),
+            spawned: 0,
+            exit: None,
+        };
+        world.send(Event::Tick);
+        world
+    }
+
+    pub fn serving(plan: Plan) -> Self {
+        let mut world = Self::start(Build::Good, plan);
+        world.run(millis(2000));
+        world
+    }
+
+    /// The generation of each worker that accepts connections.
+    pub fn generations(&self) -> Vec<u64> {
+        self.workers
+            .values()
+            .filter(|worker| worker.serving)
+            .map(|worker| worker.generation)
+            .collect()
+    }
+
+    /// Jumps from each event or deadline to the next.
+    pub fn run(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        for _ in 0..1_000_000 {
+            let deadline = self.supervisor.next_deadline();
+            let processes = self.workers.values_mut().chain(self.templates.values_mut());
+            let next = processes
+                .filter(|process| !process.future.is_empty())
+                .min_by_key(|process| process.future[0].0);
+            let (when, event) = match next {
+                _ if self.exit.is_some() => return,
+                Some(process) if process.future[0].0 <= deadline.min(end) => {
+                    process.future.remove(0)
+                }
+                _ if deadline <= end => (deadline, Event::Tick),
+                _ => return self.now = end,
+            };
+            self.now = self.now.max(when);
+            self.send(event);
+        }
+        panic!("the supervisor spins");
+    }
+
+    pub fn send(&mut self, event: Event) {
+        match &event {
+            _ if self.exit.is_some() => return,
+            Event::WorkerExited(id, _) => drop(self.workers.remove(id)),
+            Event::TemplateExited(generation, _) => drop(self.templates.remove(generation)),
+            Event::WorkerReported(id, Report::Ready) => {
+                self.workers.get_mut(id).unwrap().serving = true
+            }
+            _ => {}
+        }
+        let actions = self.supervisor.handle(event, self.now);
+        assert!(self.supervisor.next_deadline() > self.now, "a deadline in the past would spin");
+        let follow_ups: Vec<_> =
+            actions.into_iter().filter_map(|action| self.carry_out(action)).collect();
+        follow_ups.into_iter().for_each(|event| self.send(event));
+    }
+
+    pub fn crash(&mut self, id: WorkerId) {
+        self.send(Event::WorkerExited(id, exit_with(11)));
+    }
+
+    pub fn freeze(&mut self, id: WorkerId) {
+        let worker = self.workers.get_mut(&id).unwrap();
+        worker.frozen = true;
+        worker.future.retain(|(_, event)| matches!(event, Event::WorkerExited(..)));
+    }
+
+    fn process(&self, generation: u64, future: Vec<(u64, Event)>) -> Process {
+        let future =
+            future.into_iter().map(|(delay, event)| (self.now + millis(delay), event)).collect();
+        Process { generation, serving: false, frozen: false, beats: 0, future }
+    }
+
+    fn carry_out(&mut self, action: Action) -> Option<Event> {
+        match action {
+            Action::LaunchTemplate(generation) => self.launch(generation),
+            Action::KillTemplate(generation) => {
+                let dying = self.process(
+                    generation,
+                    vec![(1, Event::TemplateExited(generation, "killed".into()))],
+                );
+                assert!(
+                    self.templates.insert(generation, dying).is_some(),
+                    "killed a reaped template"
+                );
+            }
+            Action::ForgetGeneration(generation) => drop(self.releases.remove(&generation)),
+            Action::Spawn { id, generation, .. } => self.spawn(id, generation),
+            Action::Tell(id, command) => self.tell(id, command),
+            Action::Kill(id) => {
+                let exit = Event::WorkerExited(id, exit_with(9));
+                let dying = self.process(self.workers[&id].generation, vec![(1, exit)]);
+                self.workers.insert(id, Process { frozen: true, ..dying });
+            }
+            Action::ReadHeartbeats => {
+                let beats = self.workers.iter_mut().map(|(&id, worker)| {
+                    worker.beats += u64::from(!worker.frozen);
+                    (id, worker.beats)
+                });
+                return Some(Event::Heartbeats(beats.collect()));
+            }
+            Action::Announce(notice) => self.notices.push(notice),
+            Action::Exit { clean } => {
+                assert!(
+                    self.workers.is_empty() && self.templates.is_empty(),
+                    "a process was left behind"
+                );
+                self.exit = Some(clean);
+            }
+            Action::MakeCurrent(_)
+            | Action::ClearSamples
+            | Action::KeepListeners(_)
+            | Action::StopListening => {}
+        }
+        None
+    }
+
+    fn launch(&mut self, generation: u64) {
+        let mut future = Vec::new();
+        if !self.releases.contains_key(&generation) {
+            future.push((5, Event::TemplatePlanned(generation, Box::new(self.on_disk.1.clone()))));
+        }
+        match self.releases.entry(generation).or_insert(self.on_disk.0) {
+            Build::TemplateExits => {
+                future.push((10, Event::TemplateExited(generation, "no database".into())))
+            }
+            Build::TemplateHangs => {}
+            _ => future.push((10, Event::TemplateReady(generation))),
+        }
+        let template = self.process(generation, future);
+        assert!(
+            self.templates.insert(generation, template).is_none(),
+            "two templates of one generation"
+        );
+    }
+
+    fn spawn(&mut self, id: WorkerId, generation: u64) {
+        assert!(self.templates.contains_key(&generation), "spawned from a reaped template");
+        self.spawned += 1;
+        let report = |report| Event::WorkerReported(id, report);
+        let exit = || Event::WorkerExited(id, exit_with(1 << 8));
+        let mut future = vec![(2, report(Report::Adopted { pid: self.spawned as i32 }))];
+        match self.releases[&generation] {
+            Build::WorkersExit => future.push((3, exit())),
+            Build::WorkersHang => {}
+            Build::WorkersCrashAfter(delay) => {
+                future.extend([(3, report(Report::Ready)), (3 + delay, exit())])
+            }
+            Build::SlowWorkers => future.push((10_000, report(Report::Ready))),
+            _ => future.push((3 + self.spawned as u64 % 7, report(Report::Ready))),
+        }
+        let worker = self.process(generation, future);
+        assert!(self.workers.insert(id, worker).is_none(), "two workers in one row");
+    }
+
+    fn tell(&mut self, id: WorkerId, command: Command) {
+        let serving = self.generations().len();
+        let worker = self.workers.get_mut(&id).expect("told a reaped worker");
+        let mut reports = match command {
+            Command::Sample => vec![Report::Sampled],
+            Command::Try => {
+                let misfits = self.releases[&worker.generation] == Build::StatesMisfit;
+                vec![Report::Tried { misfit: misfits.then(|| "missing field".into()) }]
+            }
+            Command::Retire(_) | Command::Drain(_) => vec![Report::Drained(Summary::default())],
+            _ => Vec::new(),
+        };
+        if matches!(command, Command::Retire(_)) && worker.serving {
+            assert!(
+                serving > self.supervisor.wanted(),
+                "a retirement took the ready workers below N"
+            );
+        }
+        let leaves = matches!(command, Command::Retire(_) | Command::Drain(_));
+        worker.serving &= !leaves;
+        if worker.frozen {
+            return;
+        }
+        let soon = self.now + millis(20);
+        if leaves {
+            worker.future = vec![(soon + millis(1), Event::WorkerExited(id, exit_with(0)))];
+        }
+        worker
+            .future
+            .extend(reports.drain(..).map(|report| (soon, Event::WorkerReported(id, report))));
+        worker.future.sort_by_key(|(when, _)| *when);
+    }
+}

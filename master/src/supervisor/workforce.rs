@@ -1,0 +1,103 @@
+//! Keeping the wanted workers: start a replacement, wait until it is ready, retire what it replaces.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use tine_shared::message::Command;
+use tine_shared::scoreboard::ROWS;
+
+use super::worker::Worker;
+use super::{Action, Goal, Notice, Supervisor, WorkerId, WorkerName};
+
+/// No voluntary replacement starts while this many times N workers are on their way out.
+const RETIRING_FACTOR: usize = 4;
+
+impl Supervisor {
+    pub(super) fn keep_workforce(&mut self) {
+        self.retire_surplus();
+        self.fill_vacancies();
+        if let Some(candidate) = self.candidate().filter(|_| self.has_room_to_retire()) {
+            let present =
+                self.count(|worker| worker.name.generation == candidate && worker.is_active());
+            self.spawn(candidate, self.generations[&candidate].surge().saturating_sub(present));
+        }
+    }
+
+    /// Whether a worker counts toward N. One on probation serves beside the others, and does not.
+    fn is_staff(&self, worker: &Worker) -> bool {
+        worker.is_active() && Some(worker.name.generation) != self.candidate()
+    }
+
+    /// Whether a worker is one of the N that are wanted. Recycling waits for a reload to end.
+    fn is_wanted(&self, worker: &Worker) -> bool {
+        let is_spent = worker.wants_successor && self.reload.is_none();
+        worker.is_active() && worker.name.generation == self.current && !is_spent
+    }
+
+    fn has_room_to_retire(&self) -> bool {
+        self.count(|worker| !worker.is_active()) < RETIRING_FACTOR * self.wanted()
+    }
+
+    fn retire_surplus(&mut self) {
+        let mut leaving = self.select(|worker| {
+            worker.is_starting() && self.is_staff(worker) && !self.is_wanted(worker)
+        });
+
+        let too_many = self.count(|worker| self.is_wanted(worker)).saturating_sub(self.wanted());
+        let starting = self.select(|worker| worker.is_starting() && self.is_wanted(worker));
+        leaving.extend(starting.into_iter().rev().take(too_many));
+
+        let mut serving = self.select(|worker| worker.is_serving() && self.is_staff(worker));
+        serving.sort_by_key(|id| {
+            let worker = &self.workers[id];
+            (
+                worker.name.generation == self.current,
+                !worker.wants_successor,
+                Reverse(worker.name.index),
+            )
+        });
+        serving.truncate(serving.len().saturating_sub(self.wanted()));
+        leaving.extend(serving);
+
+        for id in leaving {
+            self.announce(Notice::WorkerRetiring(self.workers[&id].name));
+            self.dismiss(id, Command::Retire, self.plan().retire_timeout);
+        }
+    }
+
+    fn fill_vacancies(&mut self) {
+        let may_replace =
+            self.goal == Goal::Serve && self.candidate().is_none() && self.has_room_to_retire();
+        let surge = if may_replace { self.generations[&self.current].surge() } else { 0 };
+        let room =
+            (self.wanted() + surge).saturating_sub(self.count(|worker| self.is_staff(worker)));
+        let missing = self.wanted().saturating_sub(self.count(|worker| self.is_wanted(worker)));
+        self.spawn(self.current, missing.min(room));
+    }
+
+    fn spawn(&mut self, number: u64, count: usize) {
+        let generation = &self.generations[&number];
+        if count == 0 || !generation.can_spawn(self.now) {
+            return;
+        }
+        // A successor takes the index of the worker that it replaces.
+        let keeps_index = |worker: &&Worker| {
+            worker.name.generation == number && worker.is_active() && !worker.wants_successor
+        };
+        let taken: BTreeSet<_> =
+            self.workers.values().filter(keeps_index).map(|worker| worker.name.index).collect();
+        let indexes = (0..).filter(|index| !taken.contains(index));
+        let ids: Vec<_> = (0..ROWS)
+            .map(WorkerId)
+            .filter(|id| !self.workers.contains_key(id))
+            .take(count)
+            .collect();
+
+        for (id, index) in ids.into_iter().zip(indexes) {
+            let name = WorkerName { pid: None, generation: number, index };
+            let deadline = self.now + generation.plan.start_timeout;
+            self.workers.insert(id, Worker::new(name, generation.strikes, deadline));
+            self.actions.push(Action::Spawn { id, generation: number, index });
+        }
+    }
+}
