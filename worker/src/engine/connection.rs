@@ -1,0 +1,466 @@
+//! One connection: when to read, to call its protocol, to write, to move and to close.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use tine_shared::record::Record;
+use tine_shared::scoreboard::HandOff;
+use tine_shared::{Moment, note};
+
+use super::buffer::Buffer;
+use super::link::{Host, Life, Wire};
+use super::mailbox::Letter;
+use super::state::Answer;
+use super::transport::Transport;
+use super::{Link, Protocol, State};
+use crate::{Phase, Result, catch_handler};
+
+/// No input is delivered while this much output is unsent.
+const BACK_PRESSURE: usize = 64 << 10;
+/// No input is delivered while this many of the connection's jobs are out.
+const JOB_LIMIT: u32 = 16;
+/// Rounds of reading and writing before other connections get their turn.
+const ROUND_LIMIT: usize = 8;
+/// How long a closing connection waits for a client that has fallen silent, outside a stop; and
+/// for one that goes on sending, in a stop.
+const LINGER: Duration = Duration::from_secs(2);
+/// A shared output buffer that has grown beyond this is not kept.
+const SPARE_LIMIT: usize = 256 << 10;
+
+/// What the event loop should do with a connection next.
+#[derive(Debug)]
+pub(super) enum Next {
+    Wait,
+    /// It has more to do, after the others.
+    Again,
+    /// It must not be touched until it has been sent, or that has failed.
+    Move(Box<Record>),
+    Close,
+    Reset,
+}
+
+pub(super) struct Connection<P: Protocol> {
+    /// `None` once it has been told that the connection has ended.
+    protocol: Option<P>,
+    pub wire: Wire,
+    input: Buffer,
+    /// When to give up on a client that reads nothing, or that never stops sending after a close.
+    give_up_at: Option<Moment>,
+    pub may_read: bool,
+    pub may_write: bool,
+    /// Whether the end of the input is known to be among what can be read.
+    pub is_end_near: bool,
+    has_input_ended: bool,
+    is_end_told: bool,
+    /// Whether it takes no new input or timer, so that its jobs can come back and it can move.
+    is_held: bool,
+}
+
+impl<P: Protocol> Connection<P> {
+    pub fn new(wire: Wire) -> Self {
+        Self {
+            protocol: None,
+            wire,
+            input: Buffer::default(),
+            give_up_at: None,
+            may_read: true,
+            may_write: true,
+            is_end_near: false,
+            has_input_ended: false,
+            is_end_told: false,
+            is_held: false,
+        }
+    }
+
+    /// Starts its protocol: afresh, or from the record of a hand-off.
+    pub fn start(&mut self, record: Option<Record>, host: &mut Host<P>) {
+        match record {
+            None => self.protocol = Some(P::open(&mut Link { wire: &mut self.wire, host })),
+            Some(record) => self.resume(record, host),
+        }
+        if host.phase == Phase::Drain {
+            self.drain(host);
+        }
+    }
+
+    fn resume(&mut self, mut record: Record, host: &mut Host<P>) {
+        self.wire.output = std::mem::take(&mut record.output).into();
+        self.give_up_at = record.stall;
+        match restore(&record, host) {
+            Ok(protocol) => {
+                host.meter.count_hand_off(HandOff::Moved);
+                (self.protocol, self.input, self.wire.timer) =
+                    (Some(protocol), record.input.into(), record.timer);
+                self.call(host, P::resumed);
+            }
+            Err(misfit) => {
+                host.meter.count_hand_off(HandOff::Unrestorable);
+                note!(Warn, "closing a connection whose state does not fit: {misfit}");
+                self.wire.output.bytes.extend(record.farewell);
+                self.wire.life = Life::Closing { linger: true };
+            }
+        }
+    }
+
+    /// Makes one callback, unless the protocol has closed the connection.
+    #[inline]
+    fn call(&mut self, host: &mut Host<P>, callback: impl FnOnce(&mut P, &mut Link<'_, P>)) {
+        let Some(protocol) = self.protocol.as_mut().filter(|_| self.wire.life == Life::Open) else {
+            return;
+        };
+        let unsent = self.wire.output.len();
+        if self.wire.output.bytes.capacity() == 0 {
+            std::mem::swap(&mut self.wire.output.bytes, &mut host.spare_output);
+        }
+        callback(protocol, &mut Link { wire: &mut self.wire, host });
+        if unsent >= host.worker.settings().max_unsent
+            && self.wire.output.len() > unsent
+            && self.wire.life == Life::Open
+        {
+            note!(
+                Warn,
+                "resetting a client that reads too slowly: {unsent} bytes are unsent (see --max-unsent)"
+            );
+            self.wire.life = Life::Reset;
+        }
+    }
+
+    pub fn deliver(&mut self, letter: Letter<P>, host: &mut Host<P>) {
+        match (letter.weight, &self.wire.door) {
+            (Some(weight), Some(door)) => door.delivered(weight),
+            (Some(_), None) => {}
+            (None, _) => self.wire.jobs -= 1,
+        }
+        self.call(host, letter.content);
+    }
+
+    pub fn drain(&mut self, host: &mut Host<P>) {
+        if self.wire.life == Life::Lingering {
+            self.linger(host);
+        }
+        self.call(host, P::drain);
+    }
+
+    /// Whether cutting it would lose something.
+    pub fn is_in_use(&self) -> bool {
+        let is_busy =
+            self.wire.life == Life::Open && !self.protocol.as_ref().is_some_and(P::is_idle);
+        is_busy || !self.wire.output.is_empty()
+    }
+
+    /// Tells the protocol that the connection has ended, once.
+    pub fn finish(&mut self, host: &mut Host<P>) {
+        if let Some(door) = self.wire.door.take() {
+            door.close();
+        }
+        if let Some(mut protocol) = self.protocol.take() {
+            protocol.closed(&mut Link { wire: &mut self.wire, host });
+        }
+    }
+
+    /// When [`on_time`](Self::on_time) is next needed.
+    #[inline]
+    pub fn deadline(&self) -> Option<Moment> {
+        let is_open = self.wire.life == Life::Open;
+        let timer = self.wire.timer.filter(|_| is_open && !self.is_held);
+        let close_at = self
+            .wire
+            .close_at
+            .filter(|_| (is_open && self.wire.jobs == 0) || self.wire.life == Life::Lingering);
+        [timer, close_at, self.give_up_at].into_iter().flatten().min()
+    }
+
+    /// Acts on what was due at `due`.
+    pub fn on_time(&mut self, due: Moment, transport: &mut impl Transport, host: &mut Host<P>) {
+        let has_passed = |moment: Option<Moment>| moment.is_some_and(|moment| moment <= due);
+        if self.wire.life == Life::Lingering {
+            if has_passed(self.deadline()) {
+                self.wire.life = Life::Closed;
+            }
+            return;
+        }
+        if has_passed(self.give_up_at) {
+            // epoll says "writable" only once much of the buffer is free. A slow reader frees little.
+            self.may_write = true;
+            self.write(transport, host);
+            if has_passed(self.give_up_at) {
+                self.wire.life = Life::Reset;
+            }
+        }
+        if has_passed(self.wire.timer) && !self.is_held {
+            self.wire.timer = None;
+            self.call(host, P::timer);
+        }
+        if has_passed(self.wire.close_at) && self.wire.jobs == 0 {
+            self.wire.close_at = None;
+            self.call(host, |_, link| link.close());
+        }
+    }
+
+    /// Does all that can be done without waiting. `scratch` is where input is read to.
+    #[inline]
+    pub fn drive(
+        &mut self,
+        transport: &mut impl Transport,
+        scratch: &mut [u8],
+        host: &mut Host<P>,
+    ) -> Next {
+        let next = self.run_rounds(transport, scratch, host);
+        if self.wire.output.is_empty() {
+            let output = std::mem::take(&mut self.wire.output.bytes);
+            if (1..=SPARE_LIMIT).contains(&output.capacity()) {
+                host.spare_output = output;
+            }
+        }
+        next
+    }
+
+    #[inline]
+    fn run_rounds(
+        &mut self,
+        transport: &mut impl Transport,
+        scratch: &mut [u8],
+        host: &mut Host<P>,
+    ) -> Next {
+        for _ in 0..ROUND_LIMIT {
+            self.write(transport, host);
+            let has_advanced = match self.wire.life {
+                Life::Open => match self.try_to_move(host) {
+                    Some(record) => return Next::Move(Box::new(record)),
+                    None => {
+                        self.take_input(transport, scratch, host)
+                            || (self.may_write && !self.wire.output.is_empty())
+                    }
+                },
+                Life::Closing { .. } if !self.wire.output.is_empty() => {
+                    self.may_write || self.discard_input(transport, scratch)
+                }
+                Life::Closing { linger: true } if !self.has_input_ended => {
+                    transport.end_output();
+                    self.wire.life = Life::Lingering;
+                    self.finish(host);
+                    self.input = Buffer::default();
+                    self.linger(host);
+                    true
+                }
+                Life::Lingering if !self.has_input_ended => {
+                    let has_read = self.discard_input(transport, scratch);
+                    if has_read {
+                        self.linger(host);
+                    }
+                    has_read
+                }
+                Life::Closing { .. } | Life::Lingering | Life::Closed => return Next::Close,
+                Life::Reset => return Next::Reset,
+            };
+            let has_just_closed = self.wire.life != Life::Lingering
+                && self.wire.life != Life::Open
+                && self.wire.output.is_empty();
+            if !has_advanced && !has_just_closed && self.wire.life != Life::Reset {
+                return Next::Wait;
+            }
+        }
+        Next::Again
+    }
+
+    fn linger(&mut self, host: &Host<P>) {
+        let settings = host.worker.settings();
+        let (silence, in_all) = match host.phase {
+            Phase::Drain => (settings.idle_grace.min(LINGER), LINGER),
+            _ => (LINGER, settings.body_timeout),
+        };
+        self.wire.close_at = Some(host.now + silence);
+        self.give_up_at = self.give_up_at.into_iter().chain([host.now + in_all]).min();
+    }
+
+    #[inline]
+    fn write(&mut self, transport: &mut impl Transport, host: &mut Host<P>) {
+        if self.wire.output.is_empty()
+            || matches!(self.wire.life, Life::Lingering | Life::Closed | Life::Reset)
+        {
+            return;
+        }
+        let patience = || host.now + host.worker.settings().body_timeout;
+        match self.may_write.then(|| transport.send(self.wire.output.as_slice())) {
+            Some(Ok(written)) => {
+                self.wire.output.consume(written);
+                self.may_write = self.wire.output.is_empty();
+                self.give_up_at = (!self.may_write).then(patience);
+                if self.may_write {
+                    self.call(host, P::flushed);
+                }
+            }
+            Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
+                self.wire.life = Life::Reset
+            }
+            Some(Err(_)) | None => {
+                self.may_write = false;
+                self.give_up_at.get_or_insert_with(patience);
+            }
+        }
+    }
+
+    /// Reads once. Returns `None` if there was nothing to read.
+    #[inline]
+    fn read<'a>(
+        &mut self,
+        transport: &mut impl Transport,
+        scratch: &'a mut [u8],
+    ) -> Option<&'a [u8]> {
+        if !self.may_read || self.has_input_ended {
+            return None;
+        }
+        match transport.receive(scratch) {
+            Ok(length) => {
+                self.has_input_ended = length == 0;
+                // A short read has emptied the socket (epoll(7)), so no second one is needed.
+                self.may_read = length == scratch.len() || self.is_end_near;
+                return Some(&scratch[..length]);
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.may_read = false,
+            Err(_) => self.wire.life = Life::Reset,
+        }
+        None
+    }
+
+    fn discard_input(&mut self, transport: &mut impl Transport, scratch: &mut [u8]) -> bool {
+        self.read(transport, scratch).is_some()
+    }
+
+    #[inline]
+    fn wants_input(&self) -> bool {
+        let Wire { life, is_paused, jobs, ref output, .. } = self.wire;
+        life == Life::Open
+            && !is_paused
+            && !self.is_held
+            && jobs < JOB_LIMIT
+            && output.len() < BACK_PRESSURE
+    }
+
+    /// Gives the protocol what is buffered, or else what one read brings. Returns whether it did.
+    #[inline]
+    fn take_input(
+        &mut self,
+        transport: &mut impl Transport,
+        scratch: &mut [u8],
+        host: &mut Host<P>,
+    ) -> bool {
+        if !self.wants_input() {
+            return false;
+        }
+        if self.input.is_empty() || self.wire.needs_more {
+            let Some(fresh) = self.read(transport, scratch).filter(|fresh| !fresh.is_empty())
+            else {
+                return self.tell_end_of_input(host);
+            };
+            if self.input.is_empty() {
+                // The usual case: the protocol reads straight from the shared buffer.
+                let consumed = self.offer(fresh, host);
+                self.input.bytes.extend_from_slice(&fresh[consumed..]);
+                return true;
+            }
+            self.input.bytes.extend_from_slice(fresh);
+        }
+        let mut input = std::mem::take(&mut self.input);
+        let consumed = self.offer(input.as_slice(), host);
+        input.consume(consumed);
+        let settings = host.worker.settings();
+        if self.wire.needs_more && input.len() > settings.max_message.max(settings.max_head) {
+            note!(
+                Warn,
+                "closing a connection with {} bytes of unconsumed input (see --max-message)",
+                input.len()
+            );
+            self.call(host, |_, link| link.close());
+        } else if !input.is_empty() {
+            self.input = input;
+        }
+        true
+    }
+
+    #[inline]
+    fn offer(&mut self, input: &[u8], host: &mut Host<P>) -> usize {
+        let mut consumed = 0;
+        loop {
+            let (rest, mut taken) = (&input[consumed..], 0);
+            self.call(host, |protocol, link| taken = protocol.receive(rest, link).min(rest.len()));
+            consumed += taken;
+            self.wire.needs_more = taken == 0 && !self.wire.is_paused;
+            // In a retiring worker, each break between two messages is a chance to move.
+            if taken == 0 || consumed == input.len() || !self.wants_input() || host.is_moving {
+                return consumed;
+            }
+        }
+    }
+
+    fn tell_end_of_input(&mut self, host: &mut Host<P>) -> bool {
+        let is_due = self.has_input_ended && !self.is_end_told;
+        if is_due {
+            self.is_end_told = true;
+            self.call(host, P::end_of_input);
+        }
+        is_due
+    }
+
+    #[inline]
+    fn try_to_move(&mut self, host: &mut Host<P>) -> Option<Record> {
+        self.is_held = false;
+        if !host.is_moving || self.wire.stays || self.is_end_told {
+            return None;
+        }
+        match self.save()? {
+            Err(Unmovable) => {
+                host.meter.count_hand_off(HandOff::Unmovable);
+                self.wire.stays = true;
+                self.call(host, P::drain);
+                None
+            }
+            // One that keeps starting new work would never be free to move.
+            Ok(_) if self.wire.jobs > 0 => {
+                self.is_held = self.wire.has_late_job;
+                None
+            }
+            Ok(_) if self.wire.door.as_ref().is_some_and(|door| door.has_letters()) => None,
+            Ok(mut record) => {
+                record.peer = self.wire.peer;
+                record.input = self.input.as_slice().to_vec();
+                record.output = self.wire.output.as_slice().to_vec();
+                record.timer = self.wire.timer;
+                record.stall = self.give_up_at;
+                Some(record)
+            }
+        }
+    }
+
+    /// A record of the protocol's state alone, or `None` if it cannot give one just now.
+    pub fn save(&self) -> Option<Result<Record, Unmovable>> {
+        let save = self.protocol.as_ref().filter(|_| self.wire.life == Life::Open)?.save();
+        match save.answer {
+            Answer::Later => None,
+            Answer::Never => Some(Err(Unmovable)),
+            // One that is about to close anyway is not worth moving.
+            Answer::Now(_) if self.wire.close_at.is_some() => Some(Err(Unmovable)),
+            Answer::Now(State(state)) => {
+                let mut record = Record::default();
+                (record.protocol, record.route) = (P::NAME.to_owned(), save.route);
+                (record.state, record.farewell) = (state, save.farewell);
+                Some(Ok(record))
+            }
+        }
+    }
+}
+
+pub(super) struct Unmovable;
+
+/// Rebuilds a protocol. The error names the route and the cause.
+pub(super) fn restore<P: Protocol>(record: &Record, host: &Host<P>) -> Result<P, String> {
+    let outcome = if record.protocol == P::NAME {
+        catch_handler(|| P::restore(&State(record.state.clone()), host.context)).flatten()
+    } else {
+        Err(format!("this release speaks {}", P::NAME).into())
+    };
+    outcome.map_err(|error| match record.route.as_str() {
+        "" => format!("protocol {}: {error}", record.protocol),
+        route => format!("route {route}: {error}"),
+    })
+}

@@ -1,0 +1,291 @@
+//! What a protocol can do to its connection.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tine_shared::Moment;
+use tine_shared::settings::Settings;
+
+use super::Protocol;
+use super::buffer::Buffer;
+use super::mailbox::{Door, Letter, Mailbox, Remote};
+use super::pool::Job;
+use crate::{Meter, Phase, Result, Worker, catch_handler};
+
+/// Names a connection. A slot is used again, and the serial number tells its holders apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct ConnectionId {
+    pub slot: u32,
+    pub serial: u32,
+}
+
+/// What all connections of one event loop share.
+pub(super) struct Host<P: Protocol> {
+    pub worker: Worker,
+    pub meter: Meter,
+    pub context: &'static P::Context,
+    pub now: Moment,
+    pub phase: Phase,
+    /// Whether connections should leave as soon as they can.
+    pub is_moving: bool,
+    pub mailbox: Arc<Mailbox<P>>,
+    /// Work that is yet to go to the pool.
+    pub new_jobs: Vec<Job>,
+    /// Work whose result is not back yet, whether or not its connection is still open.
+    pub open_jobs: u64,
+    /// Lent to each connection in turn, so that one whose output is written at once allocates nothing.
+    pub spare_output: Vec<u8>,
+    streams_closed: u32,
+}
+
+impl<P: Protocol> Host<P> {
+    pub fn new(
+        worker: Worker,
+        context: &'static P::Context,
+        mailbox: Mailbox<P>,
+        now: Moment,
+    ) -> Self {
+        Self {
+            worker,
+            meter: Meter::new(worker),
+            context,
+            now,
+            phase: Phase::Serving,
+            is_moving: false,
+            mailbox: Arc::new(mailbox),
+            new_jobs: Vec::new(),
+            open_jobs: 0,
+            spare_output: Vec::new(),
+            streams_closed: 0,
+        }
+    }
+}
+
+/// How far a connection is from its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Life {
+    #[default]
+    Open,
+    /// The output is being written for the last time.
+    Closing {
+        linger: bool,
+    },
+    /// The output has ended. Input is discarded, so that it cannot cause a reset that would
+    /// destroy output which the client has not read yet.
+    Lingering,
+    Closed,
+    Reset,
+}
+
+/// The part of a connection that its protocol can change.
+#[derive(Debug, Default)]
+pub(super) struct Wire {
+    pub id: ConnectionId,
+    pub peer: Option<SocketAddr>,
+    pub life: Life,
+    pub output: Buffer,
+    pub timer: Option<Moment>,
+    pub close_at: Option<Moment>,
+    pub is_paused: bool,
+    /// Whether the protocol has seen all of the input, and needs more.
+    pub needs_more: bool,
+    /// Whether it has been found unable to move.
+    pub stays: bool,
+    pub jobs: u32,
+    /// Whether it has offloaded work since its worker began to retire.
+    pub has_late_job: bool,
+    pub door: Option<Arc<Door>>,
+}
+
+/// A protocol's means to act on its connection, during one callback.
+pub struct Link<'a, P: Protocol> {
+    pub(super) wire: &'a mut Wire,
+    pub(super) host: &'a mut Host<P>,
+}
+
+impl<P: Protocol> Link<'_, P> {
+    /// The same link, for a shorter time: to be put into a struct that has one lifetime.
+    #[doc(hidden)]
+    pub fn reborrow(&mut self) -> Link<'_, P> {
+        Link { wire: self.wire, host: self.host }
+    }
+
+    /// What the worker's set-up returned.
+    #[inline]
+    pub fn context(&self) -> &'static P::Context {
+        self.host.context
+    }
+
+    /// The worker that serves this connection now.
+    #[inline]
+    pub fn worker(&self) -> Worker {
+        self.host.worker
+    }
+
+    /// The settings of the worker's generation.
+    #[inline]
+    pub fn settings(&self) -> &'static Settings {
+        self.host.worker.settings()
+    }
+
+    /// The worker's phase.
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        self.host.phase
+    }
+
+    /// Whether the connection should end at its next natural break: the server is stopping, or
+    /// the worker retires and the connection cannot move.
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.wire.stays || self.host.phase >= Phase::Drain || self.host.worker.is_server_stopping()
+    }
+
+    /// The client's address, unless it came over a unix socket.
+    #[inline]
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.wire.peer
+    }
+
+    /// The time at which this event was taken up.
+    #[inline]
+    pub fn now(&self) -> Moment {
+        self.host.now
+    }
+
+    /// The meter on which to count requests.
+    #[inline]
+    pub fn meter(&self) -> Meter {
+        self.host.meter
+    }
+
+    /// Reads the clock again, after work that may have taken a while.
+    #[inline]
+    pub fn refresh_clock(&mut self) -> Moment {
+        self.host.now = self.host.now.max(Moment::now());
+        self.host.now
+    }
+
+    /// Queues bytes for the client. See [`output`](Self::output).
+    #[inline]
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.output().extend_from_slice(bytes.as_ref());
+    }
+
+    /// The queue of bytes for the client, to append to.
+    ///
+    /// No input is delivered while more than 64 KiB is unsent. The connection is reset if the
+    /// client reads nothing for `body-timeout`, or if a callback adds to `max-unsent` or more.
+    #[inline]
+    pub fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.wire.output.bytes
+    }
+
+    /// How many bytes are queued.
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.wire.output.len()
+    }
+
+    /// Sets the connection's one timer, or with `None` cancels it.
+    #[inline]
+    pub fn set_timer(&mut self, due: Option<Moment>) {
+        self.wire.timer = due;
+    }
+
+    /// Delivers no input until [`resume`](Self::resume). TCP then slows the client down.
+    #[inline]
+    pub fn pause(&mut self) {
+        self.wire.is_paused = true;
+    }
+
+    /// Delivers input again, beginning with what is unconsumed.
+    #[inline]
+    pub fn resume(&mut self) {
+        self.wire.is_paused = false;
+        self.wire.needs_more = false;
+    }
+
+    /// Writes the output and closes the connection, in a way that gets that output to a client
+    /// that is still sending.
+    pub fn close(&mut self) {
+        self.end(Life::Closing { linger: true });
+    }
+
+    /// Like [`close`](Self::close), but sooner and cheaper: for a client that is known to send
+    /// nothing more.
+    pub fn close_without_linger(&mut self) {
+        self.end(Life::Closing { linger: false });
+    }
+
+    /// Closes the connection after `delay`, or later, once its offloaded work is back.
+    pub fn close_after(&mut self, delay: Duration) {
+        self.wire.close_at = Some(self.host.now + delay);
+    }
+
+    /// Drops the output, and resets the connection.
+    pub fn reset(&mut self) {
+        self.wire.life = Life::Reset;
+    }
+
+    fn end(&mut self, life: Life) {
+        if self.wire.life == Life::Open {
+            self.wire.life = life;
+        }
+    }
+
+    /// How long a stream should wait before it closes at a stop. Successive calls spread evenly
+    /// over `close-spread`, or over nine tenths of `drain-timeout` if that is less.
+    pub fn next_close_delay(&mut self) -> Duration {
+        // Multiples of the golden ratio fill an interval evenly, however many there turn out to be.
+        const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+        self.host.streams_closed = self.host.streams_closed.wrapping_add(1);
+        let number = f64::from(self.host.streams_closed) + 1000.0 * self.host.worker.index() as f64;
+        let settings = self.settings();
+        settings
+            .close_spread
+            .min(settings.drain_timeout / 10 * 9)
+            .mul_f64((number * GOLDEN_RATIO).fract())
+    }
+
+    /// Runs `work` on the pool, where it may block, and then `done` on the event loop. `done`
+    /// gets an error if `work` panicked, and is not called if the connection has closed.
+    ///
+    /// A drain waits for the work, and the connection moves only once it is back. No input is
+    /// delivered while 16 pieces of a connection's work are out.
+    pub fn offload<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> T + Send + 'static,
+        done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
+    ) {
+        let (to, mailbox) = (self.wire.id, Arc::clone(&self.host.mailbox));
+        self.wire.jobs += 1;
+        self.wire.has_late_job |= self.host.phase == Phase::Retire;
+        self.host.open_jobs += 1;
+        self.host.new_jobs.push(Box::new(move || {
+            let outcome = catch_handler(work);
+            mailbox.post(Letter {
+                to,
+                weight: None,
+                content: Box::new(|protocol, link| done(protocol, outcome, link)),
+            });
+        }));
+    }
+
+    /// A handle through which any thread of this worker can reach the connection.
+    pub fn remote(&mut self) -> Remote<P> {
+        let door = Arc::clone(self.wire.door.get_or_insert_default());
+        Remote::new(self.wire.id, door, Arc::clone(&self.host.mailbox), self.settings().max_unsent)
+    }
+}
+
+impl<P: Protocol> fmt::Debug for Link<'_, P> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Link")
+            .field("peer", &self.wire.peer)
+            .field("unsent", &self.unsent())
+            .finish_non_exhaustive()
+    }
+}

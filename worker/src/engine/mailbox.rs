@@ -1,0 +1,151 @@
+//! Letters from other threads to connections on the event loop.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use mio::Waker;
+
+use super::link::ConnectionId;
+use super::{Link, Protocol};
+use crate::lock;
+
+/// What a letter weighs beside its content, so that empty ones are bounded too.
+const ENVELOPE_WEIGHT: usize = 128;
+
+pub(super) type Content<P> = Box<dyn FnOnce(&mut P, &mut Link<'_, P>) + Send>;
+
+pub(super) struct Letter<P: Protocol> {
+    pub to: ConnectionId,
+    /// What it adds to its [`Door`]. The result of a job has none.
+    pub weight: Option<usize>,
+    pub content: Content<P>,
+}
+
+/// Its length is bounded by the connections' limits on jobs and on the weight of letters.
+pub(super) struct Mailbox<P: Protocol> {
+    sender: Sender<Letter<P>>,
+    receiver: Receiver<Letter<P>>,
+    waker: Option<Waker>,
+    /// Whether the loop has been woken since it last looked, so that a batch costs one wake.
+    has_rung: AtomicBool,
+    /// Held by the loop while connections move, so that no letter is accepted and then left behind.
+    gate: Mutex<()>,
+}
+
+impl<P: Protocol> Mailbox<P> {
+    pub fn new(waker: Option<Waker>) -> Self {
+        let (sender, receiver) = unbounded();
+        Self { sender, receiver, waker, has_rung: AtomicBool::new(false), gate: Mutex::new(()) }
+    }
+
+    pub fn post(&self, letter: Letter<P>) {
+        let _ = self.sender.send(letter);
+        if let Some(waker) = &self.waker
+            && !self.has_rung.swap(true, SeqCst)
+        {
+            let _ = waker.wake();
+        }
+    }
+
+    /// Takes the letters that are there now. Later ones wake the loop again.
+    pub fn collect(&self) -> impl Iterator<Item = Letter<P>> {
+        self.has_rung.store(false, SeqCst);
+        self.receiver.try_iter().take(self.receiver.len())
+    }
+
+    pub fn close_gate(&self) -> MutexGuard<'_, ()> {
+        lock(&self.gate)
+    }
+}
+
+/// What a connection and its [`Remote`]s know of each other.
+#[derive(Debug, Default)]
+pub(super) struct Door {
+    is_closed: AtomicBool,
+    /// The weight of the letters that are yet to be delivered.
+    pending: AtomicUsize,
+}
+
+impl Door {
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    pub fn has_letters(&self) -> bool {
+        self.pending.load(SeqCst) > 0
+    }
+
+    pub fn delivered(&self, weight: usize) {
+        self.pending.fetch_sub(weight, SeqCst);
+    }
+}
+
+/// Why something was not sent to a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// The connection has closed, or has moved to another worker. This handle is of no more use.
+    #[error("the connection has closed or moved")]
+    Gone,
+    /// `max-unsent` is already waiting for the event loop.
+    #[error("too much is waiting for the connection")]
+    Full,
+}
+
+/// Reaches a connection from any thread of its worker. See [`Link::remote`].
+pub struct Remote<P: Protocol> {
+    to: ConnectionId,
+    door: Arc<Door>,
+    mailbox: Arc<Mailbox<P>>,
+    limit: usize,
+}
+
+impl<P: Protocol> Remote<P> {
+    pub(super) fn new(
+        to: ConnectionId,
+        door: Arc<Door>,
+        mailbox: Arc<Mailbox<P>>,
+        limit: usize,
+    ) -> Self {
+        Self { to, door, mailbox, limit }
+    }
+
+    /// Has `call` run on the event loop, in the order of these calls, and before the connection
+    /// moves. `size` is the number of bytes that it holds.
+    pub fn call(
+        &self,
+        size: usize,
+        call: impl FnOnce(&mut P, &mut Link<'_, P>) + Send + 'static,
+    ) -> Result<(), SendError> {
+        let _gate = self.mailbox.close_gate();
+        if self.is_gone() {
+            return Err(SendError::Gone);
+        }
+        if self.door.pending.load(SeqCst) >= self.limit {
+            return Err(SendError::Full);
+        }
+        let weight = size.min(self.limit) + ENVELOPE_WEIGHT;
+        self.door.pending.fetch_add(weight, SeqCst);
+        self.mailbox.post(Letter { to: self.to, weight: Some(weight), content: Box::new(call) });
+        Ok(())
+    }
+
+    /// Whether the connection has closed, or has moved to another worker.
+    pub fn is_gone(&self) -> bool {
+        self.door.is_closed.load(SeqCst)
+    }
+}
+
+impl<P: Protocol> Clone for Remote<P> {
+    fn clone(&self) -> Self {
+        Self::new(self.to, Arc::clone(&self.door), Arc::clone(&self.mailbox), self.limit)
+    }
+}
+
+impl<P: Protocol> fmt::Debug for Remote<P> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Remote").field("is_gone", &self.is_gone()).finish_non_exhaustive()
+    }
+}

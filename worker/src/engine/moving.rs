@@ -1,0 +1,159 @@
+//! Hand-off from the mio engine: gathering connections into batches, and sampling their states.
+//!
+//! A connection is let go only once the queue has taken it. Until then it is whole, so when the
+//! queue is full or closed it is simply served on.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tine_shared::Moment;
+use tine_shared::record::Record;
+use tine_shared::scoreboard::HandOff;
+
+use super::connection::restore;
+use super::{Protocol, Reactor};
+use crate::{HandOffError, Intake, Phase, catch_handler};
+
+/// A full queue may poll as writable (`ETOOMANYREFS`), so it is tried again on a timer.
+const RETRY: Duration = Duration::from_millis(2);
+/// Connections that are asked to move in one turn, between which the others are served.
+const TURN_LIMIT: usize = 256;
+/// The sample of one route ends at whichever it reaches first: these many states, or bytes.
+const SAMPLE_LIMIT: (usize, usize) = (256, 4 << 20);
+
+/// Where one connection is on its way out.
+#[derive(Debug, Default)]
+pub(super) struct Departure {
+    is_waiting: bool,
+    pub is_in_batch: bool,
+    was_delayed: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Departures {
+    /// Connections that have yet to be asked whether they can move.
+    waiting: VecDeque<usize>,
+    batch: Vec<(usize, Record)>,
+    retry_at: Option<Moment>,
+}
+
+impl<P: Protocol> Reactor<P> {
+    pub(super) fn begin_departures(&mut self) {
+        self.host.is_moving = true;
+        self.slots().into_iter().for_each(|slot| self.await_departure(slot));
+    }
+
+    pub(super) fn cancel_departures(&mut self, was_retiring: bool) {
+        self.host.is_moving = false;
+        self.departures = Departures::default();
+        let overtaken =
+            self.entries.iter().filter(|(_, entry)| was_retiring && !entry.connection.wire.stays);
+        overtaken.for_each(|_| self.host.meter.count_hand_off(HandOff::Stayed));
+    }
+
+    pub(super) fn await_departure(&mut self, slot: usize) {
+        if !std::mem::replace(&mut self.entries[slot].departure.is_waiting, true) {
+            self.departures.waiting.push_back(slot);
+        }
+    }
+
+    pub(super) fn departure_deadline(&self) -> Option<Moment> {
+        let has_work = !self.departures.waiting.is_empty() || !self.departures.batch.is_empty();
+        self.departures.retry_at.or((self.host.is_moving && has_work).then_some(self.host.now))
+    }
+
+    pub(super) fn continue_departures(&mut self, intake: &Intake) {
+        if self.host.phase != Phase::Retire {
+            return;
+        }
+        if self.departures.retry_at.take_if(|retry_at| *retry_at <= Moment::now()).is_some() {
+            self.host.is_moving = true;
+        }
+        for _ in 0..TURN_LIMIT {
+            let Some(slot) = self.departures.waiting.pop_front_if(|_| self.host.is_moving) else {
+                break;
+            };
+            self.act(slot, intake, |entry, _| entry.departure.is_waiting = false);
+        }
+        self.send_batch(intake);
+    }
+
+    pub(super) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
+        self.entries[slot].departure.is_in_batch = true;
+        self.departures.batch.push((slot, record));
+        if self.departures.batch.len() == Intake::BATCH {
+            self.send_batch(intake);
+        }
+    }
+
+    pub(super) fn send_batch(&mut self, intake: &Intake) {
+        if self.departures.batch.is_empty() {
+            return;
+        }
+        let mailbox = Arc::clone(&self.host.mailbox);
+        let gate = mailbox.close_gate();
+        let (mut slots, mut records) = (Vec::new(), Vec::new());
+        for (slot, record) in std::mem::take(&mut self.departures.batch) {
+            let entry = &mut self.entries[slot];
+            entry.departure.is_in_batch = false;
+            if entry.connection.wire.door.as_ref().is_some_and(|door| door.has_letters()) {
+                self.look_again(slot);
+            } else {
+                slots.push(slot);
+                records.push(record);
+            }
+        }
+        let sockets: Vec<_> = slots.iter().map(|&slot| self.entries[slot].socket.as_fd()).collect();
+        let outcome = if slots.is_empty() { Ok(()) } else { intake.hand_off(&records, &sockets) };
+        match outcome {
+            Ok(()) => {
+                let gone: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
+                gone.iter()
+                    .filter_map(|entry| entry.connection.wire.door.as_ref())
+                    .for_each(|door| door.close());
+                // Dropping a state runs the application's code, which may use a `Remote` or panic.
+                drop(gate);
+                let _ = catch_unwind(AssertUnwindSafe(|| drop(gone)));
+            }
+            Err(error) => self.stay(slots, error),
+        }
+    }
+
+    fn stay(&mut self, slots: Vec<usize>, error: HandOffError) {
+        self.host.is_moving = false;
+        // When the queue is closed, the command to drain is on its way.
+        let is_full = error == HandOffError::Full;
+        self.departures.retry_at = is_full.then(|| Moment::now() + RETRY);
+        for slot in slots {
+            if is_full && !std::mem::replace(&mut self.entries[slot].departure.was_delayed, true) {
+                self.host.meter.count_hand_off(HandOff::Delayed);
+            }
+            self.look_again(slot);
+        }
+    }
+
+    /// Saves some live states of each route, for [`Intake::submit_samples`].
+    pub fn sample(&self) -> Vec<Record> {
+        let mut taken = HashMap::<String, (usize, usize)>::new();
+        let records = self
+            .entries
+            .iter()
+            .filter_map(|(_, entry)| catch_handler(|| entry.connection.save()).ok()??.ok());
+        records
+            .filter(|record| {
+                let (count, bytes) = taken.entry(record.route.clone()).or_default();
+                let has_room = *count < SAMPLE_LIMIT.0 && *bytes < SAMPLE_LIMIT.1;
+                (*count, *bytes) = (*count + 1, *bytes + record.state.len());
+                has_room
+            })
+            .collect()
+    }
+
+    /// Restores states and drops them again, for [`Intake::submit_trial`].
+    pub fn try_all(&self, records: &[Record]) -> Result<(), String> {
+        records.iter().try_for_each(|record| restore(record, &self.host).map(drop))
+    }
+}

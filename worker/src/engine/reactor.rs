@@ -1,0 +1,324 @@
+//! The event loop's shell: sockets, epoll, timers, the pool and the mailbox.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use slab::Slab;
+use socket2::Socket;
+use tine_shared::Moment;
+
+use super::Protocol;
+use super::connection::{Connection, Next};
+use super::link::{ConnectionId, Host, Wire};
+use super::mailbox::Mailbox;
+use super::moving::Departures;
+use super::pool::Pool;
+use crate::{Incoming, Intake, Phase, Seat};
+
+/// Other tokens are slots.
+const INTAKE: Token = Token(usize::MAX - 1);
+const MAILBOX: Token = Token(usize::MAX - 2);
+const EVENT_LIMIT: usize = 1024;
+const READ_SIZE: usize = 64 << 10;
+
+pub(super) struct Entry<P: Protocol> {
+    pub connection: Connection<P>,
+    pub socket: Socket,
+    _seat: Seat,
+    /// Its place among the timers. That may be before its deadline, which so can be put off for free.
+    scheduled: Option<Moment>,
+    pub is_registered: bool,
+    is_queued: bool,
+    pub departure: super::moving::Departure,
+}
+
+/// The connections of the mio engine. Another engine can embed one, to serve some of its own.
+pub struct Reactor<P: Protocol> {
+    pub(super) host: Host<P>,
+    pub(super) entries: Slab<Entry<P>>,
+    pub(super) departures: Departures,
+    poll: Poll,
+    events: Option<Events>,
+    timers: BTreeSet<(Moment, usize)>,
+    /// Connections that have more to do without any event.
+    unfinished: VecDeque<usize>,
+    scratch: Box<[u8]>,
+    pool: Pool,
+    serial: u32,
+}
+
+impl<P: Protocol> Reactor<P> {
+    /// A reactor without connections.
+    pub fn new(intake: &Intake, context: &'static P::Context) -> io::Result<Self> {
+        let (poll, worker) = (Poll::new()?, intake.worker());
+        let mailbox = Mailbox::new(Some(Waker::new(poll.registry(), MAILBOX)?));
+        Ok(Self {
+            host: Host::new(worker, context, mailbox, Moment::now()),
+            entries: Slab::new(),
+            departures: Departures::default(),
+            poll,
+            events: None,
+            timers: BTreeSet::new(),
+            unfinished: VecDeque::new(),
+            scratch: vec![0; READ_SIZE].into(),
+            pool: Pool::new(worker.settings().threads),
+            serial: 0,
+        })
+    }
+
+    pub(super) fn watch(&self, intake: &Intake) -> io::Result<()> {
+        self.poll.registry().register(
+            &mut SourceFd(&intake.as_raw_fd()),
+            INTAKE,
+            Interest::READABLE,
+        )
+    }
+
+    /// Whether it has no connection, and no work on the pool.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.host.open_jobs == 0
+    }
+
+    /// Begins to serve a connection.
+    pub fn admit(&mut self, incoming: Incoming, intake: &Intake) {
+        let Incoming { socket, peer, record, seat } = incoming;
+        self.serial = self.serial.wrapping_add(1);
+        let id = ConnectionId { slot: self.entries.vacant_key() as u32, serial: self.serial };
+        let slot = self.entries.insert(Entry {
+            connection: Connection::new(Wire { id, peer, ..Wire::default() }),
+            socket,
+            _seat: seat,
+            scheduled: None,
+            is_registered: false,
+            is_queued: false,
+            departure: Default::default(),
+        });
+        self.act(slot, intake, |entry, host| {
+            entry.connection.start(record.map(|record| *record), host)
+        });
+    }
+
+    /// Follows the worker into a phase before [`Phase::Cleanup`].
+    pub fn enter(&mut self, phase: Phase, intake: &Intake) {
+        self.send_batch(intake);
+        let was_retiring = std::mem::replace(&mut self.host.phase, phase) == Phase::Retire;
+        match phase {
+            Phase::Retire => self.begin_departures(),
+            Phase::Drain => {
+                self.cancel_departures(was_retiring);
+                for slot in self.slots() {
+                    self.act(slot, intake, |entry, host| entry.connection.drain(host));
+                }
+            }
+            Phase::Serving | Phase::LameDuck | Phase::Cleanup => {}
+        }
+    }
+
+    /// Closes every connection, and returns how many requests and connections were in use.
+    pub fn cut(&mut self) -> (u64, u64) {
+        self.pool.abandon();
+        let requests = self.host.worker.0.row.active_requests.get().max(self.host.open_jobs);
+        let mut connections = 0;
+        for slot in self.slots() {
+            // A response that ends with its connection must not look whole.
+            let is_in_use = self.entries[slot].connection.is_in_use();
+            connections += u64::from(is_in_use);
+            self.close(slot, is_in_use);
+        }
+        (requests, connections)
+    }
+
+    pub(super) fn slots(&self) -> Vec<usize> {
+        self.entries.iter().map(|(slot, _)| slot).collect()
+    }
+
+    /// When [`turn`](Self::turn) is next needed, even if the descriptor does not poll readable.
+    pub fn deadline(&self) -> Option<Moment> {
+        let has_work = !self.unfinished.is_empty() || !self.host.new_jobs.is_empty();
+        let timer = self.timers.first().map(|(due, _)| *due);
+        [has_work.then_some(self.host.now), timer, self.departure_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Handles all that is ready, after waiting for something if `may_wait`. Returns whether a
+    /// watched intake has events.
+    pub fn turn(&mut self, intake: &Intake, may_wait: bool) -> io::Result<bool> {
+        self.pool.submit(&mut self.host.new_jobs);
+        let mut events = self.events.take().unwrap_or_else(|| Events::with_capacity(EVENT_LIMIT));
+        let before = Moment::now();
+        let wake_at = if may_wait { self.deadline() } else { Some(before) };
+        let is_complete = match self.poll.poll(&mut events, wake_at.map(|wake_at| wake_at - before))
+        {
+            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+            outcome => outcome.is_ok() && events.iter().count() < EVENT_LIMIT,
+        };
+        // A timeout is judged only by what had arrived when it was due. So a loop that was held up
+        // does not blame its clients.
+        let judged_at = if events.is_empty() {
+            wake_at.map_or(before, |wake_at| wake_at.max(before))
+        } else {
+            before
+        };
+
+        let (mut has_intake, mut has_mail) = (false, false);
+        for event in &events {
+            match event.token() {
+                INTAKE => has_intake = true,
+                MAILBOX => has_mail = true,
+                Token(slot) => self.act(slot, intake, |Entry { connection, .. }, _| {
+                    connection.is_end_near |= event.is_read_closed() || event.is_error();
+                    connection.may_read |= event.is_readable() || connection.is_end_near;
+                    connection.may_write |= event.is_writable() || event.is_write_closed();
+                }),
+            }
+        }
+        self.events = Some(events);
+        if has_mail {
+            self.deliver_mail(intake);
+        }
+        for _ in 0..self.unfinished.len() {
+            let Some(slot) = self.unfinished.pop_front() else { break };
+            self.act(slot, intake, |entry, _| entry.is_queued = false);
+        }
+        if is_complete {
+            self.fire_timers(judged_at, intake);
+        }
+        self.continue_departures(intake);
+        self.pool.submit(&mut self.host.new_jobs);
+        Ok(has_intake)
+    }
+
+    fn deliver_mail(&mut self, intake: &Intake) {
+        let mailbox = Arc::clone(&self.host.mailbox);
+        for letter in mailbox.collect() {
+            self.host.open_jobs -= u64::from(letter.weight.is_none());
+            let slot = letter.to.slot as usize;
+            if self.entries.get(slot).is_some_and(|entry| entry.connection.wire.id == letter.to) {
+                self.act(slot, intake, |entry, host| entry.connection.deliver(letter, host));
+            }
+        }
+    }
+
+    fn fire_timers(&mut self, due: Moment, intake: &Intake) {
+        // Taken out first, so that a timer that is set again for the past cannot hold the loop.
+        let expired: Vec<_> = self.timers.extract_if(..=(due, usize::MAX), |_| true).collect();
+        for (_, slot) in expired {
+            self.act(slot, intake, |entry, host| {
+                entry.scheduled = None;
+                entry.connection.on_time(due, &mut entry.socket, host);
+            });
+        }
+    }
+
+    /// Applies `change` to a connection, if it is still here, and then lets it do what it can.
+    #[inline]
+    pub(super) fn act(
+        &mut self,
+        slot: usize,
+        intake: &Intake,
+        change: impl FnOnce(&mut Entry<P>, &mut Host<P>),
+    ) {
+        if self.entries.get(slot).is_some_and(|entry| entry.departure.is_in_batch) {
+            self.send_batch(intake);
+        }
+        let Some(entry) = self.entries.get_mut(slot) else { return };
+        let (host, scratch) = (&mut self.host, &mut self.scratch);
+        host.now = Moment::now();
+        let next = catch_unwind(AssertUnwindSafe(|| {
+            change(entry, host);
+            entry.connection.drive(&mut entry.socket, scratch, host)
+        }));
+        match next {
+            Ok(Next::Wait) => self.keep(slot),
+            Ok(Next::Again) => {
+                self.look_again(slot);
+                self.keep(slot);
+            }
+            Ok(Next::Move(record)) => self.add_to_batch(slot, *record, intake),
+            Ok(Next::Close) => self.close(slot, false),
+            Ok(Next::Reset) | Err(_) => self.close(slot, true),
+        }
+    }
+
+    pub(super) fn look_again(&mut self, slot: usize) {
+        if !std::mem::replace(&mut self.entries[slot].is_queued, true) {
+            self.unfinished.push_back(slot);
+        }
+    }
+
+    /// Makes sure that a connection is woken by its socket and by its deadline.
+    #[inline]
+    fn keep(&mut self, slot: usize) {
+        let entry = &mut self.entries[slot];
+        if let Some(deadline) = entry.connection.deadline()
+            && entry.scheduled.is_none_or(|scheduled| deadline < scheduled)
+        {
+            if let Some(scheduled) = entry.scheduled.replace(deadline) {
+                self.timers.remove(&(scheduled, slot));
+            }
+            self.timers.insert((deadline, slot));
+        }
+        // Only now, since a connection that is done after its first read never needs it.
+        if !std::mem::replace(&mut entry.is_registered, true) {
+            let socket = &mut SourceFd(&entry.socket.as_raw_fd());
+            if let Err(error) = self.poll.registry().register(
+                socket,
+                Token(slot),
+                Interest::READABLE | Interest::WRITABLE,
+            ) {
+                tine_shared::note!(Error, "cannot watch a connection: {error}");
+                return self.close(slot, true);
+            }
+        }
+        if self.host.phase == Phase::Retire && !self.host.is_moving {
+            self.await_departure(slot);
+        }
+    }
+
+    fn close(&mut self, slot: usize, with_reset: bool) {
+        let mut entry = self.remove(slot);
+        if with_reset {
+            let _ = entry.socket.set_linger(Some(Duration::ZERO));
+        }
+        // A panic has been reported by its hook. The loop goes on.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            entry.connection.finish(&mut self.host);
+            drop(entry);
+        }));
+    }
+
+    pub(super) fn remove(&mut self, slot: usize) -> Entry<P> {
+        let entry = self.entries.remove(slot);
+        if let Some(scheduled) = entry.scheduled {
+            self.timers.remove(&(scheduled, slot));
+        }
+        // Closing is not enough: epoll goes on reporting a socket that is open elsewhere, as one
+        // that has moved is in both of its workers for a moment.
+        if entry.is_registered {
+            let _ = self.poll.registry().deregister(&mut SourceFd(&entry.socket.as_raw_fd()));
+        }
+        entry
+    }
+}
+
+impl<P: Protocol> AsRawFd for Reactor<P> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.poll.as_raw_fd()
+    }
+}
+
+impl<P: Protocol> std::fmt::Debug for Reactor<P> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Reactor")
+            .field("connections", &self.entries.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,162 @@
+//! One connection without a socket, a pool or a clock, for tests of protocols.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tine_shared::{Moment, record};
+
+use super::Protocol;
+use super::connection::{Connection, Next};
+use super::link::{Host, Wire};
+use super::mailbox::Mailbox;
+use super::transport::Transport;
+use crate::{Phase, Worker};
+
+#[derive(Debug, Default)]
+struct Client {
+    sent: VecDeque<u8>,
+    has_ended: bool,
+    received: Vec<u8>,
+    /// How many more bytes it will take.
+    window: usize,
+    is_closed: bool,
+}
+
+impl Transport for Client {
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.sent.make_contiguous();
+        if self.sent.is_empty() && !self.has_ended {
+            Err(ErrorKind::WouldBlock.into())
+        } else {
+            self.sent.read(buffer)
+        }
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = bytes.len().min(self.window);
+        self.window -= length;
+        self.received.extend(&bytes[..length]);
+        if length == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(length) }
+    }
+
+    fn end_output(&mut self) {
+        self.is_closed = true;
+    }
+}
+
+/// Drives a protocol as the engine does. Offloaded work runs in place, so it must not wait for input.
+#[doc(hidden)]
+pub struct Simulation<P: Protocol> {
+    host: Host<P>,
+    connection: Connection<P>,
+    client: Client,
+    /// How often the connection has been handed off.
+    pub moves: usize,
+}
+
+impl<P: Protocol> Simulation<P> {
+    /// A client connects.
+    pub fn new(worker: Worker, context: &'static P::Context) -> Self {
+        // Far enough ahead that the real clock never overtakes it.
+        let now = Moment::default() + Duration::from_secs(1 << 32);
+        let mut host = Host::new(worker, context, Mailbox::new(None), now);
+        let mut connection = Connection::new(Wire::default());
+        connection.start(None, &mut host);
+        Self {
+            host,
+            connection,
+            client: Client { window: usize::MAX, ..Client::default() },
+            moves: 0,
+        }
+    }
+
+    /// The client sends bytes.
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.client.sent.extend(bytes.as_ref());
+        self.settle();
+    }
+
+    /// The client shuts down its sending side.
+    pub fn end_input(&mut self) {
+        (self.client.has_ended, self.connection.is_end_near) = (true, true);
+        self.settle();
+    }
+
+    /// The client will read this many more bytes.
+    pub fn set_window(&mut self, window: usize) {
+        self.client.window = window;
+        self.settle();
+    }
+
+    /// Time passes.
+    pub fn wait(&mut self, duration: Duration) {
+        let end = self.host.now + duration;
+        while let Some(due) =
+            self.connection.deadline().filter(|&due| due <= end && !self.client.is_closed)
+        {
+            self.host.now = self.host.now.max(due);
+            self.connection.on_time(due, &mut self.client, &mut self.host);
+            self.settle();
+        }
+        self.host.now = end;
+    }
+
+    /// The worker retires: the connection moves to another as soon as it can.
+    pub fn retire(&mut self) {
+        (self.host.phase, self.host.is_moving) = (Phase::Retire, true);
+        self.settle();
+    }
+
+    /// The server stops.
+    pub fn drain(&mut self) {
+        (self.host.phase, self.host.is_moving) = (Phase::Drain, false);
+        self.connection.drain(&mut self.host);
+        self.settle();
+    }
+
+    /// Takes what the client has received.
+    pub fn received(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.client.received)
+    }
+
+    /// Whether the server has ended its output.
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed
+    }
+
+    fn settle(&mut self) {
+        while !self.client.is_closed {
+            (self.connection.may_read, self.connection.may_write) = (true, true);
+            match self.connection.drive(&mut self.client, &mut [0; 4096], &mut self.host) {
+                Next::Again => {}
+                Next::Wait if self.run_jobs() => {}
+                Next::Wait => return,
+                Next::Move(record) => {
+                    let sent =
+                        record::encode(&[record]).and_then(|bytes| record::decode_batch(&bytes));
+                    (self.host.phase, self.host.is_moving, self.moves) =
+                        (Phase::Serving, false, self.moves + 1);
+                    self.connection = Connection::new(Wire::default());
+                    self.connection.is_end_near = self.client.has_ended;
+                    self.connection.start(sent.expect("a record decodes").pop(), &mut self.host);
+                }
+                Next::Close | Next::Reset => self.client.is_closed = true,
+            }
+        }
+        self.connection.finish(&mut self.host);
+    }
+
+    fn run_jobs(&mut self) -> bool {
+        self.host.new_jobs.drain(..).for_each(|job| job());
+        let mailbox = Arc::clone(&self.host.mailbox);
+        mailbox.collect().map(|letter| self.connection.deliver(letter, &mut self.host)).count() > 0
+    }
+}
+
+impl<P: Protocol> std::fmt::Debug for Simulation<P> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.client.fmt(out)
+    }
+}

@@ -1,0 +1,100 @@
+//! Whether to take a connection, or to leave it to a sibling that holds clearly fewer.
+
+use std::time::Duration;
+
+use tine_shared::Moment;
+use tine_shared::scoreboard::Row;
+
+/// How long a sibling may show no sign of life before it is no longer waited for. Less would
+/// mistake a sibling that waits for a CPU for a stuck one.
+const PATIENCE: Duration = Duration::from_millis(25);
+/// A lead of this many connections, plus a 32nd, is not yet "clearly more".
+const SLACK: u64 = 3;
+
+#[derive(Debug, Default)]
+pub(super) struct Balance {
+    awaited: Vec<Sibling>,
+}
+
+#[derive(Debug)]
+struct Sibling {
+    row: usize,
+    heartbeat: u64,
+    since: Moment,
+    is_stuck: bool,
+}
+
+impl Balance {
+    pub fn allows(&mut self, source: u8, own: &Row, rows: &[Row], now: Moment) -> bool {
+        let held = own.connections.get();
+        let has_clearly_fewer = |row: &Row| {
+            let theirs = row.connections.get();
+            row.sources.get() >> source & 1 == 1
+                && theirs.saturating_add(SLACK + theirs / 32) < held
+        };
+        if held <= SLACK {
+            return true;
+        }
+        // Every one is looked at, so that the waits for several stuck ones run side by side.
+        let lighter = rows.iter().enumerate().filter(|(_, row)| has_clearly_fewer(row));
+        lighter.filter(|(number, row)| self.is_alive(*number, row.heartbeat.get(), now)).count()
+            == 0
+    }
+
+    fn is_alive(&mut self, row: usize, heartbeat: u64, now: Moment) -> bool {
+        let fresh = Sibling { row, heartbeat, since: now, is_stuck: false };
+        match self
+            .awaited
+            .binary_search_by_key(&row, |sibling| sibling.row)
+            .map(|found| &mut self.awaited[found])
+        {
+            Ok(sibling) if sibling.heartbeat == heartbeat => {
+                sibling.is_stuck = now - sibling.since >= PATIENCE;
+                return !sibling.is_stuck;
+            }
+            Ok(sibling) => *sibling = fresh,
+            Err(position) => self.awaited.insert(position, fresh),
+        }
+        true
+    }
+
+    /// No connection is waiting, so a sibling's silence from here on proves nothing.
+    pub fn end_wait(&mut self) {
+        self.awaited.retain(|sibling| sibling.is_stuck);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(connections: [u64; 2]) -> [Row; 2] {
+        connections.map(|count| {
+            let row = Row::default();
+            row.connections.set(count);
+            row.sources.set(0b10);
+            row
+        })
+    }
+
+    #[test]
+    fn only_a_sibling_with_clearly_fewer_that_could_take_it_is_waited_for() {
+        let allows = |source, rows: [Row; 2]| {
+            Balance::default().allows(source, &rows[0], &rows, Moment::default())
+        };
+        assert!(allows(1, rows([510, 500])));
+        assert!(!allows(1, rows([530, 500])));
+        assert!(allows(0, rows([530, 500])));
+    }
+
+    #[test]
+    fn a_stuck_sibling_is_waited_for_once_and_counts_again_when_it_stirs() {
+        let (rows, mut balance, start) = (rows([100, 0]), Balance::default(), Moment::default());
+        assert!(!balance.allows(1, &rows[0], &rows, start));
+        assert!(balance.allows(1, &rows[0], &rows, start + PATIENCE));
+        balance.end_wait();
+        assert!(balance.allows(1, &rows[0], &rows, start + PATIENCE));
+        rows[1].heartbeat.add(1);
+        assert!(!balance.allows(1, &rows[0], &rows, start + PATIENCE));
+    }
+}

@@ -1,0 +1,374 @@
+//! The seam between a worker and its engine: connections and phases come in, hand-offs go out.
+
+mod balance;
+mod queue;
+mod samples;
+mod sources;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::marker::PhantomData;
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
+
+use balance::Balance;
+use nix::sys::resource::{Resource, getrlimit};
+pub use queue::HandOffError;
+use socket2::Socket;
+use sources::Sources;
+use tine_shared::message::{ListenerInfo, heartbeat_interval};
+use tine_shared::record::Record;
+use tine_shared::scoreboard::{QUEUE_SOURCE, Row};
+use tine_shared::{Moment, note, port};
+
+use crate::lifecycle::Order;
+use crate::{Meter, Phase, Result, Worker};
+
+/// How soon a worker looks again at a connection that it left for a sibling.
+const DEFERRAL: Duration = Duration::from_millis(2);
+/// How soon it looks again when it had no room.
+const STARVATION: Duration = Duration::from_millis(20);
+const STARVATION_LOG_INTERVAL: Duration = Duration::from_secs(60);
+/// How many connections are taken from one listener before the others get a look.
+const STREAK_LIMIT: u32 = 32;
+
+/// The descriptors that an intake is made from.
+#[derive(Debug)]
+pub(crate) struct Supply {
+    pub listeners: Vec<(ListenerInfo, Socket)>,
+    pub queue_sender: Socket,
+    pub queue_receiver: Socket,
+    pub samples: File,
+}
+
+/// What an engine has to act on.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A connection to serve.
+    Connection(Incoming),
+    /// The worker has entered a phase.
+    Phase(Phase),
+    /// A reload wants a sample of the live states. Answer with [`Intake::submit_samples`].
+    Sample,
+    /// These are states of the old generation. Try to restore them, without using them, and
+    /// answer with [`Intake::submit_trial`].
+    Trial(Vec<Record>),
+}
+
+/// A connection from a listener or from another worker.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Incoming {
+    /// A non-blocking TCP or unix socket.
+    pub socket: Socket,
+    /// The client's address, unless it came over a unix socket.
+    pub peer: Option<SocketAddr>,
+    /// Set if the connection was handed off in mid-life.
+    pub record: Option<Box<Record>>,
+    /// To be kept for as long as the connection is open.
+    pub seat: Seat,
+}
+
+/// Counts one open connection, for the balance between workers and for `max-connections`.
+#[derive(Debug)]
+#[must_use]
+pub struct Seat {
+    row: &'static Row,
+    on_one_thread: PhantomData<*const ()>,
+}
+
+impl Seat {
+    fn take(row: &'static Row) -> Self {
+        row.connections.add(1);
+        Self { row, on_one_thread: PhantomData }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.row.connections.subtract(1);
+    }
+}
+
+/// A worker's listeners, hand-off queue and phases, behind one descriptor.
+///
+/// Whenever that descriptor polls readable, an engine calls [`next_event`](Self::next_event)
+/// until it returns `None`. Those calls are also the heartbeat that the watchdog looks for, so
+/// they belong on the event loop itself. The engine returns once the intake
+/// [is exhausted](Self::is_exhausted) and its connections have ended, or at [`Phase::Cleanup`].
+#[derive(Debug)]
+pub struct Intake {
+    worker: Worker,
+    supply: Supply,
+    sources: Sources,
+    balance: Balance,
+    phase: Phase,
+    events: VecDeque<Event>,
+    max_connections: u64,
+    /// Connections taken since the sources were polled, or `None` if that is due.
+    streak: Option<u32>,
+    has_queue_ended: bool,
+    /// Set without a master: when the sealed listeners' backlogs are complete.
+    sweep_at: Option<Moment>,
+    /// No connection is taken before this, for want of descriptors.
+    starved_until: Moment,
+    starvation_log_at: Moment,
+}
+
+impl Intake {
+    pub(crate) fn new(worker: Worker, supply: Supply) -> Result<Self> {
+        let settings = worker.settings();
+        let mut sources = Sources::new(
+            &worker.0.lifecycle.orders.bell,
+            heartbeat_interval(settings.worker_timeout),
+        )?;
+        for (info, listener) in &supply.listeners {
+            sources.add(info.id, listener)?;
+        }
+        sources.add(QUEUE_SOURCE, &supply.queue_receiver)?;
+        let intake = Self {
+            worker,
+            supply,
+            sources,
+            balance: Balance::default(),
+            phase: Phase::Serving,
+            events: VecDeque::new(),
+            max_connections: settings
+                .max_connections
+                .map_or_else(affordable_connections, |limit| Ok(limit as u64))?,
+            streak: None,
+            has_queue_ended: false,
+            sweep_at: None,
+            starved_until: Moment::default(),
+            starvation_log_at: Moment::default(),
+        };
+        intake.advertise(Moment::now());
+        Ok(intake)
+    }
+
+    /// The worker that this intake belongs to.
+    pub fn worker(&self) -> Worker {
+        self.worker
+    }
+
+    /// The meter on which the engine counts its requests.
+    pub fn meter(&self) -> Meter {
+        Meter::new(self.worker)
+    }
+
+    /// Whether the worker is on its way out, and no further connection will come.
+    pub fn is_exhausted(&self) -> bool {
+        let is_over =
+            self.phase == Phase::Retire || (self.phase > Phase::Retire && self.has_queue_ended);
+        is_over && self.supply.listeners.is_empty() && self.events.is_empty()
+    }
+
+    /// Tells what the engine cut at [`Phase::Cleanup`]. Idle connections do not count.
+    pub fn report_cut(&self, requests: u64, connections: u64) {
+        let _ = self.worker.0.lifecycle.cut.set((requests, connections));
+    }
+
+    /// Returns the next thing to act on, without blocking.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.worker.0.row.heartbeat.add(1);
+        let now = Moment::now();
+        loop {
+            if let Some(event) = self.events.pop_front() {
+                return Some(event);
+            }
+            let streak = self.streak.filter(|&streak| streak < STREAK_LIMIT).unwrap_or_else(|| {
+                if self.sources.poll() {
+                    self.forget_taken();
+                }
+                0
+            });
+            self.streak = Some(streak + 1);
+            if let Ok(order) = self.worker.0.lifecycle.orders.receiver.try_recv() {
+                self.obey(order, now);
+            } else if !self.take_one(now) {
+                self.streak = None;
+                self.advertise(now);
+                return None;
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order, now: Moment) {
+        match order {
+            Order::Enter(phase) => {
+                self.phase = phase;
+                if phase >= Phase::Retire && self.sweep_at.is_none() {
+                    self.close_listeners(|_| true);
+                }
+                self.events.push_back(Event::Phase(phase));
+            }
+            // The queue is looked at again anyway, now that the worker is awake.
+            Order::Promote => {}
+            Order::CloseListener(id) => self.close_listeners(|info| info.id == id),
+            Order::Sample => self.events.push_back(Event::Sample),
+            Order::Try => self.begin_trial(),
+            Order::Orphaned => {
+                let _ = self.supply.queue_sender.shutdown(Shutdown::Write);
+                self.close_listeners(|info| info.inherited);
+                let settling = self
+                    .supply
+                    .listeners
+                    .iter()
+                    .filter_map(|(_, listener)| port::seal(listener).ok())
+                    .max();
+                self.sweep_at = Some(now + settling.unwrap_or_default());
+            }
+        }
+        self.advertise(now);
+    }
+
+    fn close_listeners(&mut self, is_closed: impl Fn(&ListenerInfo) -> bool) {
+        for (info, listener) in self.supply.listeners.extract_if(.., |(info, _)| is_closed(info)) {
+            self.sources.remove(info.id, &listener);
+        }
+    }
+
+    /// The sources from which this worker would take a connection now.
+    fn open_sources(&self, now: Moment) -> u64 {
+        if now < self.starved_until {
+            return 0;
+        }
+        let is_current =
+            self.worker.scoreboard().header.generation.get() == self.worker.generation();
+        let reads_queue = self.phase == Phase::Drain || (is_current && self.phase < Phase::Retire);
+        // A connection in the queue has been accepted already, so `max-connections` cannot refuse it.
+        let queue = u64::from(reads_queue && !self.has_queue_ended) << QUEUE_SOURCE;
+        let has_room = self.worker.0.row.connections.get() < self.max_connections;
+        self.supply
+            .listeners
+            .iter()
+            .filter(|_| has_room)
+            .fold(queue, |open, (info, _)| open | 1 << info.id)
+    }
+
+    /// Tells the siblings what they can leave to this worker.
+    fn advertise(&self, now: Moment) {
+        self.worker.0.row.sources.set(self.open_sources(now));
+    }
+
+    /// Looks at one source that is ready. Returns whether there may be more to do right now.
+    fn take_one(&mut self, now: Moment) -> bool {
+        let open = self.open_sources(now);
+        let (rows, own) = (self.worker.scoreboard().used_rows(), self.worker.0.row);
+        let is_leaving = self.phase >= Phase::Drain;
+        let source = self
+            .sources
+            .ready()
+            .filter(|&source| open >> source & 1 == 1)
+            .find(|&source| is_leaving || self.balance.allows(source, own, rows, now));
+        match source.map(|source| (source, self.take_from(source))) {
+            Some((_, Ok(()))) => {}
+            Some((source, Err(error))) => self.on_failure(source, &error, now),
+            None => return self.wait(open, now),
+        }
+        true
+    }
+
+    /// Sets the alarm for whatever is left waiting. Returns whether there is more to do right now.
+    fn wait(&mut self, open: u64, now: Moment) -> bool {
+        let waiting = self.sources.ready().fold(0_u64, |waiting, source| waiting | 1 << source);
+        let in_backlog = waiting & !(1 << QUEUE_SOURCE) != 0;
+        match self.sweep_at {
+            Some(sweep_at) if sweep_at <= now && !in_backlog => {
+                self.sweep_at = None;
+                self.close_listeners(|_| true);
+                return true;
+            }
+            _ if waiting & open != 0 => self.sources.wake_after(DEFERRAL),
+            Some(_) => self.sources.wake_after(STARVATION),
+            None if in_backlog || now < self.starved_until => self.sources.wake_after(STARVATION),
+            None => self.balance.end_wait(),
+        }
+        false
+    }
+
+    /// Forgets the sources that a sibling has emptied since this worker left them to it.
+    fn forget_taken(&mut self) {
+        let listeners = self.supply.listeners.iter().map(|(info, listener)| (info.id, listener));
+        for (source, socket) in listeners.chain([(QUEUE_SOURCE, &self.supply.queue_receiver)]) {
+            self.sources.confirm(source, socket);
+        }
+    }
+
+    fn take_from(&mut self, source: u8) -> io::Result<()> {
+        let Some((info, listener)) =
+            self.supply.listeners.iter().find(|(info, _)| info.id == source)
+        else {
+            return self.receive_batch();
+        };
+        let (socket, peer) =
+            listener.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
+        let peer = peer.as_socket();
+        // The master's own listeners pass this option on.
+        if info.inherited && peer.is_some() {
+            let _ = socket.set_tcp_nodelay(true);
+        }
+        self.admit(socket, peer, None);
+        Ok(())
+    }
+
+    fn admit(&mut self, socket: Socket, peer: Option<SocketAddr>, record: Option<Box<Record>>) {
+        // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
+        let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+        self.events.push_back(Event::Connection(Incoming {
+            socket,
+            peer,
+            record,
+            seat: Seat::take(self.worker.0.row),
+        }));
+    }
+
+    fn on_failure(&mut self, source: u8, error: &io::Error, now: Moment) {
+        use nix::errno::Errno::{self, *};
+        match error.raw_os_error().map_or(UnknownErrno, Errno::from_raw) {
+            // `EINVAL`: the master has shut the listener down, and its command is on the way.
+            EAGAIN | EINVAL => self.sources.clear(source),
+            // accept(2): these are errors of one client's, and the next may be fine.
+            ECONNABORTED | EINTR | EPROTO | ENETDOWN | ENOPROTOOPT | EHOSTDOWN | ENONET
+            | EHOSTUNREACH | ENETUNREACH => {}
+            _ => {
+                self.starved_until = now + STARVATION;
+                if self.starvation_log_at <= now {
+                    self.starvation_log_at = now + STARVATION_LOG_INTERVAL;
+                    note!(
+                        Warn,
+                        "cannot take connections for now, so they wait: {error} (raise the descriptor limit, or lower --max-connections)"
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// Leaves a quarter of the free descriptors, or 1024, to handlers and to hand-off.
+fn affordable_connections() -> Result<u64> {
+    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
+    let free = getrlimit(Resource::RLIMIT_NOFILE)?.0.saturating_sub(open);
+    Ok((free - (free / 4).min(1024)).max(1))
+}
+
+impl AsFd for Intake {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.sources.as_fd()
+    }
+}
+
+impl AsRawFd for Intake {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        self.worker.0.row.sources.set(0);
+    }
+}

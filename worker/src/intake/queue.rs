@@ -1,0 +1,80 @@
+//! A worker's two ends of the hand-off queue.
+
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
+
+use tine_shared::record::{self, BATCH, Record};
+use tine_shared::scoreboard::HandOff;
+use tine_shared::{note, packet};
+
+use super::Intake;
+
+/// Why connections were not handed off. They are still the sender's, and unharmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HandOffError {
+    /// Try again in a few milliseconds.
+    #[error("the hand-off queue has no room")]
+    Full,
+    /// The server is stopping, so the connections are to be drained where they are.
+    #[error("the hand-off queue is closed")]
+    Closed,
+}
+
+impl Intake {
+    /// The most connections in one [`hand_off`](Self::hand_off).
+    pub const BATCH: usize = BATCH;
+
+    /// Passes connections to the workers of the current generation: all of them, or none.
+    ///
+    /// After a success the engine removes the sockets from its epoll instance and closes them,
+    /// without `shutdown`.
+    pub fn hand_off(
+        &self,
+        records: &[Record],
+        sockets: &[BorrowedFd<'_>],
+    ) -> Result<(), HandOffError> {
+        assert!(
+            records.len() == sockets.len() && records.len() <= BATCH,
+            "one record per socket, up to a batch"
+        );
+        record::send(&self.supply.queue_sender, records, sockets).map_err(|error| {
+            match error.kind() {
+                ErrorKind::BrokenPipe => HandOffError::Closed,
+                // Too many descriptors in flight, and none left for a large state, pass as well.
+                _ => HandOffError::Full,
+            }
+        })
+    }
+
+    pub(super) fn receive_batch(&mut self) -> io::Result<()> {
+        let queue = &self.supply.queue_receiver;
+        if queue.peek(&mut [MaybeUninit::uninit()])? == 0 {
+            self.has_queue_ended = true;
+            return Ok(());
+        }
+        // The kernel closes the connections for which a receiver has no descriptor, so first
+        // prove that there is room for a whole batch and its memfd.
+        drop((0..=BATCH).map(|_| queue.try_clone()).collect::<io::Result<Vec<_>>>()?);
+        let Some(packet) = packet::receive(queue, u64::MAX)? else { return Ok(()) };
+
+        let records = record::decode_batch(&packet.payload).unwrap_or_else(|error| {
+            note!(Error, "cannot read the records of a hand-off: {error}");
+            Vec::new()
+        });
+        let lost = records.len().abs_diff(packet.descriptors.len());
+        if lost > 0 {
+            note!(Error, "{lost} connections were lost in hand-off");
+            (0..lost).for_each(|_| self.meter().count_hand_off(HandOff::Lost));
+        }
+        for (record, socket) in records.into_iter().zip(packet.descriptors) {
+            self.admit(
+                socket.into(),
+                record.peer,
+                (!record.protocol.is_empty()).then(|| Box::new(record)),
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! One epoll instance for all that an intake waits for, and a memory of what is ready.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+/// Tokens below these are sources: listeners' ids, and the queue's.
+const BELL: u64 = 64;
+const ALARM: u64 = 65;
+
+#[derive(Debug)]
+pub(super) struct Sources {
+    epoll: Epoll,
+    /// Rings at the heartbeat's interval, or sooner on request.
+    alarm: TimerFd,
+    heartbeat: Duration,
+    /// The delay of an early ring that is still to come.
+    early_ring: Option<Duration>,
+    /// A bit per source that may hold a connection. epoll reports only the edge.
+    ready: u64,
+    /// Where the search for a ready source starts, so that none is starved.
+    first: u8,
+}
+
+impl Sources {
+    pub fn new(bell: impl AsFd, heartbeat: Duration) -> nix::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let alarm = TimerFd::new(
+            ClockId::CLOCK_MONOTONIC,
+            TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
+        )?;
+        alarm.set(Expiration::Interval(heartbeat.into()), TimerSetTimeFlags::empty())?;
+        epoll.add(bell, edge(BELL))?;
+        epoll.add(&alarm, edge(ALARM))?;
+        Ok(Self { epoll, alarm, heartbeat, early_ring: None, ready: 0, first: 0 })
+    }
+
+    pub fn add(&mut self, source: u8, socket: impl AsFd) -> nix::Result<()> {
+        self.epoll.add(socket, edge(source.into()))
+    }
+
+    /// Must come before the socket is closed: other processes keep it, and so its events, alive.
+    pub fn remove(&mut self, source: u8, socket: impl AsFd) {
+        let _ = self.epoll.delete(socket);
+        self.clear(source);
+    }
+
+    /// Takes note of what has become ready, and says whether the alarm rang.
+    pub fn poll(&mut self) -> bool {
+        let mut events = [EpollEvent::empty(); ALARM as usize + 1];
+        let count = self.epoll.wait(&mut events, PollTimeout::ZERO).unwrap_or(0);
+        let mut has_rung = false;
+        for event in &events[..count] {
+            match event.data() {
+                BELL => {}
+                ALARM => has_rung = self.alarm.wait().is_ok(),
+                source => self.ready |= 1 << source,
+            }
+        }
+        self.early_ring.take_if(|_| has_rung);
+        if let Some(first) = self.ready().find(|&source| source != self.first) {
+            self.first = first;
+        }
+        has_rung
+    }
+
+    /// The sources that may hold a connection.
+    pub fn ready(&self) -> impl Iterator<Item = u8> + use<> {
+        let (mut rest, first) = (self.ready.rotate_right(self.first.into()), self.first);
+        std::iter::from_fn(move || {
+            let lowest = (rest != 0).then(|| rest.trailing_zeros() as u8)?;
+            rest &= rest - 1;
+            Some((lowest + first) % 64)
+        })
+    }
+
+    pub fn clear(&mut self, source: u8) {
+        self.ready &= !(1 << source);
+    }
+
+    /// Clears a source unless it really holds something.
+    pub fn confirm(&mut self, source: u8, socket: impl AsFd) {
+        if self.ready >> source & 1 == 1
+            && poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
+                == Ok(0)
+        {
+            self.clear(source);
+        }
+    }
+
+    pub fn wake_after(&mut self, delay: Duration) {
+        if self.early_ring.is_none_or(|set| delay < set) {
+            self.early_ring = Some(delay);
+            let _ = self.alarm.set(
+                Expiration::IntervalDelayed(delay.into(), self.heartbeat.into()),
+                TimerSetTimeFlags::empty(),
+            );
+        }
+    }
+}
+
+fn edge(token: u64) -> EpollEvent {
+    EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, token)
+}
+
+impl AsFd for Sources {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
+    }
+}

@@ -1,0 +1,33 @@
+//! The processes that run an application's code: the template, and the workers that it forks.
+//!
+//! A worker is a lifecycle thread, which obeys the master, and an engine, which serves the
+//! connections of its [`Intake`]. The default engine drives a [`Protocol`] on mio. Applications
+//! use all of this through the `tine` crate.
+
+mod engine;
+mod intake;
+mod lifecycle;
+mod meter;
+mod metrics;
+mod panics;
+mod template;
+mod worker;
+
+pub use engine::{Link, Protocol, Reactor, Remote, Save, SendError, Simulation, State, serve};
+pub use intake::{Event, HandOffError, Incoming, Intake, Seat};
+pub use lifecycle::{Phase, StopToken};
+pub use meter::{ActiveRequest, Meter};
+pub use panics::catch_handler;
+pub use template::{Engine, Template};
+pub use worker::Worker;
+
+/// Any error. `?` converts to it from every error type, and from strings.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// The result of a handler, a hook or a set-up.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Locks a mutex whose content stays valid even if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

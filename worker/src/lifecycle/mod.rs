@@ -1,0 +1,144 @@
+//! The lifecycle thread: it obeys the master and keeps the deadline, whatever the engine does.
+
+mod hooks;
+mod steward;
+mod token;
+mod vitals;
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use tine_shared::journal::Causes;
+use tine_shared::message::Report;
+use tine_shared::scoreboard::Stage;
+use token::Latch;
+pub use token::StopToken;
+
+use crate::{Engine, Result, Worker, catch_handler, lock, panics};
+
+/// A hook or a task.
+pub(crate) type Callback = Box<dyn FnOnce() -> Result<()> + Send>;
+
+/// Where a worker is on its way to its exit. It only moves forward, and may skip phases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Phase {
+    /// All is normal.
+    Serving,
+    /// The server is about to stop: serve on, but keep no connection alive.
+    LameDuck,
+    /// This worker is replaced: hand the connections over, and finish those that cannot move.
+    Retire,
+    /// The server stops: finish the connections.
+    Drain,
+    /// The time is up: cut what is still open.
+    Cleanup,
+}
+
+/// From the lifecycle thread to the engine's intake.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Order {
+    Enter(Phase),
+    /// The worker's generation is now the one that reads the hand-off queue.
+    Promote,
+    CloseListener(u8),
+    Sample,
+    Try,
+    /// The master is dead, so the workers must close the port and the queue themselves.
+    Orphaned,
+}
+
+/// From any thread to the lifecycle thread.
+enum News {
+    TaskAdded(String, Callback),
+    TaskEnded(String, Result<()>),
+    EngineEnded(Result<()>),
+}
+
+/// A channel whose receiver waits in `poll`, among descriptors.
+pub(crate) struct Line<T> {
+    sender: Sender<T>,
+    pub receiver: Receiver<T>,
+    pub bell: EventFd,
+}
+
+impl<T> Line<T> {
+    /// It needs no limit: only the master's commands and the application's own calls fill it.
+    fn new() -> Result<Self> {
+        let (sender, receiver) = unbounded();
+        Ok(Self {
+            sender,
+            receiver,
+            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+        })
+    }
+
+    fn send(&self, message: T) {
+        let _ = self.sender.send(message);
+        let _ = self.bell.write(1);
+    }
+}
+
+/// What the lifecycle thread shares with the others.
+pub(crate) struct Lifecycle {
+    pub orders: Line<Order>,
+    news: Line<News>,
+    stop: Latch,
+    is_ready: AtomicBool,
+    hooks: Mutex<Vec<(String, Callback)>>,
+    /// The requests and connections that the engine says it cut.
+    pub cut: OnceLock<(u64, u64)>,
+}
+
+impl Lifecycle {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            orders: Line::new()?,
+            news: Line::new()?,
+            stop: Latch::default(),
+            is_ready: AtomicBool::new(false),
+            hooks: Mutex::default(),
+            cut: OnceLock::new(),
+        })
+    }
+
+    pub fn add_hook(&self, name: String, hook: Callback) {
+        lock(&self.hooks).push((name, hook));
+    }
+
+    pub fn add_task(&self, name: String, task: Callback) {
+        self.news.send(News::TaskAdded(name, task));
+    }
+
+    pub fn mark_ready(&self, worker: Worker) {
+        self.is_ready.store(true, SeqCst);
+        if !self.stop.is_set() {
+            worker.0.row.set_stage(Stage::Serving);
+        }
+        worker.report(&Report::Ready);
+    }
+}
+
+/// Starts the lifecycle thread, which will end the process, and runs the engine on this one.
+pub(crate) fn run(worker: Worker, commands: File, engine: Engine) -> Result<Infallible> {
+    let steward = steward::Steward::new(worker, commands)?;
+    thread::Builder::new().name("lifecycle".into()).spawn(|| steward.run())?;
+    panics::replace_on_panic(worker);
+
+    // Not `catch_handler`: within it, a protocol's panic would pass for a handler's.
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| engine(worker)));
+    let outcome =
+        outcome.unwrap_or_else(|panic| catch_handler(|| std::panic::resume_unwind(panic)));
+    if let Err(error) = &outcome {
+        worker.report_trouble(&Causes(&**error).to_string());
+    }
+    worker.0.lifecycle.news.send(News::EngineEnded(outcome));
+    loop {
+        thread::park();
+    }
+}

@@ -1,0 +1,291 @@
+//! The lifecycle thread's loop: commands in, phases out, and in the end cleanup and the exit.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use signal_hook_mio::v1_0::Signals;
+use tine_shared::journal::{self, Causes};
+use tine_shared::lines::LineReader;
+use tine_shared::message::{Command, Deadline, LINE_LIMIT, Report, Restart, Summary};
+use tine_shared::scoreboard::Stage;
+use tine_shared::{Moment, note, sys};
+
+use super::vitals::Vitals;
+use super::{Callback, Lifecycle, News, Order, Phase, hooks};
+use crate::worker::shorten;
+use crate::{Result, Worker, catch_handler, lock};
+
+/// How long a worker that is told to leave waits for its set-up, which may be about to register
+/// the hook for something that it has opened.
+const SET_UP_PATIENCE: Duration = Duration::from_millis(300);
+/// How long the hooks wait for the engine to cut its connections.
+const CUT_PATIENCE: Duration = Duration::from_millis(100);
+/// The most failures that a summary names.
+const FAILURE_LIMIT: usize = 8;
+
+/// A worker's way out, once it has been told to go.
+#[derive(Clone, Copy, Debug)]
+struct Ending {
+    since: Moment,
+    deadline: Deadline,
+    earlier_requests: u64,
+}
+
+pub(super) struct Steward {
+    worker: Worker,
+    shared: &'static Lifecycle,
+    poll: Poll,
+    commands: LineReader<File>,
+    signals: Signals,
+    phase: Phase,
+    ending: Option<Ending>,
+    is_promoted: bool,
+    is_orphan: bool,
+    has_engine_ended: bool,
+    waiting_tasks: Vec<(String, Callback)>,
+    running_tasks: Vec<String>,
+    failures: Vec<String>,
+}
+
+impl Steward {
+    pub fn new(worker: Worker, commands: File) -> Result<Self> {
+        let shared = &worker.0.lifecycle;
+        let poll = Poll::new()?;
+        let mut signals = Signals::new([signal_hook::consts::SIGTERM])?;
+        poll.registry().register(&mut signals, Token(0), Interest::READABLE)?;
+        for descriptor in [commands.as_fd(), shared.news.bell.as_fd()] {
+            poll.registry().register(
+                &mut SourceFd(&descriptor.as_raw_fd()),
+                Token(0),
+                Interest::READABLE,
+            )?;
+        }
+        Ok(Self {
+            worker,
+            shared,
+            poll,
+            commands: LineReader::new(commands, LINE_LIMIT),
+            signals,
+            phase: Phase::Serving,
+            ending: None,
+            is_promoted: false,
+            is_orphan: false,
+            has_engine_ended: false,
+            waiting_tasks: Vec::new(),
+            running_tasks: Vec::new(),
+            failures: Vec::new(),
+        })
+    }
+
+    pub fn run(mut self) {
+        let mut events = Events::with_capacity(4);
+        let mut vitals = Vitals::default();
+        loop {
+            self.read_commands();
+            if self.signals.pending().count() > 0 {
+                self.worker.ask_for_successor(Restart::Signal, "it got SIGTERM");
+            }
+            self.shared.news.receiver.try_iter().for_each(|news| self.on_news(news));
+            self.start_tasks();
+
+            let now = Moment::now();
+            let wake_at = match self.ending {
+                None => self.is_promoted.then(|| vitals.check(self.worker, now)),
+                Some(ending) if self.cleanup_at(ending) <= now => self.clean_up(ending),
+                Some(ending) => Some(self.cleanup_at(ending)),
+            };
+            // Only a signal makes this fail, and then the loop should turn.
+            let _ = self.poll.poll(&mut events, wake_at.map(|wake_at| wake_at - now));
+        }
+    }
+
+    fn read_commands(&mut self) {
+        while !self.is_orphan {
+            match self.commands.message() {
+                Ok(Some(command)) => self.obey(command),
+                Ok(None) => self.on_master_gone(),
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    note!(Warn, "ignoring a command: {error}")
+                }
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        let orders = &self.shared.orders;
+        match command {
+            Command::Promote => {
+                self.is_promoted = true;
+                orders.send(Order::Promote);
+            }
+            Command::Sample => orders.send(Order::Sample),
+            Command::Try => orders.send(Order::Try),
+            Command::CloseListener { id } => orders.send(Order::CloseListener(id)),
+            Command::LameDuck => self.enter(Phase::LameDuck),
+            Command::Retire(deadline) => self.begin_ending(Phase::Retire, deadline),
+            Command::Drain(deadline) => self.begin_ending(Phase::Drain, deadline),
+            Command::Unknown => {}
+        }
+    }
+
+    fn on_master_gone(&mut self) {
+        note!(Warn, "the master is gone: draining");
+        self.is_orphan = true;
+        self.worker.scoreboard().header.stopping.set(1);
+        self.shared.orders.send(Order::Orphaned);
+        self.begin_ending(Phase::Drain, self.own_deadline());
+    }
+
+    fn own_deadline(&self) -> Deadline {
+        let settings = self.worker.settings();
+        Deadline {
+            cut_at: Moment::now() + settings.drain_timeout,
+            cleanup: settings.cleanup_timeout,
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        if phase > self.phase {
+            self.phase = phase;
+            self.shared.orders.send(Order::Enter(phase));
+            match phase {
+                Phase::Serving | Phase::LameDuck => {}
+                Phase::Retire => self.worker.0.row.set_stage(Stage::Retiring),
+                Phase::Drain => self.worker.0.row.set_stage(Stage::Draining),
+                Phase::Cleanup => self.worker.0.row.set_stage(Stage::Cleanup),
+            }
+        }
+    }
+
+    fn begin_ending(&mut self, phase: Phase, deadline: Deadline) {
+        let first =
+            Ending { since: Moment::now(), deadline, earlier_requests: self.worker.requests() };
+        let ending = self.ending.get_or_insert(first);
+        ending.deadline =
+            Deadline { cut_at: ending.deadline.cut_at.min(deadline.cut_at), ..deadline };
+        self.shared.stop.set();
+        self.enter(phase);
+    }
+
+    fn on_news(&mut self, news: News) {
+        match news {
+            News::TaskAdded(name, task) => self.waiting_tasks.push((name, task)),
+            News::TaskEnded(name, outcome) => {
+                if let Some(position) =
+                    self.running_tasks.iter().position(|running| *running == name)
+                {
+                    self.running_tasks.remove(position);
+                }
+                self.worker.0.row.tasks.set(self.running_tasks.len() as u64);
+                if let Err(error) = outcome {
+                    self.on_death(format!("{name} failed: {}", Causes(&*error)));
+                }
+            }
+            News::EngineEnded(outcome) => {
+                self.has_engine_ended = true;
+                // If set-up failed, the exit itself is the news for the master.
+                if self.shared.is_ready.load(SeqCst) {
+                    match outcome {
+                        Err(error) => {
+                            self.on_death(format!("the engine failed: {}", Causes(&*error)))
+                        }
+                        Ok(()) if self.ending.is_none() => {
+                            self.on_death("the engine ended unasked".to_owned())
+                        }
+                        Ok(()) => {}
+                    }
+                }
+                if self.ending.is_none() {
+                    self.begin_ending(Phase::Retire, self.own_deadline());
+                }
+            }
+        }
+    }
+
+    fn on_death(&mut self, cause: String) {
+        if self.ending.is_some() {
+            self.failures.push(cause);
+        } else {
+            note!(Error, "{cause}");
+            self.worker.ask_for_successor(Restart::Panic, &cause);
+        }
+    }
+
+    fn start_tasks(&mut self) {
+        if !self.is_promoted || self.ending.is_some() {
+            return;
+        }
+        for (name, task) in std::mem::take(&mut self.waiting_tasks) {
+            let (news, own_name) = (&self.shared.news, name.clone());
+            let body = move || news.send(News::TaskEnded(own_name, catch_handler(task).flatten()));
+            match thread::Builder::new().name("task".into()).spawn(body) {
+                Ok(_) => self.running_tasks.push(name),
+                Err(error) => self.on_death(format!("{name} got no thread: {error}")),
+            }
+        }
+        self.worker.0.row.tasks.set(self.running_tasks.len() as u64);
+    }
+
+    fn cleanup_at(&self, ending: Ending) -> Moment {
+        if self.has_engine_ended && self.running_tasks.is_empty() {
+            ending.since
+        } else if self.shared.is_ready.load(SeqCst) {
+            ending.deadline.cut_at
+        } else {
+            ending.deadline.cut_at.min(ending.since + SET_UP_PATIENCE)
+        }
+    }
+
+    fn clean_up(&mut self, ending: Ending) -> ! {
+        let until = Moment::now() + ending.deadline.cleanup;
+        let (cut_requests, cut_connections) = self.cut();
+        let mut failures = std::mem::take(&mut self.failures);
+        failures.extend(self.running_tasks.iter().map(|name| format!("{name} was cut")));
+        failures.extend(hooks::run(std::mem::take(&mut *lock(&self.shared.hooks)), until));
+        failures.iter().for_each(|failure| note!(Error, "{failure}"));
+
+        let summary = Summary {
+            finished_requests: self.worker.requests().wrapping_sub(ending.earlier_requests),
+            cut_requests,
+            cut_connections,
+            failures: failures.iter().take(FAILURE_LIMIT).map(|failure| shorten(failure)).collect(),
+        };
+        let has_failed =
+            !summary.is_clean() || (self.has_engine_ended && !self.shared.is_ready.load(SeqCst));
+        if self.is_orphan {
+            note!(Info, "exiting: {summary}");
+        }
+        self.worker.report(&Report::Drained(summary));
+        journal::flush();
+        if self.is_orphan {
+            // There is no master left to end the handlers' subprocesses.
+            let _ = killpg(Pid::this(), Signal::SIGKILL);
+        }
+        sys::exit_now(has_failed.into())
+    }
+
+    /// Has the engine cut what is open, and returns how many requests and connections that was.
+    fn cut(&mut self) -> (u64, u64) {
+        let row = self.worker.0.row;
+        // A stuck engine cannot say which of its connections were in use.
+        let all_open = (row.active_requests.get(), row.connections.get());
+        self.enter(Phase::Cleanup);
+        let patience = Moment::now() + CUT_PATIENCE;
+        while !self.has_engine_ended && self.shared.is_ready.load(SeqCst) {
+            let Ok(news) = self.shared.news.receiver.recv_timeout(patience - Moment::now()) else {
+                break;
+            };
+            self.on_news(news);
+        }
+        self.shared.cut.get().copied().unwrap_or(all_open)
+    }
+}

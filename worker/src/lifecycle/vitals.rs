@@ -1,0 +1,58 @@
+//! A worker's memory and age, for the scoreboard and for recycling.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use tine_shared::Moment;
+use tine_shared::message::Restart;
+
+use crate::Worker;
+
+#[derive(Debug, Default)]
+pub(super) struct Vitals {
+    /// When the worker became ready, as far as this has seen.
+    born: Option<Moment>,
+    measure_at: Moment,
+}
+
+impl Vitals {
+    /// Does what is due, and says when to be called again.
+    pub fn check(&mut self, worker: Worker, now: Moment) -> Moment {
+        let settings = worker.settings();
+        if self.measure_at <= now {
+            measure_memory(worker);
+            // Measuring walks the page tables. With much memory it is done less often, so that it
+            // takes 1% of a core at most, or 0.05% if only the status needs it.
+            let (least, factor) =
+                if settings.max_memory.is_some() { (250, 100) } else { (2000, 2000) };
+            let interval = ((Moment::now() - now) * factor)
+                .clamp(Duration::from_millis(least), Duration::from_millis(10 * least));
+            self.measure_at = now + interval;
+        }
+        let born = *self.born.get_or_insert(now);
+        match settings.max_age {
+            Some(age) if born + age > now => return self.measure_at.min(born + age),
+            Some(age) => worker.ask_for_successor(Restart::MaxAge, &format!("it is {age:?} old")),
+            None => {}
+        }
+        self.measure_at
+    }
+}
+
+fn measure_memory(worker: Worker) {
+    // Out of descriptors, the last figure stands.
+    let Ok(rollup) = std::fs::read_to_string("/proc/self/smaps_rollup") else { return };
+    let bytes = |field: &str| {
+        let line = rollup.lines().find_map(|line| line.strip_prefix(field));
+        line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok()).unwrap_or(0)
+            << 10
+    };
+    worker.0.row.memory.set(bytes("Pss:"));
+    let private = bytes("Private_Dirty:") + bytes("SwapPss:");
+    if worker.settings().max_memory.is_some_and(|limit| private > limit as u64) {
+        worker.ask_for_successor(
+            Restart::MaxMemory,
+            &format!("its private memory is {}", ByteSize(private)),
+        );
+    }
+}

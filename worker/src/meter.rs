@@ -1,0 +1,74 @@
+//! Counting what an engine does, in the worker's row of the scoreboard.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use tine_shared::message::Restart;
+use tine_shared::scoreboard::{HandOff, LATENCY_BOUNDS, Row};
+
+use crate::Worker;
+
+/// Feeds health, metrics, the status and `max-requests`.
+///
+/// It cannot leave the engine's thread, which so is the only writer of these numbers.
+#[derive(Clone, Copy, Debug)]
+pub struct Meter {
+    worker: Worker,
+    row: &'static Row,
+    on_one_thread: PhantomData<*const ()>,
+}
+
+impl Meter {
+    pub(crate) fn new(worker: Worker) -> Self {
+        Self { worker, row: worker.0.row, on_one_thread: PhantomData }
+    }
+
+    /// Counts a request as active for as long as the guard lives.
+    #[inline]
+    pub fn begin_request(self) -> ActiveRequest {
+        self.row.active_requests.add(1);
+        ActiveRequest { row: self.row, on_one_thread: PhantomData }
+    }
+
+    /// Counts a response, by its HTTP status and the time that it took.
+    #[inline]
+    pub fn count_response(self, status: u16, latency: Duration) {
+        let micros = latency
+            .as_secs()
+            .saturating_mul(1_000_000)
+            .saturating_add(latency.subsec_micros().into());
+        let bucket = LATENCY_BOUNDS.iter().take_while(|&&bound| bound < micros).count();
+        self.row.responses[usize::from(status / 100).clamp(1, 5) - 1].add(1);
+        self.row.latencies[bucket].add(1);
+        self.row.latency_sum.add(micros);
+
+        if let Some(limit) = self.worker.settings().max_requests
+            && self.worker.requests() == limit as u64
+        {
+            self.worker.ask_for_successor(
+                Restart::MaxRequests,
+                &format!("it has served {limit} requests"),
+            );
+        }
+    }
+
+    /// Counts what became of a connection whose worker retired.
+    pub fn count_hand_off(self, outcome: HandOff) {
+        self.row.hand_offs[outcome as usize].add(1);
+    }
+}
+
+/// A request that is being handled. See [`Meter::begin_request`].
+#[derive(Debug)]
+#[must_use]
+pub struct ActiveRequest {
+    row: &'static Row,
+    on_one_thread: PhantomData<*const ()>,
+}
+
+impl Drop for ActiveRequest {
+    #[inline]
+    fn drop(&mut self) {
+        self.row.active_requests.subtract(1);
+    }
+}

@@ -1,0 +1,137 @@
+//! The template: it reads the settings, runs `preload`, and forks workers for the master.
+//!
+//! It must stay on one thread, so it logs nothing: the master logs what it reports.
+
+mod fork;
+mod privileges;
+
+use std::ffi::OsStr;
+use std::io;
+use std::sync::Arc;
+
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, dup2_stderr, getppid};
+use signal_hook::consts::{
+    SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
+};
+use socket2::Socket;
+use tine_shared::journal::{self, Causes};
+use tine_shared::message::{
+    FORMAT_VERSION, FromTemplate, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE, ToTemplate,
+};
+use tine_shared::settings::{Files, Loaded, Settings};
+use tine_shared::{lines, packet, sys, title};
+
+use crate::worker::shorten;
+use crate::{Result, Worker, catch_handler};
+
+/// What each worker runs on its main thread: set-up, and then an event loop.
+pub type Engine = Box<dyn FnOnce(Worker) -> Result<()>>;
+
+/// A process that the master has executed to be a template.
+#[derive(Debug)]
+pub struct Template {
+    socket: Socket,
+    start: Start,
+}
+
+impl Template {
+    /// Reads the master's first message, if this process is a template.
+    pub fn connect() -> Result<Option<Self>> {
+        let Ok(descriptor) = std::env::var(TEMPLATE_VARIABLE) else { return Ok(None) };
+        let socket = Socket::from(sys::adopt_inherited(descriptor.parse()?)?);
+        let packet =
+            packet::receive(&socket, TEMPLATE_MESSAGE_LIMIT)?.ok_or("the master is gone")?;
+        match serde_json::from_slice(&packet.payload)? {
+            ToTemplate::Start(start) => Ok(Some(Self { socket, start })),
+            ToTemplate::Spawn(_) | ToTemplate::Unknown => {
+                Err("the master's first message is not a start".into())
+            }
+        }
+    }
+
+    /// Whether systemd passed sockets to the master.
+    pub fn is_socket_activated(&self) -> bool {
+        self.start.socket_activated
+    }
+
+    /// Serves the master until it is gone. `load` reads the settings with full privileges;
+    /// `preload` runs without.
+    pub fn run(
+        mut self,
+        load: impl FnOnce(&mut Files) -> Result<Loaded>,
+        preload: impl FnOnce(&Settings, &Files) -> Result<Engine>,
+    ) -> ! {
+        let prepared = catch_handler(|| {
+            let settings = self.prepare(load)?;
+            let engine = preload(&settings, &self.start.files)?;
+            match sys::thread_count()? {
+                1 => Ok((settings, engine)),
+                count => {
+                    Err(format!("{count} threads run after preload; {}", sys::ONE_THREAD_REMEDY)
+                        .into())
+                }
+            }
+        });
+        match prepared.flatten().and_then(|prepared| Ok((prepared, self.fork_workers()?))) {
+            Ok(((settings, engine), newborn)) => {
+                // A worker must not be able to speak for the template.
+                drop(self.socket);
+                newborn.run(&self.start, settings, engine)
+            }
+            Err(error) => {
+                let _ = self
+                    .send(&FromTemplate::Failed { cause: shorten(&Causes(&*error).to_string()) });
+                sys::exit_now(1)
+            }
+        }
+    }
+
+    fn send(&self, message: &FromTemplate) -> io::Result<()> {
+        packet::send(&self.socket, &lines::encode(message), &[])
+    }
+
+    fn prepare(&mut self, load: impl FnOnce(&mut Files) -> Result<Loaded>) -> Result<Settings> {
+        title::set_name(&self.start.program, "template");
+        journal::set_identity("template", self.start.generation);
+        self.restore_stderr()?;
+        sys::close_inherited_on_exec()?;
+        // A signal that is sent to every process of the server must act once, through the master.
+        // These are handled, not ignored, because a subprocess would inherit an ignored one.
+        for signal in
+            [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU, SIGPIPE]
+        {
+            signal_hook::flag::register(signal, Arc::default())?;
+        }
+        sys::set_variables([(TEMPLATE_VARIABLE, None)])?;
+
+        let Loaded { settings, variables, .. } = load(&mut self.start.files)?;
+        let (plan, files) = (Box::new((&settings).into()), self.start.files.clone());
+        self.send(&FromTemplate::Hello { version: FORMAT_VERSION, plan, files })?;
+
+        privileges::drop_to(settings.user.as_deref(), settings.group.as_deref())?;
+        sys::set_variables(
+            variables.iter().map(|(name, value)| (name.as_str(), Some(OsStr::new(value)))),
+        )?;
+        // A change of user clears this, and the master may have died while it was clear.
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        if getppid() != Pid::from_raw(self.start.master) {
+            return Err(
+                "the template is not the master's child (a wrapper script must `exec` the binary)"
+                    .into(),
+            );
+        }
+        Ok(settings)
+    }
+
+    fn restore_stderr(&self) -> Result<()> {
+        if let Some(captured) = self.start.captured_stderr {
+            let original = sys::adopt_inherited(captured.original)?;
+            if nix::sys::stat::fstat(io::stderr())?.st_ino == captured.inode {
+                dup2_stderr(original)?;
+            }
+        }
+        Ok(())
+    }
+}

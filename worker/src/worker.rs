@@ -1,0 +1,223 @@
+//! The handle through which an application and its engine know their worker.
+
+use std::fmt;
+use std::fs::File;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tine_shared::journal::Causes;
+use tine_shared::message::{Report, Restart};
+use tine_shared::scoreboard::{Row, Scoreboard};
+use tine_shared::settings::Settings;
+use tine_shared::{Moment, lines, sys};
+
+use crate::intake::{Intake, Supply};
+use crate::lifecycle::{Callback, Lifecycle, StopToken};
+use crate::{Result, catch_handler, lock};
+
+/// The longest cause that is reported to the master, in bytes.
+const CAUSE_LIMIT: usize = 4096;
+const READINESS_INTERVAL: Duration = Duration::from_millis(100);
+
+type Check = Box<dyn FnMut() -> Result<()> + Send>;
+
+/// The worker process that this code runs in. Set-up gets one; it can be copied to any thread.
+///
+/// A worker exits without dropping what its set-up made. What must be closed or flushed needs
+/// an [`on_stop`](Self::on_stop) hook.
+#[derive(Clone, Copy)]
+pub struct Worker(pub(crate) &'static Inner);
+
+pub(crate) struct Inner {
+    settings: Settings,
+    generation: u64,
+    index: usize,
+    scoreboard: &'static Scoreboard,
+    pub row: &'static Row,
+    earlier_requests: u64,
+    reports: Mutex<File>,
+    wants_successor: AtomicBool,
+    checks: Mutex<Vec<(String, Check)>>,
+    pub supply: Mutex<Option<Supply>>,
+    pub lifecycle: Lifecycle,
+}
+
+/// Where a worker stands in the server.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub generation: u64,
+    pub index: usize,
+    pub scoreboard: &'static Scoreboard,
+    pub row: &'static Row,
+}
+
+impl Worker {
+    pub(crate) fn new(settings: Settings, place: Place, reports: File) -> Result<Self> {
+        let Place { generation, index, scoreboard, row } = place;
+        Ok(Self(Box::leak(Box::new(Inner {
+            settings,
+            generation,
+            index,
+            scoreboard,
+            row,
+            earlier_requests: row.requests(),
+            reports: Mutex::new(reports),
+            wants_successor: AtomicBool::new(false),
+            checks: Mutex::default(),
+            supply: Mutex::default(),
+            lifecycle: Lifecycle::new()?,
+        }))))
+    }
+
+    /// A worker without a master, for tests of protocols.
+    #[doc(hidden)]
+    pub fn detached(settings: Settings) -> Result<Self> {
+        let scoreboard: &Scoreboard =
+            sys::map_shared(&sys::shared_file::<Scoreboard>("tine-detached")?)?;
+        scoreboard.header.rows_used.set(1);
+        let place = Place { generation: 1, index: 0, scoreboard, row: &scoreboard.rows[0] };
+        Self::new(settings, place, File::create("/dev/null")?)
+    }
+
+    /// The generation that this worker belongs to: 1 at first, and higher with each reload.
+    pub fn generation(self) -> u64 {
+        self.0.generation
+    }
+
+    /// This worker's number within its generation, from 0. Its successor has the same one, and
+    /// the two overlap for a moment.
+    pub fn index(self) -> usize {
+        self.0.index
+    }
+
+    /// The settings of this worker's generation.
+    #[inline]
+    pub fn settings(self) -> &'static Settings {
+        &self.0.settings
+    }
+
+    /// A token that tells when this worker has begun to drain or to retire.
+    #[inline]
+    pub fn stop_token(self) -> StopToken {
+        StopToken(&self.0.lifecycle)
+    }
+
+    /// Runs `hook` when the worker is about to exit, after its requests and tasks have finished
+    /// or were cut.
+    ///
+    /// The hook that was registered last runs first. Each has an equal share of what is left of
+    /// `cleanup-timeout`. One that fails or hangs makes a stop's exit status 1.
+    pub fn on_stop(
+        self,
+        name: impl Into<String>,
+        hook: impl FnOnce() -> Result<()> + Send + 'static,
+    ) {
+        self.0.lifecycle.add_hook(name.into(), Box::new(hook));
+    }
+
+    /// Runs `task` on a thread of its own, once this worker's generation has passed probation.
+    ///
+    /// It should return soon after its token says so; the drain waits for it. If it fails or
+    /// panics, the worker is replaced.
+    pub fn task(
+        self,
+        name: impl Into<String>,
+        task: impl FnOnce(StopToken) -> Result<()> + Send + 'static,
+    ) {
+        let task: Callback = Box::new(move || task(self.stop_token()));
+        self.0.lifecycle.add_task(format!("task {:?}", name.into()), task);
+    }
+
+    /// Calls `tick` once per `period`, as a [`task`](Self::task), until the drain begins.
+    ///
+    /// Calls never overlap, and those that were missed are not made up for.
+    pub fn every(self, period: Duration, mut tick: impl FnMut() + Send + 'static) {
+        let period = period.max(Duration::from_millis(1));
+        let timer = move || {
+            let mut due = Moment::now() + period;
+            while !self.stop_token().wait(due - Moment::now()) {
+                tick();
+                let late = Moment::now() - due;
+                due = due + (period + if late > period { late } else { Duration::ZERO });
+            }
+            Ok(())
+        };
+        self.0.lifecycle.add_task(format!("the timer of every {period:?}"), Box::new(timer));
+    }
+
+    /// Keeps this worker from serving until `check` succeeds. It is tried every 100 ms, after
+    /// set-up. If `start-timeout` passes first, its last error is the cause of the failed start.
+    pub fn ready_when(
+        self,
+        name: impl Into<String>,
+        check: impl FnMut() -> Result<()> + Send + 'static,
+    ) {
+        lock(&self.0.checks).push((name.into(), Box::new(check)));
+    }
+
+    /// For an engine: waits for the readiness checks, tells the master that the worker is ready,
+    /// and returns the source of its connections. It can be called once.
+    pub fn open_intake(self) -> Result<Intake> {
+        let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
+        let checks = std::mem::take(&mut *lock(&self.0.checks));
+        for (name, mut check) in checks {
+            while let Err(error) = catch_handler(&mut check).flatten() {
+                let cause = format!("the readiness check {name:?} fails: {}", Causes(&*error));
+                self.report_trouble(&cause);
+                if self.stop_token().wait(READINESS_INTERVAL) {
+                    return Err(cause.into());
+                }
+            }
+        }
+        let intake = Intake::new(self, supply)?;
+        self.0.lifecycle.mark_ready(self);
+        Ok(intake)
+    }
+
+    /// The numbers of the whole server, for health and metrics.
+    #[doc(hidden)]
+    pub fn scoreboard(self) -> &'static Scoreboard {
+        self.0.scoreboard
+    }
+
+    /// Whether the whole server has got its stop signal. A worker that merely retires has not.
+    #[inline]
+    pub fn is_server_stopping(self) -> bool {
+        self.0.scoreboard.header.stopping.get() != 0
+    }
+
+    /// The responses that this worker has sent.
+    pub(crate) fn requests(self) -> u64 {
+        self.0.row.requests().wrapping_sub(self.0.earlier_requests)
+    }
+
+    pub(crate) fn report(self, report: &Report) {
+        // If the master is gone, the command pipe says so.
+        let _ = lines::send(&*lock(&self.0.reports), report);
+    }
+
+    pub(crate) fn report_trouble(self, cause: &str) {
+        self.report(&Report::Trouble { cause: shorten(cause) });
+    }
+
+    pub(crate) fn ask_for_successor(self, reason: Restart, cause: &str) {
+        if !self.0.wants_successor.swap(true, Relaxed) {
+            self.report(&Report::Replace { reason, cause: shorten(cause) });
+        }
+    }
+}
+
+/// Cuts an error's text to what a report may carry.
+pub(crate) fn shorten(cause: &str) -> String {
+    cause[..cause.floor_char_boundary(CAUSE_LIMIT)].to_owned()
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Worker")
+            .field("generation", &self.0.generation)
+            .field("index", &self.0.index)
+            .finish()
+    }
+}
