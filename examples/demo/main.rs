@@ -1,0 +1,60 @@
+//! A tour of tine. Run it with `cargo run --release --example demo`, open
+//! <http://127.0.0.1:8080/live>, and send the master SIGHUP.
+
+mod sessions;
+
+use std::io::{self, Read};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+use sessions::{Counter, Echo, Live, Ticker};
+use tine::{Body, IntoResponse, Json, Request, Response, Router, Server, inline, streamed};
+
+fn main() -> tine::Exit {
+    Server::http_with(|_worker| Ok(routes())).run()
+}
+
+/// Every route of the demo.
+pub fn routes() -> Router {
+    Router::new()
+        .get("/", inline(|_request| "Hello, World!"))
+        .get("/pooled", |_request| "Hello, World!")
+        .get("/whoami", inline(whoami))
+        .post("/echo", |request: Request| request.body().clone())
+        .get("/sleep", sleep)
+        .post("/sleep", sleep)
+        .post("/upload", streamed(u64::MAX, upload))
+        .get("/bytes", bytes)
+        .get("/panic", |_request| -> Response { panic!("as requested") })
+        .get("/block", inline(sleep))
+        .get("/metrics", inline(tine::metrics))
+        .websocket("/ws", |_request| Counter::default())
+        .websocket("/ws/echo", |_request| Echo)
+        .sse("/events", Ticker::resuming)
+        .get("/live", inline(|_request| Response::html(include_str!("live.html"))))
+        .websocket("/live/ws", |_request| Live::default())
+}
+
+fn whoami(request: Request) -> impl IntoResponse {
+    Json(json!({ "pid": std::process::id(), "generation": request.worker().generation() }))
+}
+
+fn sleep(request: Request) -> tine::Result<&'static str> {
+    thread::sleep(Duration::from_millis(request.query("ms")?.unwrap_or(0)));
+    Ok("slept")
+}
+
+fn upload(mut request: Request) -> io::Result<impl IntoResponse> {
+    let (mut body, mut buffer) = (request.reader(), vec![0; 64 << 10]);
+    let (mut bytes, mut checksum) = (0, crc32fast::Hasher::new());
+    while let length @ 1.. = body.read(&mut buffer)? {
+        bytes += length as u64;
+        checksum.update(&buffer[..length]);
+    }
+    Ok(Json(json!({ "bytes": bytes, "crc32": checksum.finalize() })))
+}
+
+fn bytes(request: Request) -> tine::Result<Body> {
+    Ok(Body::reader(io::repeat(b'x').take(request.query("n")?.unwrap_or(0))))
+}

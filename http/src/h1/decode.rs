@@ -1,0 +1,125 @@
+//! Taking a request's body out of the byte stream (RFC 9112, sections 6 and 7.1).
+
+use httparse::Status;
+
+use super::head::Framing;
+use crate::Refusal;
+
+/// The longest line of a chunk's size and extensions, or of a trailer field.
+const LINE_LIMIT: usize = 8 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    /// This many bytes of the body, or of a chunk, are to come.
+    Data(u64),
+    ChunkEnd,
+    ChunkSize,
+    /// Trailer fields are checked and dropped. This many bytes of them are still allowed.
+    Trailers(usize),
+    Done,
+}
+
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    step: Step,
+    is_chunked: bool,
+    declared: u64,
+    limit: u64,
+    trailer_limit: usize,
+}
+
+impl Decoder {
+    /// Refuses a body that says it is longer than `limit`.
+    pub fn new(framing: Framing, limit: u64, trailer_limit: usize) -> Result<Self, Refusal> {
+        let step = match framing {
+            Framing::Length(length) if length > limit => return Err(Refusal::too_large(limit)),
+            Framing::Length(0) => Step::Done,
+            Framing::Length(length) => Step::Data(length),
+            Framing::Chunked => Step::ChunkSize,
+        };
+        Ok(Self {
+            step,
+            is_chunked: framing == Framing::Chunked,
+            declared: 0,
+            limit,
+            trailer_limit,
+        })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.step == Step::Done
+    }
+
+    /// Appends the body's bytes in `input` to `body`, and returns how much it consumed.
+    pub fn decode(&mut self, input: &[u8], body: &mut Vec<u8>) -> Result<usize, Refusal> {
+        let mut consumed = 0;
+        while let taken @ 1.. = self.advance(&input[consumed..], body)? {
+            consumed += taken;
+        }
+        Ok(consumed)
+    }
+
+    fn advance(&mut self, input: &[u8], body: &mut Vec<u8>) -> Result<usize, Refusal> {
+        let line = match self.step {
+            Step::Done => return Ok(0),
+            Step::Data(remaining) => {
+                let taken = remaining.min(input.len() as u64);
+                body.extend_from_slice(&input[..taken as usize]);
+                let after = if self.is_chunked { Step::ChunkEnd } else { Step::Done };
+                self.step = if taken == remaining { after } else { Step::Data(remaining - taken) };
+                return Ok(taken as usize);
+            }
+            Step::ChunkEnd if !b"\r\n".starts_with(&input[..input.len().min(2)]) => {
+                return Err(Refusal::bad_request("a chunk is longer than its size"));
+            }
+            Step::ChunkEnd | Step::ChunkSize | Step::Trailers(_) => match line(input)? {
+                Some(line) => line,
+                None => return Ok(0),
+            },
+        };
+        self.step = match self.step {
+            Step::ChunkSize => self.chunk(line)?,
+            Step::Trailers(_) if line == b"\r\n" => Step::Done,
+            Step::Trailers(room) => trailer(line, room)?,
+            Step::ChunkEnd | Step::Data(_) | Step::Done => Step::ChunkSize,
+        };
+        Ok(line.len())
+    }
+
+    fn chunk(&mut self, line: &[u8]) -> Result<Step, Refusal> {
+        // httparse takes a line without digits for the last chunk.
+        let (true, Ok(Status::Complete((_, size)))) =
+            (line[0].is_ascii_hexdigit(), httparse::parse_chunk_size(line))
+        else {
+            return Err(Refusal::bad_request("invalid chunk size"));
+        };
+        self.declared =
+            (self.declared.checked_add(size).filter(|&declared| declared <= self.limit))
+                .ok_or_else(|| Refusal::too_large(self.limit))?;
+        Ok(if size == 0 { Step::Trailers(self.trailer_limit) } else { Step::Data(size) })
+    }
+}
+
+/// The first line with its CRLF. Parsers disagree about a lone CR or LF, so either is refused.
+fn line(input: &[u8]) -> Result<Option<&[u8]>, Refusal> {
+    let window = &input[..input.len().min(LINE_LIMIT)];
+    match window
+        .iter()
+        .position(|&byte| byte.is_ascii_control() && byte != b'\t')
+        .map(|end| (end, &window[end..]))
+    {
+        Some((end, [b'\r', b'\n', ..])) => Ok(Some(&input[..end + 2])),
+        None | Some((_, [b'\r'])) if window.len() < LINE_LIMIT => Ok(None),
+        None | Some((_, [b'\r'])) => {
+            Err(Refusal::bad_request("a line in the chunked body is too long"))
+        }
+        Some(_) => Err(Refusal::bad_request("a control character in the chunked framing")),
+    }
+}
+
+fn trailer(line: &[u8], room: usize) -> Result<Step, Refusal> {
+    let is_field = httparse::parse_headers(line, &mut [httparse::EMPTY_HEADER]).is_ok();
+    let room = room.checked_sub(line.len()).filter(|_| is_field);
+    room.map(Step::Trailers)
+        .ok_or_else(|| Refusal::bad_request("invalid or oversized trailer fields"))
+}

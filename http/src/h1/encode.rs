@@ -1,0 +1,157 @@
+//! Writing a response's head and the framing of its body.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
+use tine_shared::Moment;
+
+use super::head::{content_length, has_element};
+use crate::Response;
+use crate::body::Content;
+
+pub(crate) const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+pub(crate) const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
+
+type DateLine = [u8; "Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n".len()];
+
+/// The `Date` header, which is formatted once a second.
+#[derive(Debug, Default)]
+pub(crate) struct DateCache(Cell<Option<(Moment, DateLine)>>);
+
+impl DateCache {
+    #[inline]
+    pub fn line(&self, now: Moment) -> DateLine {
+        match self.0.get() {
+            Some((expiry, line)) if now < expiry => line,
+            _ => self.refresh(now),
+        }
+    }
+
+    #[cold]
+    fn refresh(&self, now: Moment) -> DateLine {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let mut line = [0; size_of::<DateLine>()];
+        let _ = write!(
+            &mut line[..],
+            "Date: {}\r\n",
+            httpdate::HttpDate::from(SystemTime::UNIX_EPOCH + since_epoch)
+        );
+        let rest_of_second = Duration::from_secs(since_epoch.as_secs() + 1) - since_epoch;
+        self.0.set(Some((now + rest_of_second, line)));
+        line
+    }
+}
+
+/// How the client can tell where a response's body ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Extent {
+    /// The status allows no body.
+    Absent,
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+impl Extent {
+    #[inline]
+    pub fn of(response: &Response, is_head: bool, is_http_10: bool) -> Self {
+        let declared = || {
+            let (_, value) = response.headers.iter().find(|(name, _)| name == CONTENT_LENGTH)?;
+            content_length(value.as_bytes())
+        };
+        match (response.status, &response.body.0) {
+            (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => Self::Absent,
+            (StatusCode::RESET_CONTENT, _) => Self::Length(0),
+            (_, Content::Whole(bytes)) if is_head && bytes.is_empty() => {
+                Self::Length(declared().unwrap_or(0))
+            }
+            (_, Content::Whole(bytes)) => Self::Length(bytes.len() as u64),
+            (_, Content::Stream(_)) => declared().map_or(Self::unknown(is_http_10), Self::Length),
+        }
+    }
+
+    pub fn unknown(is_http_10: bool) -> Self {
+        if is_http_10 { Self::UntilClose } else { Self::Chunked }
+    }
+}
+
+/// What the `Connection` header says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Persistence {
+    Implied,
+    KeepAlive,
+    Close,
+    Upgrade,
+}
+
+#[inline]
+pub(crate) fn asks_to_close(response: &Response) -> bool {
+    response
+        .headers
+        .iter()
+        .any(|(name, value)| name == CONNECTION && has_element(value.as_bytes(), "close"))
+}
+
+#[inline]
+pub(crate) fn write_head(
+    out: &mut Vec<u8>,
+    response: &Response,
+    extent: Extent,
+    persistence: Persistence,
+    date: &DateLine,
+) {
+    if response.status == StatusCode::OK {
+        out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+    } else {
+        let _ = write!(
+            out,
+            "HTTP/1.1 {} {}\r\n",
+            response.status.as_str(),
+            response.status.canonical_reason().unwrap_or("")
+        );
+    }
+    let mut field = |name: &[u8], value: &[u8]| {
+        out.extend_from_slice(name);
+        out.extend_from_slice(b": ");
+        out.extend_from_slice(value);
+        out.extend_from_slice(b"\r\n");
+    };
+    if let Some(content_type) = response.content_type {
+        field(b"Content-Type", content_type.as_bytes());
+    }
+    // The framing is tine's to state: a handler's word for it could disagree with the bytes.
+    for (name, value) in &response.headers {
+        if ![CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, DATE].contains(name) {
+            field(name.as_ref(), value.as_bytes());
+        }
+    }
+    match extent {
+        Extent::Length(length) => {
+            field(b"Content-Length", itoa::Buffer::new().format(length).as_bytes())
+        }
+        Extent::Chunked => field(b"Transfer-Encoding", b"chunked"),
+        Extent::Absent | Extent::UntilClose => {}
+    }
+    match persistence {
+        Persistence::Implied => {}
+        Persistence::KeepAlive => field(b"Connection", b"keep-alive"),
+        Persistence::Close => field(b"Connection", b"close"),
+        Persistence::Upgrade => field(b"Connection", b"Upgrade"),
+    }
+    out.extend_from_slice(date);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Writes a piece of a body. An empty one is skipped, since as a chunk it would end the body.
+pub(crate) fn write_piece(out: &mut Vec<u8>, piece: &[u8], is_chunked: bool) {
+    if is_chunked && !piece.is_empty() {
+        let _ = write!(out, "{:x}\r\n", piece.len());
+        out.extend_from_slice(piece);
+        out.extend_from_slice(b"\r\n");
+    } else {
+        out.extend_from_slice(piece);
+    }
+}

@@ -1,0 +1,225 @@
+//! Parsing a request's head, and refusing any whose framing two parsers could read differently
+//! (RFC 9112, sections 3, 6 and 11.2).
+
+use std::mem::MaybeUninit;
+
+use http::{Method, StatusCode};
+use httparse::{Header, Status};
+
+use crate::Refusal;
+
+/// A head with more headers than this is parsed a second time, on the heap.
+const USUAL_HEADERS: usize = 48;
+
+/// The request line, as positions in the head.
+#[derive(Clone, Debug)]
+pub(crate) struct Line {
+    pub method: Method,
+    pub is_http_10: bool,
+    path_start: usize,
+    path_end: usize,
+    target_end: usize,
+}
+
+impl Line {
+    #[inline]
+    pub fn path<'a>(&self, head: &'a [u8]) -> &'a str {
+        // Only an absolute target, `http://host`, can have no path.
+        str::from_utf8(&head[self.path_start..self.path_end])
+            .ok()
+            .filter(|path| !path.is_empty())
+            .unwrap_or("/")
+    }
+
+    pub fn query<'a>(&self, head: &'a [u8]) -> &'a str {
+        head.get(self.path_end + 1..self.target_end)
+            .and_then(|query| str::from_utf8(query).ok())
+            .unwrap_or("")
+    }
+
+    pub fn target<'a>(&self, head: &'a [u8]) -> &'a str {
+        str::from_utf8(&head[self.path_start..self.target_end]).unwrap_or("")
+    }
+}
+
+/// Where a request's body ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Framing {
+    Length(u64),
+    Chunked,
+}
+
+#[derive(Debug)]
+pub(crate) struct Head {
+    pub length: usize,
+    pub line: Line,
+    pub framing: Framing,
+    pub wants_keep_alive: bool,
+    pub expects_continue: bool,
+}
+
+/// Returns `None` if the head is incomplete, and fine so far.
+#[inline]
+pub(crate) fn parse(input: &[u8]) -> Result<Option<Head>, Refusal> {
+    let mut few = [const { MaybeUninit::uninit() }; USUAL_HEADERS];
+    let mut many;
+    let mut request = httparse::Request::new(&mut []);
+    let mut outcome = request.parse_with_uninit_headers(input, &mut few);
+    if outcome == Err(httparse::Error::TooManyHeaders) {
+        many = vec![MaybeUninit::uninit(); memchr::memchr_iter(b'\n', input).count()];
+        outcome = request.parse_with_uninit_headers(input, &mut many);
+    }
+    match (outcome, request.method, request.path, request.version) {
+        (Ok(Status::Complete(length)), Some(method), Some(target), Some(minor)) => {
+            interpret(length, request_line(method, target, minor)?, request.headers).map(Some)
+        }
+        (Ok(_), ..) => Ok(None),
+        (Err(error), ..) => Err(malformed(input, error)),
+    }
+}
+
+fn malformed(input: &[u8], error: httparse::Error) -> Refusal {
+    let version = input
+        .split(|byte| b" \r\n".contains(byte))
+        .nth(2)
+        .and_then(|word| word.strip_prefix(b"HTTP/"));
+    match (error, version) {
+        (httparse::Error::Version, Some([b'0' | b'2'..=b'9', ..])) => {
+            Refusal::new(StatusCode::HTTP_VERSION_NOT_SUPPORTED, "this server speaks HTTP/1.1")
+        }
+        _ => Refusal::bad_request(format!("malformed request head: {error}")),
+    }
+}
+
+#[inline]
+fn request_line(method: &str, target: &str, minor: u8) -> Result<Line, Refusal> {
+    let target_start = method.len() + 1;
+    let method = Method::from_bytes(method.as_bytes())
+        .map_err(|_| Refusal::bad_request("invalid method"))?;
+    let path_start = match target.as_bytes() {
+        _ if method == Method::CONNECT => {
+            return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is no proxy"));
+        }
+        [b'/', ..] => 0,
+        b"*" if method == Method::OPTIONS => 0,
+        _ => end_of_authority(target)
+            .ok_or_else(|| Refusal::bad_request("the request target is not a path"))?,
+    };
+    let path_end = target.bytes().position(|byte| byte == b'?').unwrap_or(target.len());
+    Ok(Line {
+        method,
+        is_http_10: minor == 0,
+        path_start: target_start + path_start,
+        path_end: target_start + path_end,
+        target_end: target_start + target.len(),
+    })
+}
+
+/// Where the path begins in `http://host/path`.
+fn end_of_authority(target: &str) -> Option<usize> {
+    let (scheme, rest) = target.split_once("://")?;
+    let authority = rest
+        .split(['/', '?'])
+        .next()
+        .filter(|authority| !authority.is_empty() && is_host(authority.as_bytes()))?;
+    ["http", "https"]
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(scheme))
+        .then(|| scheme.len() + 3 + authority.len())
+}
+
+#[inline]
+fn is_host(value: &[u8]) -> bool {
+    const ALLOWED: [bool; 256] = {
+        let mut allowed = [false; 256];
+        let mut byte = 0_u8;
+        while byte < 128 {
+            allowed[byte as usize] = byte.is_ascii_alphanumeric()
+                || matches!(
+                    byte,
+                    b'$'..=b'.' | b'!' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~'
+                );
+            byte += 1;
+        }
+        allowed
+    };
+    value.iter().all(|&byte| ALLOWED[usize::from(byte)])
+}
+
+/// The elements of a header's comma-separated list.
+pub(crate) fn elements(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|element| !element.is_empty())
+}
+
+pub(crate) fn has_element(value: &[u8], wanted: &str) -> bool {
+    elements(value).any(|element| element.eq_ignore_ascii_case(wanted.as_bytes()))
+}
+
+/// Digits and nothing else: no sign, no space, no list.
+pub(crate) fn content_length(value: &[u8]) -> Option<u64> {
+    str::from_utf8(value)
+        .ok()
+        .filter(|text| text.bytes().all(|byte| byte.is_ascii_digit()))?
+        .parse()
+        .ok()
+}
+
+#[inline]
+fn interpret(length: usize, line: Line, headers: &[Header<'_>]) -> Result<Head, Refusal> {
+    let (mut hosts, mut declared, mut codings) = (0, None, None::<Vec<&[u8]>>);
+    let (mut says_close, mut says_keep_alive, mut expects_continue) = (false, false, false);
+    for &Header { name, value } in headers {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        if is("host") {
+            hosts += if is_host(value) { 1 } else { 2 };
+        } else if is("connection") {
+            says_close |= has_element(value, "close");
+            says_keep_alive |= has_element(value, "keep-alive");
+        } else if is("content-length") {
+            let length = content_length(value)
+                .filter(|length| declared.is_none_or(|earlier| earlier == *length));
+            declared =
+                Some(length.ok_or_else(|| {
+                    Refusal::bad_request("invalid or conflicting Content-Length")
+                })?);
+        } else if is("transfer-encoding") {
+            codings.get_or_insert_default().extend(elements(value));
+        } else if is("expect") && !line.is_http_10 {
+            expects_continue = value.eq_ignore_ascii_case(b"100-continue");
+            if !expects_continue {
+                return Err(Refusal::new(
+                    StatusCode::EXPECTATION_FAILED,
+                    "only 100-continue can be expected",
+                ));
+            }
+        }
+    }
+    if hosts > 1 || (hosts == 0 && !line.is_http_10) {
+        return Err(Refusal::bad_request("a request needs exactly one valid Host header"));
+    }
+    let framing = match codings {
+        None => Framing::Length(declared.unwrap_or(0)),
+        Some(_) if declared.is_some() => {
+            return Err(Refusal::bad_request("both Content-Length and Transfer-Encoding"));
+        }
+        Some(_) if line.is_http_10 => {
+            return Err(Refusal::bad_request("HTTP/1.0 has no Transfer-Encoding"));
+        }
+        Some(codings) => chunked_alone(&codings)?,
+    };
+    let wants_keep_alive = !says_close && (says_keep_alive || !line.is_http_10);
+    Ok(Head { length, line, framing, wants_keep_alive, expects_continue })
+}
+
+fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
+    match codings.iter().position(|coding| coding.eq_ignore_ascii_case(b"chunked")) {
+        Some(0) if codings.len() == 1 => Ok(Framing::Chunked),
+        Some(last) if last + 1 == codings.len() => Err(Refusal::new(
+            StatusCode::NOT_IMPLEMENTED,
+            "chunked is the only transfer coding here",
+        )),
+        Some(_) | None => {
+            Err(Refusal::bad_request("Transfer-Encoding must end with chunked, once"))
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! HTTP/1.1 as a [`Protocol`]: waiting for a head, an exchange, or the stream that one opened.
+
+mod decode;
+mod dispatch;
+pub(crate) mod encode;
+mod exchange;
+pub(crate) mod head;
+mod outbound;
+mod reply;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use std::fmt;
+
+pub(crate) use encode::DateCache;
+use exchange::Exchange;
+pub(crate) use head::Line;
+use serde::{Deserialize, Serialize};
+use tine_worker::{Link, Protocol, Result, Save, State};
+use waiting::Waiting;
+
+use crate::App;
+use crate::session::{self, SavedStream, Stream};
+
+/// One HTTP/1.1 connection, or the WebSocket or event stream that it has become.
+pub struct Http {
+    mode: Mode,
+    /// Once the connection is ending: how many bytes of pipelined requests had arrived by then,
+    /// and are still to be answered.
+    pipelined: Option<u32>,
+}
+
+enum Mode {
+    Waiting(Waiting),
+    Exchange(Box<Exchange>),
+    Stream(Box<dyn Stream>),
+}
+
+/// What crosses a reload. This is a stored format.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Saved {
+    Waiting(Waiting),
+    Stream(Box<SavedStream>),
+}
+
+impl Http {
+    pub(crate) fn stream(&mut self) -> Option<&mut dyn Stream> {
+        match &mut self.mode {
+            Mode::Stream(stream) => Some(&mut **stream),
+            Mode::Waiting(_) | Mode::Exchange(_) => None,
+        }
+    }
+}
+
+impl Protocol for Http {
+    type Context = App;
+    const NAME: &'static str = "http/1.1";
+
+    fn open(link: &mut Link<'_, Self>) -> Self {
+        Self { mode: Mode::Waiting(Waiting::for_first_request(link)), pipelined: None }
+    }
+
+    #[inline]
+    fn receive(&mut self, input: &[u8], link: &mut Link<'_, Self>) -> usize {
+        match &mut self.mode {
+            Mode::Waiting(waiting) => {
+                // RFC 9112, section 2.2: empty lines before a request are ignored.
+                if let blank @ 1.. =
+                    input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()
+                {
+                    return blank;
+                }
+                match waiting.read_head(input, link) {
+                    Ok(Some((head, began_after_stop))) => {
+                        self.dispatch(head, input, began_after_stop, link)
+                    }
+                    Ok(None) => 0,
+                    Err(refusal) => {
+                        self.refuse(refusal, link);
+                        0
+                    }
+                }
+            }
+            Mode::Exchange(_) => self.step(link, |exchange, link| exchange.receive(input, link)),
+            Mode::Stream(stream) => stream.receive(input, link),
+        }
+    }
+
+    fn end_of_input(&mut self, link: &mut Link<'_, Self>) {
+        match &mut self.mode {
+            Mode::Waiting(_) => link.close(),
+            Mode::Exchange(_) => self.step(link, Exchange::end_of_input),
+            Mode::Stream(stream) => stream.end_of_input(link),
+        }
+    }
+
+    #[inline]
+    fn flushed(&mut self, link: &mut Link<'_, Self>) {
+        match &mut self.mode {
+            Mode::Waiting(waiting) => waiting.flushed(link),
+            Mode::Exchange(_) => self.step(link, |_, _| ()),
+            Mode::Stream(stream) => stream.flushed(link),
+        }
+    }
+
+    fn timer(&mut self, link: &mut Link<'_, Self>) {
+        match &mut self.mode {
+            Mode::Waiting(waiting) => {
+                if let Err(refusal) = waiting.timer(link) {
+                    self.refuse(refusal, link);
+                }
+            }
+            Mode::Exchange(_) => self.step(link, Exchange::timer),
+            Mode::Stream(stream) => stream.timer(link),
+        }
+    }
+
+    fn drain(&mut self, link: &mut Link<'_, Self>) {
+        match &mut self.mode {
+            Mode::Waiting(waiting) => waiting.arm(link),
+            Mode::Exchange(_) => {}
+            Mode::Stream(stream) => stream.drain(link),
+        }
+    }
+
+    fn closed(&mut self, link: &mut Link<'_, Self>) {
+        match &mut self.mode {
+            Mode::Waiting(_) => {}
+            Mode::Exchange(exchange) => exchange.closed(link),
+            Mode::Stream(stream) => stream.closed(link),
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        matches!(self.mode, Mode::Waiting(_))
+    }
+
+    fn save(&self) -> Save {
+        match &self.mode {
+            Mode::Waiting(waiting) => Save::now(&Saved::Waiting(*waiting)),
+            Mode::Exchange(_) => Save::later(),
+            Mode::Stream(stream) => stream.save(),
+        }
+    }
+
+    fn restore(state: &State, app: &'static App) -> Result<Self> {
+        let mode = match state.decode()? {
+            Saved::Waiting(waiting) => Mode::Waiting(waiting),
+            Saved::Stream(saved) => Mode::Stream(session::restore(*saved, app)?),
+        };
+        Ok(Self { mode, pipelined: None })
+    }
+
+    fn resumed(&mut self, link: &mut Link<'_, Self>) {
+        if let Mode::Stream(stream) = &mut self.mode {
+            stream.resumed(link);
+        }
+    }
+}
+
+impl fmt::Debug for Http {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Http").field("is_idle", &self.is_idle()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,137 @@
+//! What is owed to one request: the head of its response, and its entry in the books.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use tine_shared::{Moment, note};
+use tine_worker::Link;
+
+use super::Http;
+use super::encode::{self, Extent, Persistence};
+use super::head::{Framing, Head};
+use crate::{AccessLine, IntoResponse, Refusal, Response};
+
+/// What becomes of the connection after a response.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum After {
+    NextRequest,
+    /// The client may still be sending.
+    Close,
+    /// The client asked for it, and has sent all that it had.
+    CloseAtOnce,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    /// The route's pattern, for the log.
+    pub(super) route: &'static str,
+    pub is_head: bool,
+    pub is_http_10: bool,
+    wants_keep_alive: bool,
+    /// Whether some of the request has not been read, and maybe never will be.
+    pub(super) is_request_unread: bool,
+    /// The bytes that this request has taken on the wire, and those that are waiting behind it.
+    pub(super) length: usize,
+    pub(super) following: usize,
+    started: Moment,
+    access: Option<AccessLine>,
+}
+
+impl Reply {
+    /// `input` begins with the head.
+    #[inline]
+    pub(super) fn to(head: &Head, input: &[u8], link: &Link<'_, Http>) -> Self {
+        let access = link.settings().access_log.then(|| {
+            AccessLine::new(link.peer(), head.line.method.as_str(), head.line.target(input))
+        });
+        Self {
+            route: "",
+            is_head: head.line.method == Method::HEAD,
+            is_http_10: head.line.is_http_10,
+            wants_keep_alive: head.wants_keep_alive,
+            is_request_unread: head.framing != Framing::Length(0),
+            length: head.length,
+            following: input.len() - head.length,
+            started: link.now(),
+            access,
+        }
+    }
+
+    /// For a request whose head could not be understood.
+    pub(super) fn to_garbage(link: &Link<'_, Http>) -> Self {
+        Self {
+            route: "",
+            is_head: false,
+            is_http_10: false,
+            wants_keep_alive: false,
+            is_request_unread: true,
+            length: 0,
+            following: 0,
+            started: link.now(),
+            access: link.settings().access_log.then(|| AccessLine::new(link.peer(), "-", "")),
+        }
+    }
+
+    /// Replaces a response that cannot be sent with a 500.
+    #[inline]
+    pub(super) fn vet(&self, response: &mut Response) {
+        if response.failure.is_some() || response.status.is_informational() {
+            let cause =
+                response.failure.as_deref().unwrap_or("a 1xx status cannot end an exchange");
+            note!(Error, "the handler of {} failed: {cause}", self.route);
+            *response = Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "internal server error")
+                .into_response();
+        }
+    }
+
+    /// Writes the response's head. `pipelined` is the field of [`Http`].
+    #[inline]
+    pub(super) fn write_head(
+        &self,
+        response: &Response,
+        pipelined: &mut Option<u32>,
+        link: &mut Link<'_, Http>,
+    ) -> (Extent, After) {
+        let extent = Extent::of(response, self.is_head, self.is_http_10);
+        let after = if !self.wants_keep_alive && !self.is_request_unread && self.following == 0 {
+            After::CloseAtOnce
+        } else if !self.wants_keep_alive
+            || self.is_request_unread
+            || extent == Extent::UntilClose
+            || encode::asks_to_close(response)
+            || link.settings().keep_alive == Duration::ZERO
+            || (link.is_ending() && !self.has_pipelined(pipelined))
+        {
+            After::Close
+        } else {
+            After::NextRequest
+        };
+        let persistence = match after {
+            After::NextRequest if self.is_http_10 => Persistence::KeepAlive,
+            After::NextRequest => Persistence::Implied,
+            After::Close | After::CloseAtOnce => Persistence::Close,
+        };
+        let date = link.context().date.line(link.now());
+        encode::write_head(link.output(), response, extent, persistence, &date);
+        (extent, after)
+    }
+
+    /// Requests that had arrived when the connection began to end are still answered. Later ones
+    /// are not, or a client that pipelines for ever would hold up a stop.
+    fn has_pipelined(&self, pipelined: &mut Option<u32>) -> bool {
+        let bytes = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        *pipelined.insert(
+            pipelined.map_or(bytes(self.following), |left| left.saturating_sub(bytes(self.length))),
+        ) > 0
+    }
+
+    /// Counts and logs the response.
+    #[inline]
+    pub fn record(&mut self, status: StatusCode, body_bytes: u64, link: &mut Link<'_, Http>) {
+        let latency = link.refresh_clock() - self.started;
+        link.meter().count_response(status.as_u16(), latency);
+        if let Some(line) = self.access.take() {
+            line.log(status.as_u16(), body_bytes, latency);
+        }
+    }
+}

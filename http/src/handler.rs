@@ -1,0 +1,71 @@
+//! Handlers, and where each kind runs.
+
+use std::cell::RefCell;
+
+use crate::session::Opener;
+use crate::{IntoResponse, Request, Response};
+
+pub(crate) type Blocking = dyn Fn(Request) -> Response + Send + Sync;
+
+/// What a route does with a request.
+pub(crate) enum Action {
+    Inline(RefCell<Box<dyn FnMut(Request) -> Response>>),
+    Pooled(Box<Blocking>),
+    Streamed { limit: u64, handler: Box<Blocking> },
+    Session(Box<dyn Opener>),
+}
+
+mod sealed {
+    /// An [`Action`](super::Action) that can appear in a public trait.
+    #[allow(missing_debug_implementations)]
+    pub struct Erased(pub(crate) super::Action);
+}
+pub(crate) use sealed::Erased;
+
+/// What a route can be given.
+///
+/// Any `Fn(Request) -> impl IntoResponse` is one. It runs on the pool, so it may block, and gets
+/// the whole body, of up to `max-body`. [`inline`], [`streamed`] and
+/// [`Endpoint`](crate::Endpoint) make the other kinds.
+#[diagnostic::on_unimplemented(
+    note = "a handler is a `Fn(Request) -> impl IntoResponse` that is `Send + Sync + 'static`"
+)]
+pub trait Handler: 'static {
+    #[doc(hidden)]
+    fn erase(self) -> Erased;
+}
+
+impl Handler for Erased {
+    fn erase(self) -> Self {
+        self
+    }
+}
+
+impl<F, R> Handler for F
+where
+    F: Fn(Request) -> R + Send + Sync + 'static,
+    R: IntoResponse,
+{
+    fn erase(self) -> Erased {
+        Erased(Action::Pooled(Box::new(move |request| self(request).into_response())))
+    }
+}
+
+/// Runs `handler` on the event loop itself, which is faster than the pool and needs no `Send`.
+///
+/// It must never wait: while it runs, its worker serves nobody else.
+pub fn inline<R: IntoResponse>(mut handler: impl FnMut(Request) -> R + 'static) -> impl Handler {
+    Erased(Action::Inline(RefCell::new(Box::new(move |request| handler(request).into_response()))))
+}
+
+/// Runs `handler` on the pool as soon as the head has arrived, to read the body through
+/// [`Request::reader`] in constant memory. `limit`, in bytes, takes the place of `max-body`.
+pub fn streamed<R: IntoResponse>(
+    limit: u64,
+    handler: impl Fn(Request) -> R + Send + Sync + 'static,
+) -> impl Handler {
+    Erased(Action::Streamed {
+        limit,
+        handler: Box::new(move |request| handler(request).into_response()),
+    })
+}

@@ -1,0 +1,30 @@
+//! HTTP/1.1, the router, WebSocket and SSE, as state machines without I/O.
+//!
+//! [`Http`] is a [`Protocol`](tine_worker::Protocol) like any that an application could write.
+//! Applications use all of this through the `tine` crate.
+
+mod access_log;
+mod app;
+mod body;
+mod builtin;
+mod h1;
+mod handler;
+mod refusal;
+mod request;
+mod response;
+mod router;
+mod session;
+mod upload;
+
+pub use access_log::AccessLine;
+pub use app::App;
+pub use body::Body;
+pub use builtin::{answer_for_server, metrics};
+pub use h1::Http;
+pub use handler::{Handler, inline, streamed};
+pub use http::{Method, StatusCode};
+pub use refusal::Refusal;
+pub use request::Request;
+pub use response::{IntoResponse, Json, Response};
+pub use router::Router;
+pub use session::{Client, Closed, Endpoint, Event, Handle, IntoSession, Message, Session};

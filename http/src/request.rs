@@ -1,0 +1,134 @@
+//! A request, as a handler sees it.
+
+use std::fmt::{self, Display};
+use std::io::Read;
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use bytes::{Buf, Bytes};
+use http::Method;
+use serde::de::DeserializeOwned;
+use tine_worker::Worker;
+
+use crate::Refusal;
+use crate::h1::Line;
+use crate::upload::Upload;
+
+/// An HTTP request.
+pub struct Request {
+    /// The head as it arrived. Headers are looked up in it, so that a request is one allocation.
+    pub(crate) head: Box<[u8]>,
+    pub(crate) line: Line,
+    pub(crate) params: Vec<(String, Vec<u8>)>,
+    pub(crate) peer: Option<SocketAddr>,
+    pub(crate) body: Bytes,
+    pub(crate) upload: Option<Box<Upload>>,
+    worker: Worker,
+}
+
+impl Request {
+    #[inline]
+    pub(crate) fn new(head: &[u8], line: Line, peer: Option<SocketAddr>, worker: Worker) -> Self {
+        Self {
+            head: head.into(),
+            line,
+            params: Vec::new(),
+            peer,
+            body: Bytes::new(),
+            upload: None,
+            worker,
+        }
+    }
+
+    /// The method. A `GET` route also gets `HEAD` requests.
+    pub fn method(&self) -> &Method {
+        &self.line.method
+    }
+
+    /// The path as the client wrote it, without the query.
+    pub fn path(&self) -> &str {
+        self.line.path(&self.head)
+    }
+
+    /// The query as the client wrote it, without the `?`.
+    pub fn query_string(&self) -> &str {
+        self.line.query(&self.head)
+    }
+
+    /// The path parameter `{name}`, percent-decoded and parsed. A bad one is refused with 400.
+    pub fn param<T: FromStr<Err: Display>>(&self, name: &str) -> tine_worker::Result<T> {
+        let (_, value) = (self.params.iter().find(|(key, _)| key == name))
+            .ok_or_else(|| format!("the route has no parameter {{{name}}}"))?;
+        let text = str::from_utf8(value).map_err(|error| bad_parameter(name, error))?;
+        Ok(text.parse().map_err(|error| bad_parameter(name, error))?)
+    }
+
+    /// The first query parameter `name`, decoded and parsed. A bad one is refused with 400.
+    pub fn query<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Refusal> {
+        let found =
+            form_urlencoded::parse(self.query_string().as_bytes()).find(|(key, _)| key == name);
+        found
+            .map(|(_, value)| value.parse().map_err(|error| bad_parameter(name, error)))
+            .transpose()
+    }
+
+    /// The first header `name`, in any case, if its value is UTF-8.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.headers().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+        str::from_utf8(value).ok()
+    }
+
+    /// Every header's name and value, in the client's order and case.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.head.split(|&byte| byte == b'\n').skip(1).filter_map(|line| {
+            let colon = memchr::memchr(b':', line)?;
+            Some((str::from_utf8(&line[..colon]).ok()?, line[colon + 1..].trim_ascii()))
+        })
+    }
+
+    /// The body. On a [`streamed`](crate::streamed) route it is empty; use [`reader`](Self::reader).
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The body as JSON. One that does not fit `T` is refused with 400, and the cause.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Refusal::bad_request(format!("bad JSON in the body: {error}")))
+    }
+
+    /// Takes the body, to be read bit by bit.
+    ///
+    /// On a [`streamed`](crate::streamed) route, reading waits for the client. It fails if the
+    /// client goes away, pauses for `body-timeout` or passes the route's limit. A handler that
+    /// returns such an error answers with the fitting status.
+    pub fn reader(&mut self) -> impl Read + Send + 'static + use<> {
+        match self.upload.take() {
+            Some(upload) => upload as Box<dyn Read + Send>,
+            None => Box::new(std::mem::take(&mut self.body).reader()),
+        }
+    }
+
+    /// The client's address, unless it came over a unix socket.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.peer
+    }
+
+    /// The worker that handles the request. Its `stop_token` tells when a drain has begun.
+    pub fn worker(&self) -> Worker {
+        self.worker
+    }
+}
+
+fn bad_parameter(name: &str, error: impl Display) -> Refusal {
+    Refusal::bad_request(format!("bad parameter {name}: {error}"))
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Request")
+            .field("method", self.method())
+            .field("path", &self.path())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! A response, and what a handler may return in its place.
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use serde::Serialize;
+use tine_shared::journal::Causes;
+use tine_worker::Error;
+
+use crate::body::Content;
+use crate::{Body, Refusal};
+
+/// An HTTP response. tine adds `Date`, and the headers that frame the body.
+#[derive(Debug)]
+#[must_use]
+pub struct Response {
+    pub(crate) status: StatusCode,
+    /// Apart from `headers`, so that the usual response allocates nothing.
+    pub(crate) content_type: Option<&'static str>,
+    pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) body: Body,
+    /// Why the response has to be a 500, for the log.
+    pub(crate) failure: Option<Box<str>>,
+}
+
+impl Response {
+    /// A 200 with this body, and no `content-type`.
+    #[inline]
+    pub fn new(body: impl Into<Body>) -> Self {
+        Self {
+            status: StatusCode::OK,
+            content_type: None,
+            headers: Vec::new(),
+            body: body.into(),
+            failure: None,
+        }
+    }
+
+    /// A 200 with a page. Whatever came from a user must have been escaped.
+    pub fn html(page: impl Into<Body>) -> Self {
+        Self::typed("text/html; charset=utf-8", page)
+    }
+
+    #[inline]
+    pub(crate) fn typed(content_type: &'static str, body: impl Into<Body>) -> Self {
+        Self { content_type: Some(content_type), ..Self::new(body) }
+    }
+
+    pub(crate) fn failed(cause: impl ToString) -> Self {
+        Self { failure: Some(cause.to_string().into()), ..Self::new("") }
+    }
+
+    /// Sets the status.
+    pub fn status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Adds a header. A name or a value that is not allowed, such as one with a line break,
+    /// turns the response into a 500.
+    pub fn header(
+        mut self,
+        name: impl TryInto<HeaderName>,
+        value: impl TryInto<HeaderValue>,
+    ) -> Self {
+        match (name.try_into(), value.try_into()) {
+            (Ok(name), Ok(value)) => {
+                self.content_type.take_if(|_| name == CONTENT_TYPE);
+                self.headers.push((name, value));
+            }
+            (Ok(name), Err(_)) => {
+                self.failure = Some(format!("the header {name} has an invalid value").into())
+            }
+            (Err(_), _) => self.failure = Some("a header has an invalid name".into()),
+        }
+        self
+    }
+
+    /// For another engine: this response, if its body is at hand.
+    #[doc(hidden)]
+    pub fn into_http(self) -> Option<http::Response<Bytes>> {
+        let Content::Whole(bytes) = self.body.0 else { return None };
+        let mut response = http::Response::new(bytes);
+        *response.status_mut() = self.status;
+        let content_type =
+            self.content_type.map(|value| (CONTENT_TYPE, HeaderValue::from_static(value)));
+        response.headers_mut().extend(content_type.into_iter().chain(self.headers));
+        Some(response)
+    }
+}
+
+/// A value that is sent as `application/json`.
+#[derive(Clone, Copy, Debug)]
+pub struct Json<T>(pub T);
+
+/// What a handler may return.
+pub trait IntoResponse {
+    /// Makes the response.
+    fn into_response(self) -> Response;
+}
+
+impl IntoResponse for Response {
+    #[inline]
+    fn into_response(self) -> Response {
+        self
+    }
+}
+
+macro_rules! typed_bodies {
+    ($($type:ty => $content_type:expr,)+) => {$(
+        impl IntoResponse for $type {
+            #[inline]
+            fn into_response(self) -> Response {
+                Response::typed($content_type, self)
+            }
+        }
+    )+};
+}
+
+typed_bodies! {
+    &'static str => "text/plain; charset=utf-8",
+    String => "text/plain; charset=utf-8",
+    Vec<u8> => "application/octet-stream",
+    Bytes => "application/octet-stream",
+    Body => "application/octet-stream",
+}
+
+impl IntoResponse for StatusCode {
+    fn into_response(self) -> Response {
+        Response::new("").status(self)
+    }
+}
+
+impl<T: IntoResponse> IntoResponse for (StatusCode, T) {
+    fn into_response(self) -> Response {
+        self.1.into_response().status(self.0)
+    }
+}
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        serde_json::to_vec(&self.0)
+            .map(|json| Response::typed("application/json", json))
+            .into_response()
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, format!("{self}\n"))
+            .into_response()
+            .header("x-content-type-options", "nosniff")
+    }
+}
+
+/// A [`Refusal`] is sent as it is. Any other error is logged, and gives a 500.
+impl<T: IntoResponse, E: Into<Error>> IntoResponse for Result<T, E> {
+    #[inline]
+    fn into_response(self) -> Response {
+        match self.map_err(Into::into) {
+            Ok(value) => value.into_response(),
+            Err(error) => match Refusal::within(&*error) {
+                Some(refusal) => refusal.clone().into_response(),
+                None => Response::failed(Causes(&*error)),
+            },
+        }
+    }
+}

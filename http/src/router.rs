@@ -1,0 +1,163 @@
+//! Finding the handler for a request.
+
+use std::fmt;
+
+use http::{Method, StatusCode};
+
+use crate::handler::Action;
+use crate::{Endpoint, Handler, IntoResponse, IntoSession, Refusal, Request, Response, Session};
+
+/// Maps methods and paths to handlers.
+///
+/// A path may hold parameters, `/orders/{id}`, and end in a wildcard, `/files/{*rest}`. A path
+/// without a route gets 404, and a method without one 405. A path that is malformed, or conflicts
+/// with another, fails the worker's start.
+#[derive(Default)]
+#[must_use]
+pub struct Router {
+    paths: matchit::Router<usize>,
+    routes: Vec<Route>,
+    fallback: Option<Action>,
+    mistake: Option<String>,
+}
+
+struct Route {
+    pattern: String,
+    actions: Vec<(Method, Action)>,
+}
+
+/// The route that a request is on.
+pub(crate) struct Found<'a> {
+    pub pattern: &'a str,
+    pub action: &'a Action,
+    pub params: Vec<(String, Vec<u8>)>,
+}
+
+macro_rules! method_routes {
+    ($($name:ident => $method:ident,)+) => {$(
+        #[doc = concat!("Routes `", stringify!($method), "` requests for `path` to `handler`.")]
+        pub fn $name(self, path: &str, handler: impl Handler) -> Self {
+            self.route(Method::$method, path, handler)
+        }
+    )+};
+}
+
+impl Router {
+    /// A router without routes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    method_routes! {
+        get => GET,
+        post => POST,
+        put => PUT,
+        patch => PATCH,
+        delete => DELETE,
+    }
+
+    /// Routes requests with any one method.
+    pub fn route(mut self, method: Method, path: &str, handler: impl Handler) -> Self {
+        if let Err(cause) = self.insert(method.clone(), path, handler.erase().0) {
+            self.mistake.get_or_insert(format!("cannot add the route {method} {path}: {cause}"));
+        }
+        self
+    }
+
+    /// Serves a WebSocket at `path`. `open` makes each connection's [`Session`], on the event loop.
+    /// For a context or subprotocols, see [`Endpoint`].
+    pub fn websocket<R>(self, path: &str, open: impl Fn(&Request) -> R + 'static) -> Self
+    where
+        R: IntoSession<Session: Session<Context = ()>>,
+    {
+        self.get(path, Endpoint::websocket((), open))
+    }
+
+    /// Serves server-sent events at `path`, as [`websocket`](Self::websocket) does a WebSocket.
+    pub fn sse<R>(self, path: &str, open: impl Fn(&Request) -> R + 'static) -> Self
+    where
+        R: IntoSession<Session: Session<Context = ()>>,
+    {
+        self.get(path, Endpoint::sse((), open))
+    }
+
+    /// Gives `handler` the requests whose path has no route, in place of the 404.
+    pub fn fallback(self, handler: impl Handler) -> Self {
+        Self { fallback: Some(handler.erase().0), ..self }
+    }
+
+    fn insert(&mut self, method: Method, path: &str, action: Action) -> Result<(), String> {
+        if !path.starts_with('/') {
+            return Err("a path starts with /".to_owned());
+        }
+        let known = self.routes.iter().position(|route| route.pattern == path);
+        let index = known.unwrap_or(self.routes.len());
+        if known.is_none() {
+            self.paths.insert(path, index).map_err(|error| error.to_string())?;
+            self.routes.push(Route { pattern: path.to_owned(), actions: Vec::new() });
+        }
+        let actions = &mut self.routes[index].actions;
+        if actions.iter().any(|(other, _)| *other == method) {
+            return Err("it has been added before".to_owned());
+        }
+        actions.push((method, action));
+        Ok(())
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.mistake.clone().map_or(Ok(()), Err)
+    }
+
+    /// The error is the 404 or the 405.
+    #[inline]
+    pub(crate) fn find(&self, method: &Method, path: &str) -> Result<Found<'_>, Box<Response>> {
+        let Ok(matched) = self.paths.at(path) else {
+            let not_found =
+                || Box::new(Refusal::new(StatusCode::NOT_FOUND, "not found").into_response());
+            return self
+                .fallback
+                .as_ref()
+                .map(|action| Found { pattern: "*", action, params: Vec::new() })
+                .ok_or_else(not_found);
+        };
+        let route = &self.routes[*matched.value];
+        let action = route
+            .action(method)
+            .or_else(|| route.action(&Method::GET).filter(|_| method == Method::HEAD));
+        let decode = |(key, value): (&str, &str)| {
+            (key.to_owned(), percent_encoding::percent_decode_str(value).collect())
+        };
+        Ok(Found {
+            pattern: &route.pattern,
+            action: action.ok_or_else(|| Box::new(route.method_not_allowed()))?,
+            params: if matched.params.is_empty() {
+                Vec::new()
+            } else {
+                matched.params.iter().map(decode).collect()
+            },
+        })
+    }
+}
+
+impl Route {
+    #[inline]
+    fn action(&self, method: &Method) -> Option<&Action> {
+        self.actions.iter().find(|(own, _)| own == method).map(|(_, action)| action)
+    }
+
+    fn method_not_allowed(&self) -> Response {
+        let mut allowed: Vec<_> = self.actions.iter().map(|(method, _)| method.as_str()).collect();
+        if allowed.contains(&"GET") && !allowed.contains(&"HEAD") {
+            allowed.push("HEAD");
+        }
+        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method not allowed")
+            .into_response()
+            .header("allow", allowed.join(", "))
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_list().entries(self.routes.iter().map(|route| &route.pattern)).finish()
+    }
+}

@@ -1,0 +1,160 @@
+//! What a session can do to its client.
+
+use std::fmt;
+use std::time::Duration;
+
+use tine_worker::{Link, Remote, Result, SendError, Worker};
+
+use super::live::Live;
+use super::tether::{Framing, Tether};
+use super::{Closed, Event, Message, Session};
+use crate::{Http, Request};
+
+/// A session's means to act on its stream, during one callback.
+pub struct Client<'a, S: Session> {
+    pub(super) tether: &'a mut Tether,
+    pub(super) link: Link<'a, Http>,
+    pub(super) context: &'static S::Context,
+}
+
+impl<S: Session> Client<'_, S> {
+    /// What the worker gave to the session's [`Endpoint`](crate::Endpoint).
+    pub fn context(&self) -> &'static S::Context {
+        self.context
+    }
+
+    /// The worker that serves the session now.
+    pub fn worker(&self) -> Worker {
+        self.link.worker()
+    }
+
+    /// The request that opened the stream. It moves with the session.
+    pub fn request(&self) -> &Request {
+        &self.tether.request
+    }
+
+    /// The WebSocket subprotocol that was agreed on.
+    pub fn subprotocol(&self) -> Option<&str> {
+        match &self.tether.framing {
+            Framing::WebSocket { subprotocol, .. } => subprotocol.as_deref(),
+            Framing::Sse { .. } => None,
+        }
+    }
+
+    /// The id of the last event that a reconnecting client has seen.
+    pub fn last_event_id(&self) -> Option<&str> {
+        self.request().header("last-event-id")
+    }
+
+    /// Sends a message. On an event stream it is the data of an event.
+    ///
+    /// A client that is sent more while `max-unsent` is still unsent to it is disconnected, and
+    /// the session is closed with code 1006.
+    pub fn send(&mut self, message: impl Into<Message>) {
+        self.tether.send(message.into(), &mut self.link);
+    }
+
+    /// Sends an event. A WebSocket gets its data, as text.
+    pub fn send_event(&mut self, event: Event) {
+        self.tether.send_event(event, &mut self.link);
+    }
+
+    /// How many bytes have been sent but not yet written, to skip updates for a slow client.
+    pub fn unsent(&self) -> usize {
+        self.link.unsent()
+    }
+
+    /// Has [`Session::timer`] called once, after `delay`, in place of any earlier timer.
+    pub fn set_timer(&mut self, delay: Duration) {
+        self.tether.clocks.timer = Some(self.link.now() + delay);
+    }
+
+    /// Cancels the timer.
+    pub fn cancel_timer(&mut self) {
+        self.tether.clocks.timer = None;
+    }
+
+    /// Closes the stream after what has been sent. An event stream has no use for the arguments.
+    pub fn close(&mut self, code: u16, reason: &str) {
+        self.tether.close(Closed::new(code, reason), &mut self.link);
+    }
+
+    /// Runs `work` on the pool, where it may block, and then `done` on the event loop. `done`
+    /// gets an error if `work` panicked, and is not called if the stream has ended.
+    ///
+    /// The session moves, or is closed by a stop, only once its work is back.
+    pub fn offload<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> T + Send + 'static,
+        done: impl FnOnce(&mut S, Result<T>, &mut Client<'_, S>) + Send + 'static,
+    ) {
+        self.tether.jobs += 1;
+        self.link.offload(work, |http, outcome, link| {
+            if let Some(live) = Live::<S>::of(http) {
+                live.tether.jobs -= 1;
+                live.call(link, |session, client| done(session, outcome, client));
+            }
+        });
+    }
+
+    /// A handle through which any thread of this worker can send to the client.
+    pub fn handle(&mut self) -> Handle {
+        Handle {
+            remote: self.link.remote(),
+            tether_of: |http| Some(&mut Live::<S>::of(http)?.tether),
+        }
+    }
+}
+
+impl<S: Session> fmt::Debug for Client<'_, S> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Client").field("request", self.request()).finish_non_exhaustive()
+    }
+}
+
+/// Sends to a session's client from any thread of its worker.
+///
+/// What it accepts is sent before the session moves. After the move it fails with
+/// [`SendError::Gone`], and [`Session::resumed`] can take a new one.
+#[derive(Clone, Debug)]
+pub struct Handle {
+    remote: Remote<Http>,
+    tether_of: fn(&mut Http) -> Option<&mut Tether>,
+}
+
+impl Handle {
+    /// Like [`Client::send`].
+    pub fn send(&self, message: impl Into<Message>) -> Result<(), SendError> {
+        let message = message.into();
+        self.act(message.as_bytes().len(), |tether, link| tether.send(message, link))
+    }
+
+    /// Like [`Client::send_event`].
+    pub fn send_event(&self, event: Event) -> Result<(), SendError> {
+        self.act(event.data.len(), |tether, link| tether.send_event(event, link))
+    }
+
+    /// Like [`Client::close`].
+    pub fn close(&self, code: u16, reason: &str) -> Result<(), SendError> {
+        let closed = Closed::new(code, reason);
+        self.act(reason.len(), |tether, link| tether.close(closed, link))
+    }
+
+    /// Whether the stream has ended, or the session has moved to another worker.
+    pub fn is_gone(&self) -> bool {
+        self.remote.is_gone()
+    }
+
+    fn act(
+        &self,
+        size: usize,
+        action: impl FnOnce(&mut Tether, &mut Link<'_, Http>) + Send + 'static,
+    ) -> Result<(), SendError> {
+        let tether_of = self.tether_of;
+        self.remote.call(size, move |http, link| {
+            if let Some(tether) = tether_of(http) {
+                action(tether, link);
+            }
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! A running session: which of its callbacks each event leads to, and saving it.
+
+use std::any::Any;
+
+use serde::{Deserialize, Serialize};
+use tine_shared::note;
+use tine_worker::{Link, Phase, Save, State, catch_handler};
+
+use super::tether::{Clocks, Course, Framing, Tether};
+use super::websocket::{self, Incoming};
+use super::{Client, Closed, Session};
+use crate::Http;
+use crate::h1::Saved;
+
+/// What crosses a reload. This is a stored format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedStream {
+    /// The head of the request that opened it, by which the receiver finds the route.
+    #[serde(with = "serde_bytes")]
+    pub(super) head: Vec<u8>,
+    pub(super) framing: Framing,
+    pub(super) clocks: Clocks,
+    pub(super) session: State,
+}
+
+/// A [`Live`] session of any type. The methods are those of `Protocol`.
+pub(crate) trait Stream: Any {
+    fn begin(&mut self, link: &mut Link<'_, Http>);
+    fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize;
+    fn end_of_input(&mut self, link: &mut Link<'_, Http>);
+    fn flushed(&mut self, link: &mut Link<'_, Http>);
+    fn timer(&mut self, link: &mut Link<'_, Http>);
+    fn drain(&mut self, link: &mut Link<'_, Http>);
+    fn closed(&mut self, link: &mut Link<'_, Http>);
+    fn save(&self) -> Save;
+    fn resumed(&mut self, link: &mut Link<'_, Http>);
+}
+
+pub(super) struct Live<S: Session> {
+    pub session: S,
+    pub context: &'static S::Context,
+    pub tether: Tether,
+}
+
+impl<S: Session> Live<S> {
+    /// The session of a connection, for a letter from another thread.
+    pub fn of(http: &mut Http) -> Option<&mut Self> {
+        (http.stream()? as &mut dyn Any).downcast_mut()
+    }
+
+    /// Makes one of the session's callbacks, and then does what has become due.
+    pub fn call(
+        &mut self,
+        link: &mut Link<'_, Http>,
+        callback: impl FnOnce(&mut S, &mut Client<'_, S>),
+    ) {
+        let mut client =
+            Client { tether: &mut self.tether, link: link.reborrow(), context: self.context };
+        if let Err(error) = catch_handler(|| callback(&mut self.session, &mut client)) {
+            note!(Error, "a session of {} {error}", self.tether.route);
+            self.tether.close_now(Closed::new(Closed::INTERNAL_ERROR, "internal error"), link);
+        }
+        if let (Course::Draining { code }, 0) = (&self.tether.course, self.tether.jobs) {
+            self.tether.close(departure(*code), link);
+        }
+        self.tether.arm(link);
+    }
+
+    fn on_incoming(&mut self, incoming: Incoming, link: &mut Link<'_, Http>) {
+        match (incoming, &self.tether.course) {
+            // A message that crossed tine's own close frame is not lost. One that crossed the
+            // session's is not wanted.
+            (Incoming::Message(_), Course::Closing { closed, .. })
+                if **closed != departure(closed.code) => {}
+            (Incoming::Message(message), _) => {
+                self.call(link, |session, client| session.message(message, client))
+            }
+            (Incoming::Ping(_), Course::Closing { .. }) | (Incoming::Pong, _) => {}
+            (Incoming::Ping(payload), _) => websocket::write_pong(link.output(), &payload),
+            (Incoming::Close(_), Course::Closing { .. }) => link.close_without_linger(),
+            (Incoming::Close(closed), _) => self.tether.close_now(closed, link),
+        }
+    }
+}
+
+/// The close that tine itself sends.
+fn departure(code: u16) -> Closed {
+    Closed::new(
+        code,
+        if code == Closed::RESTART { "the server restarts" } else { "the server is stopping" },
+    )
+}
+
+impl<S: Session> Stream for Live<S> {
+    fn begin(&mut self, link: &mut Link<'_, Http>) {
+        self.call(link, S::open);
+        if link.phase() >= Phase::Drain || (link.phase() == Phase::Retire && link.is_ending()) {
+            self.drain(link);
+        }
+    }
+
+    fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
+        let Framing::WebSocket { decoder, .. } = &mut self.tether.framing else {
+            return input.len();
+        };
+        (self.tether.clocks.quiet_since, self.tether.clocks.is_pinged) = (link.now(), false);
+        match decoder.decode(input, link.settings().max_message) {
+            Ok((consumed, incoming)) => {
+                incoming.into_iter().for_each(|incoming| self.on_incoming(incoming, link));
+                consumed
+            }
+            Err(closed) => {
+                self.tether.close_now(closed, link);
+                0
+            }
+        }
+    }
+
+    fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
+        link.close();
+    }
+
+    fn flushed(&mut self, link: &mut Link<'_, Http>) {
+        self.tether.flushed(link);
+    }
+
+    fn timer(&mut self, link: &mut Link<'_, Http>) {
+        let now = link.now();
+        match self.tether.course {
+            Course::Closing { until, .. } if until.is_some_and(|until| until <= now) => {
+                link.close_without_linger()
+            }
+            Course::Closing { .. } | Course::Draining { .. } => {}
+            Course::Leaving { at, code } if at <= now => {
+                self.tether.course = Course::Draining { code };
+                // Or a chatty session would always have work on the pool.
+                link.pause();
+                self.call(link, S::drain);
+            }
+            Course::Open | Course::Leaving { .. } => {
+                self.tether.ping_if_due(link);
+                if self.tether.clocks.timer.take_if(|due| *due <= now).is_some() {
+                    self.call(link, S::timer);
+                }
+            }
+        }
+        self.tether.arm(link);
+    }
+
+    fn drain(&mut self, link: &mut Link<'_, Http>) {
+        if let Course::Open = self.tether.course {
+            let code =
+                if link.phase() == Phase::Retire { Closed::RESTART } else { Closed::GOING_AWAY };
+            self.tether.course = Course::Leaving { at: link.now() + link.next_close_delay(), code };
+            self.tether.arm(link);
+        }
+    }
+
+    fn closed(&mut self, link: &mut Link<'_, Http>) {
+        let closed = match &self.tether.course {
+            Course::Closing { closed, .. } => Closed::clone(closed),
+            Course::Open | Course::Leaving { .. } | Course::Draining { .. } => {
+                Closed::new(Closed::ABNORMAL, "")
+            }
+        };
+        self.tether.course = Course::Closing { closed: Box::new(closed.clone()), until: None };
+        self.call(link, |session, client| session.close(closed, client));
+    }
+
+    fn save(&self) -> Save {
+        let Tether { request, route, framing, clocks, course: Course::Open, .. } = &self.tether
+        else {
+            return Save::later();
+        };
+        let session = match catch_handler(|| {
+            self.session.is_movable().then(|| State::encode(&self.session)).transpose()
+        })
+        .flatten()
+        {
+            Ok(Some(session)) => session,
+            Ok(None) => return Save::never(),
+            Err(error) => {
+                note!(Warn, "cannot save a session of {route}: {error}");
+                return Save::never();
+            }
+        };
+        let mut farewell = Vec::new();
+        framing.write_end(&mut farewell, &departure(Closed::RESTART));
+        let saved = SavedStream {
+            head: request.head.to_vec(),
+            framing: framing.clone(),
+            clocks: *clocks,
+            session,
+        };
+        Save::now(&Saved::Stream(Box::new(saved))).route(*route).farewell(farewell)
+    }
+
+    fn resumed(&mut self, link: &mut Link<'_, Http>) {
+        self.tether.request.peer = link.peer();
+        self.call(link, S::resumed);
+    }
+}

@@ -1,0 +1,60 @@
+//! WebSockets and server-sent events: long-lived streams whose state moves at a reload.
+
+mod client;
+mod endpoint;
+mod handshake;
+mod live;
+mod message;
+mod sse;
+#[cfg(test)]
+mod tests;
+mod tether;
+mod websocket;
+
+pub use client::{Client, Handle};
+pub use endpoint::{Endpoint, IntoSession};
+pub(crate) use endpoint::{Opener, restore};
+pub(crate) use live::{SavedStream, Stream};
+pub use message::{Closed, Message};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use sse::Event;
+
+/// The state of one WebSocket or event stream, and what it does when something happens.
+///
+/// When its worker retires, the state is serialized, and the session goes on in another worker,
+/// which may run a later release. A field that is added needs `#[serde(default)]`. One that
+/// belongs to a process, such as a [`Handle`], needs `#[serde(skip)]`, and is made anew in
+/// [`resumed`](Self::resumed).
+///
+/// Every callback runs on the event loop, so none may block; see [`Client::offload`]. A panic in
+/// one closes the connection, with code 1011.
+#[allow(unused_variables)]
+pub trait Session: Serialize + DeserializeOwned + 'static {
+    /// What the worker gave to the [`Endpoint`], such as a database pool. Often `()`.
+    type Context: 'static;
+
+    /// The stream has opened.
+    fn open(&mut self, client: &mut Client<'_, Self>) {}
+
+    /// A WebSocket's message has arrived, whole.
+    fn message(&mut self, message: Message, client: &mut Client<'_, Self>) {}
+
+    /// The time of [`Client::set_timer`] has come.
+    fn timer(&mut self, client: &mut Client<'_, Self>) {}
+
+    /// The session has arrived in this worker. The client has noticed nothing.
+    fn resumed(&mut self, client: &mut Client<'_, Self>) {}
+
+    /// tine is about to close the stream, because the server stops (code 1001) or because the
+    /// session cannot move (1012). What is sent now, or by work offloaded now, still arrives.
+    fn drain(&mut self, client: &mut Client<'_, Self>) {}
+
+    /// The stream has ended, and nothing more can be sent. A move is no end.
+    fn close(&mut self, closed: Closed, client: &mut Client<'_, Self>) {}
+
+    /// Whether the session can go on in another worker. If not, a reload closes it with 1012.
+    fn is_movable(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,157 @@
+//! The command line: a flag for each setting, `--config`, `--check`, and the `ctl` commands.
+
+use std::collections::BTreeMap;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use tine_master::Request;
+use tine_shared::settings::{Form, KEYS, Key, Settings, WORKER_LIMIT};
+
+const AFTER_HELP: &str = "\
+Each setting can also be a variable (TINE_DRAIN_TIMEOUT=20s) or a line of the --config file \
+(drain-timeout = \"20s\"). A flag beats a variable, which beats the file.
+TIME is written 500ms, 20s or 2m, or as seconds. SIZE is written 512MiB or 10MB, or as bytes.
+
+Signals: TERM and INT stop gracefully, and QUIT at once. HUP and USR2 reload. TTIN and TTOU add \
+and remove a worker. USR1 logs the status.";
+
+/// tine's part of the command line, for an application that has a clap parser of its own.
+///
+/// ```no_run
+/// #[derive(clap::Parser)]
+/// struct Arguments {
+///     #[arg(long)]
+///     greeting: String,
+///     #[command(flatten)]
+///     tine: tine::Flags,
+/// }
+///
+/// fn main() -> tine::Exit {
+///     let Arguments { greeting, tine } = clap::Parser::parse();
+///     tine::Server::http(move |_request| greeting.clone()).flags(tine).run()
+/// }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    /// By setting. The values of a repeated flag are joined with commas.
+    pub(crate) values: BTreeMap<String, String>,
+    pub(crate) task: Task,
+}
+
+/// What the command line asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Task {
+    #[default]
+    Serve,
+    Check,
+    Control {
+        request: Request,
+        json: bool,
+    },
+}
+
+impl Flags {
+    pub(crate) fn parse(program: &str) -> Result<Self, clap::Error> {
+        let command = Command::new(program.to_owned())
+            .bin_name(program)
+            .max_term_width(100)
+            .args_override_self(true);
+        let command = Self::augment_args(command)
+            .about("A server that reloads without losing a connection")
+            .after_help(AFTER_HELP);
+        Self::from_arg_matches(&command.try_get_matches()?)
+    }
+}
+
+/// Keeps tine's arguments apart from any of the application's that have the same field name.
+fn id(name: &str) -> String {
+    format!("tine-{name}")
+}
+
+fn flag(name: &str) -> Arg {
+    Arg::new(id(name)).long(name.to_owned())
+}
+
+fn setting_flag(key: &Key, defaults: &Settings) -> Arg {
+    let mut help = key.help.trim().trim_end_matches('.').replace('`', "");
+    if !help.contains("y default") && key.form != Form::Switch {
+        help += &format!(" [default: {}]", (key.show)(defaults));
+    }
+    let flag = flag(&key.name()).help(help).help_heading(key.section).value_name(key.placeholder);
+    match key.form {
+        // So that a negative number gets tine's message about its value.
+        Form::Single => flag.allow_negative_numbers(true).global(key.name() == "control"),
+        Form::Switch => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
+        Form::List => flag.action(ArgAction::Append),
+    }
+}
+
+fn control_command() -> Command {
+    let json = flag("json").action(ArgAction::SetTrue).help("Print JSON in place of the table");
+    let count = Arg::new("N")
+        .required(true)
+        .value_parser(value_parser!(u16).range(1..=WORKER_LIMIT as i64));
+    Command::new("ctl")
+        .about("Control a running server, and wait for the outcome")
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands([
+            Command::new("status").about("Show the master and its workers").arg(json),
+            Command::new("reload").about("Roll over to the binary and settings on disk"),
+            Command::new("scale").about("Change the number of workers").arg(count),
+            Command::new("stop").about("Stop gracefully, as SIGTERM does"),
+        ])
+}
+
+fn control_task(matches: &ArgMatches) -> Option<Task> {
+    let (name, matches) = matches.subcommand_matches("ctl")?.subcommand()?;
+    let (request, json) = match name {
+        "status" => (Request::Status, matches.get_flag(&id("json"))),
+        "reload" => (Request::Reload, false),
+        "scale" => (Request::Scale { workers: (*matches.get_one::<u16>("N")?).into() }, false),
+        _ => (Request::Stop, false),
+    };
+    Some(Task::Control { request, json })
+}
+
+impl Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        let defaults = Settings::default();
+        command
+            .arg(
+                flag("config")
+                    .value_name("PATH")
+                    .global(true)
+                    .help("A TOML file of settings, read again at each reload"),
+            )
+            .arg(
+                flag("check")
+                    .action(ArgAction::SetTrue)
+                    .help("Validate the settings, print them, and exit"),
+            )
+            .args(KEYS.iter().map(|key| setting_flag(key, &defaults)))
+            .subcommand(control_command())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self::default();
+        flags.update_from_arg_matches(matches)?;
+        Ok(flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for name in KEYS.iter().map(Key::name).chain(["config".to_owned()]) {
+            if let Some(values) = matches.get_many::<String>(&id(&name)) {
+                self.values.insert(name, values.cloned().collect::<Vec<_>>().join(","));
+            }
+        }
+        let check = matches.get_flag(&id("check")).then_some(Task::Check);
+        self.task = control_task(matches).or(check).unwrap_or(self.task);
+        Ok(())
+    }
+}

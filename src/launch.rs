@@ -1,0 +1,181 @@
+//! Choosing what this process is: a master, a template, `--check` or `ctl`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Termination};
+
+use tine_master::{Master, Request};
+use tine_shared::settings::{Files, Loaded, SettingsError, Sources};
+use tine_shared::{journal, note, sys, title};
+use tine_worker::Template;
+
+use crate::flags::Task;
+use crate::server::Configure;
+use crate::{Flags, Server, Settings, logger};
+
+/// How a server ended. Return it from `main`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "return this from `main`, so that it becomes the exit status"]
+pub struct Exit(u8);
+
+impl Exit {
+    const SUCCESS: Self = Self(0);
+    const FAILURE: Self = Self(1);
+    const BAD_USAGE: Self = Self(2);
+
+    /// The exit status: 0 after a stop that cut nothing and whose hooks succeeded, 1 after any
+    /// other stop or a failed start, and 2 for bad usage or settings.
+    pub fn code(self) -> u8 {
+        self.0
+    }
+
+    /// For an error that comes before there is a log.
+    fn because(self, cause: impl Display) -> Self {
+        let _ = writeln!(io::stderr(), "error: {cause}");
+        self
+    }
+}
+
+impl Termination for Exit {
+    fn report(self) -> ExitCode {
+        self.0.into()
+    }
+}
+
+pub(crate) fn run(server: Server) -> Exit {
+    match Template::connect() {
+        Ok(Some(template)) => run_template(template, server),
+        Ok(None) => {}
+        Err(error) => {
+            return Exit::FAILURE.because(format_args!("cannot act as a template: {error}"));
+        }
+    }
+    let flags = match server.flags.clone().map_or_else(|| Flags::parse(&program()), Ok) {
+        Ok(flags) => flags,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { Exit::BAD_USAGE } else { Exit::SUCCESS };
+        }
+    };
+    let loader = Loader {
+        flags: &flags.values,
+        changes: &server.changes,
+        socket_activated: tine_master::is_socket_activated(),
+    };
+    match flags.task {
+        Task::Serve => run_master(&loader, server.installs_logger),
+        Task::Check => check(&loader),
+        Task::Control { request, json } => control(&loader, request, json),
+    }
+}
+
+fn program() -> String {
+    let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_name().map_or("tine".into(), |name| name.to_string_lossy().into_owned())
+}
+
+struct Loader<'a> {
+    flags: &'a BTreeMap<String, String>,
+    changes: &'a [Configure],
+    socket_activated: bool,
+}
+
+impl Loader<'_> {
+    fn with_sources<T>(&self, action: impl FnOnce(Sources<'_>) -> T) -> T {
+        let text = |string: std::ffi::OsString| string.to_string_lossy().into_owned();
+        action(Sources {
+            flags: self.flags,
+            environment: std::env::vars_os()
+                .map(|(name, value)| (text(name), text(value)))
+                .collect(),
+            builder: &|settings: &mut Settings| {
+                self.changes.iter().for_each(|change| change(settings))
+            },
+            socket_activated: self.socket_activated,
+        })
+    }
+
+    fn load(&self, files: &mut Files) -> Result<Loaded, SettingsError> {
+        self.with_sources(|sources| sources.load(files))
+    }
+}
+
+fn run_template(template: Template, server: Server) -> ! {
+    let socket_activated = template.is_socket_activated();
+    let load = |files: &mut Files| {
+        let flags = server.flags.map_or_else(|| Flags::parse(&program()), Ok)?;
+        Ok(Loader { flags: &flags.values, changes: &server.changes, socket_activated }
+            .load(files)?)
+    };
+    template.run(load, |_, _| {
+        // Only now, so that the env file can set RUST_LOG.
+        if server.installs_logger {
+            logger::install();
+        }
+        (server.prepare)()
+    })
+}
+
+fn run_master(loader: &Loader<'_>, installs_logger: bool) -> Exit {
+    match sys::thread_count() {
+        Ok(1) => {}
+        Ok(count) => {
+            return Exit::FAILURE.because(format_args!(
+                "{count} threads run before Server::run(); {}",
+                sys::ONE_THREAD_REMEDY
+            ));
+        }
+        Err(error) => {
+            return Exit::FAILURE
+                .because(format_args!("cannot read /proc/self/task: {error} (mount /proc)"));
+        }
+    }
+    let master = match Master::new() {
+        Ok(master) => master,
+        Err(error) => return Exit::FAILURE.because(error),
+    };
+    let mut files = Files::default();
+    let Loaded { settings, warnings, .. } = match loader.load(&mut files) {
+        Ok(loaded) => loaded,
+        Err(error) => return Exit::BAD_USAGE.because(error),
+    };
+
+    let program = program();
+    title::set_name(&program, "master");
+    journal::set_identity("master", 1);
+    if installs_logger {
+        logger::install();
+    }
+    warnings.iter().for_each(|warning| note!(Warn, "{warning}"));
+    let outcome =
+        master.run(program, (&settings).into(), files).inspect_err(|error| note!(Error, "{error}"));
+    journal::flush();
+    if let Ok(true) = outcome { Exit::SUCCESS } else { Exit::FAILURE }
+}
+
+fn check(loader: &Loader<'_>) -> Exit {
+    match loader.load(&mut Files::default()) {
+        Ok(Loaded { settings, variables, warnings }) => {
+            warnings.iter().for_each(|warning| drop(writeln!(io::stderr(), "warning: {warning}")));
+            // Their values may be secrets.
+            let names = variables.keys().map(|name| format!("# the env file sets {name}\n"));
+            let _ = write!(io::stdout(), "{settings}{}", names.collect::<String>());
+            Exit::SUCCESS
+        }
+        Err(error) => Exit::BAD_USAGE.because(error),
+    }
+}
+
+fn control(loader: &Loader<'_>, request: Request, json: bool) -> Exit {
+    let call = |path: &Path| {
+        tine_master::call(path, request, json)
+            .map_or_else(|cause| Exit::FAILURE.because(cause), |()| Exit::SUCCESS)
+    };
+    match loader.with_sources(|sources| sources.control_path()) {
+        Ok(Some(path)) => call(&path),
+        Ok(None) => Exit::BAD_USAGE.because("no control socket is set (give --control PATH, TINE_CONTROL or --config, here and to the server)"),
+        Err(error) => Exit::FAILURE.because(error),
+    }
+}

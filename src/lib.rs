@@ -1,0 +1,44 @@
+//! A prefork server framework for Linux, whose deploys lose no request and close no connection.
+//!
+//! ```no_run
+//! fn main() -> tine::Exit {
+//!     tine::Server::http(|_request| "Hello, World!").run()
+//! }
+//! ```
+//!
+//! That binary is a master with a worker per CPU. SIGTERM drains it, and SIGHUP rolls it over to
+//! the binary that is on disk by then, with every connection still open.
+//!
+//! - [`Server`] builds and runs a server, and [`Settings`] tunes it.
+//! - [`Router`], [`Request`] and [`Response`] are for HTTP.
+//! - [`Session`] is for WebSockets and server-sent events, and [`Protocol`] for raw TCP.
+//! - [`Worker`] has the hooks, timers and tasks of one process.
+//! - [`engine`] is for bringing an event loop of your own.
+
+mod flags;
+mod launch;
+mod logger;
+mod server;
+
+pub use flags::Flags;
+pub use launch::Exit;
+pub use server::{Preload, Server};
+pub use tine_http::{
+    Body, Client, Closed, Endpoint, Event, Handle, Handler, IntoResponse, IntoSession, Json,
+    Message, Method, Refusal, Request, Response, Router, Session, StatusCode, inline, metrics,
+    streamed,
+};
+pub use tine_shared::Moment;
+pub use tine_shared::settings::{Address, Settings};
+pub use tine_worker::{
+    Error, Link, Phase, Protocol, Remote, Result, Save, SendError, State, StopToken, Worker,
+};
+
+/// The seam between a worker and its event loop, for [`Server::engine`]. Start at [`Intake`](engine::Intake).
+pub mod engine {
+    pub use tine_shared::record::Record;
+    pub use tine_shared::scoreboard::HandOff;
+    pub use tine_worker::{
+        ActiveRequest, Event, HandOffError, Incoming, Intake, Meter, Reactor, Seat, catch_handler,
+    };
+}

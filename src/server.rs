@@ -1,0 +1,139 @@
+//! The builder: what a server runs, and its defaults.
+
+use std::fmt;
+
+use tine_http::{App, Http};
+use tine_worker::{Engine, serve};
+
+use crate::{Exit, Flags, Handler, Protocol, Result, Router, Settings, Worker};
+
+/// Runs once per generation, and returns what each of its workers will run.
+pub(crate) type Prepare = Box<dyn FnOnce() -> Result<Engine>>;
+pub(crate) type Configure = Box<dyn Fn(&mut Settings)>;
+
+/// A server that is ready to [`run`](Self::run).
+///
+/// Code before `run()` runs in the master and again in every template, so it should only build
+/// the server, and must start no thread. Loading belongs in [`preload`](Self::preload), and
+/// connections, pools and threads in the set-up of each worker.
+#[must_use = "a server does nothing until it is run"]
+pub struct Server {
+    pub(crate) prepare: Prepare,
+    pub(crate) changes: Vec<Configure>,
+    /// `None` if tine is to parse the command line.
+    pub(crate) flags: Option<Flags>,
+    pub(crate) installs_logger: bool,
+}
+
+impl Server {
+    /// Answers every HTTP request with one handler.
+    pub fn http(handler: impl Handler) -> Self {
+        Self::http_with(|_| Ok(Router::new().fallback(handler)))
+    }
+
+    /// Serves HTTP with the router that `set_up` makes, once in each worker. The worker is ready
+    /// when that returns `Ok`.
+    pub fn http_with(set_up: impl FnOnce(Worker) -> Result<Router> + 'static) -> Self {
+        Self::preload(|| Ok(())).http_with(|(), worker| set_up(worker))
+    }
+
+    /// Serves the raw protocol `P`, with the context that `set_up` makes, once in each worker.
+    pub fn tcp<P: Protocol>(set_up: impl FnOnce(Worker) -> Result<P::Context> + 'static) -> Self {
+        Self::preload(|| Ok(())).tcp::<P>(|(), worker| set_up(worker))
+    }
+
+    /// Runs an event loop of your own in each worker. See [`Intake`](crate::engine::Intake).
+    pub fn engine(engine: impl FnOnce(Worker) -> Result<()> + 'static) -> Self {
+        Self::preload(|| Ok(())).engine(|(), worker| engine(worker))
+    }
+
+    /// Runs `load` once per generation, before its workers are forked. They share the result's
+    /// memory for as long as they only read it.
+    ///
+    /// It must leave no thread running, and no connection open that the workers would use.
+    pub fn preload<T: 'static>(load: impl FnOnce() -> Result<T> + 'static) -> Preload<T> {
+        Preload(Box::new(load))
+    }
+
+    /// Changes the defaults. The settings file, the environment and flags all override this.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// tine::Server::http(|_request| "Hello").configure(|settings| {
+    ///     settings.workers = 4;
+    ///     settings.drain_timeout = Duration::from_secs(5);
+    ///     settings.health_path = Some("/ready".into());
+    /// })
+    /// # ;
+    /// ```
+    pub fn configure(mut self, change: impl Fn(&mut Settings) + 'static) -> Self {
+        self.changes.push(Box::new(change));
+        self
+    }
+
+    /// Takes tine's flags from the application's own clap parser. `Flags::default()` turns them
+    /// off, and leaves the environment.
+    pub fn flags(self, flags: Flags) -> Self {
+        Self { flags: Some(flags), ..self }
+    }
+
+    /// Installs no logger. For an application that installs its own only in `preload` or in each
+    /// worker's set-up; one that was installed before `run()` is respected anyway.
+    pub fn without_logger(self) -> Self {
+        Self { installs_logger: false, ..self }
+    }
+
+    /// Runs the server until it has stopped. Return the result from `main`.
+    pub fn run(self) -> Exit {
+        crate::launch::run(self)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Server").field("flags", &self.flags).finish_non_exhaustive()
+    }
+}
+
+/// A server of which only [`Server::preload`] is known. Each method is that of [`Server`], with
+/// the preloaded value as one more argument.
+#[must_use]
+pub struct Preload<T>(Box<dyn FnOnce() -> Result<T>>);
+
+impl<T: 'static> Preload<T> {
+    /// See [`Server::http_with`].
+    pub fn http_with(
+        self,
+        set_up: impl FnOnce(&'static T, Worker) -> Result<Router> + 'static,
+    ) -> Server {
+        self.tcp::<Http>(|loaded, worker| App::new(worker, set_up(loaded, worker)?))
+    }
+
+    /// See [`Server::tcp`].
+    pub fn tcp<P: Protocol>(
+        self,
+        set_up: impl FnOnce(&'static T, Worker) -> Result<P::Context> + 'static,
+    ) -> Server {
+        self.engine(|loaded, worker| serve::<P>(worker, set_up(loaded, worker)?))
+    }
+
+    /// See [`Server::engine`].
+    pub fn engine(self, engine: impl FnOnce(&'static T, Worker) -> Result<()> + 'static) -> Server {
+        let prepare = || {
+            let loaded: &T = Box::leak(Box::new(self.0()?));
+            Ok(Box::new(move |worker| engine(loaded, worker)) as Engine)
+        };
+        Server {
+            prepare: Box::new(prepare),
+            changes: Vec::new(),
+            flags: None,
+            installs_logger: true,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Preload<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Preload").finish_non_exhaustive()
+    }
+}
