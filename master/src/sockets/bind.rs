@@ -55,7 +55,7 @@ fn remedy(address: &Address, error: &io::Error) -> &'static str {
 pub(super) fn bind(
     address: &Address,
     all: &[Address],
-    open: &[&Address],
+    open: &[Address],
 ) -> Result<(Socket, Option<OwnedFile>), BindError> {
     let source = match address {
         Address::Unix(path) => {
@@ -69,7 +69,7 @@ pub(super) fn bind(
     };
     let overlapping = open.iter().find(|open| port(open) == port(address));
     Err(match overlapping {
-        Some(&open) if source.kind() == ErrorKind::AddrInUse => {
+        Some(open) if source.kind() == ErrorKind::AddrInUse => {
             BindError::Overlap { address: address.clone(), open: open.clone() }
         }
         _ => BindError::Failed { address: address.clone(), source },

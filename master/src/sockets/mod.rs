@@ -27,11 +27,11 @@ struct Listener {
 
 impl Listener {
     /// Where clients reach it, with the port that the kernel chose.
-    fn location(&self) -> String {
+    fn location(&self) -> Address {
         let local = self.socket.local_addr().ok();
         let tcp = local.as_ref().and_then(|local| local.as_socket().map(Address::Tcp));
         let unix = || Some(Address::Unix(local.as_ref()?.as_pathname()?.into()));
-        tcp.or_else(unix).as_ref().unwrap_or(&self.address).to_string()
+        tcp.or_else(unix).unwrap_or_else(|| self.address.clone())
     }
 }
 
@@ -66,7 +66,7 @@ impl Sockets {
 
     /// Where clients reach the server.
     pub fn locations(&self) -> Vec<String> {
-        self.listeners.iter().map(Listener::location).collect()
+        self.listeners.iter().map(|listener| listener.location().to_string()).collect()
     }
 
     /// The sockets that a new worker inherits.
@@ -92,7 +92,7 @@ impl Sockets {
             // With port 0, one address can stand for several listeners.
             let earlier = addresses[..position].iter().filter(|other| *other == address).count();
             if self.listeners.iter().filter(|open| open.address == *address).count() <= earlier {
-                let open: Vec<_> = self.listeners.iter().map(|open| &open.address).collect();
+                let open: Vec<_> = self.listeners.iter().map(Listener::location).collect();
                 let (socket, file) = bind::bind(address, addresses, &open)?;
                 self.add(address.clone(), socket, file)?;
             }
