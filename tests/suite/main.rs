@@ -1,0 +1,23 @@
+//! tine from outside: real processes, signals and sockets.
+//!
+//! A test that needs more than Rust is ignored by default, with the reason. `.ci/run` runs those too.
+
+mod reload;
+mod stop;
+
+use std::sync::Arc;
+
+use tine_tests::Site;
+
+const DEMO: &str = env!("CARGO_BIN_EXE_test-demo");
+const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
+const LINES: &str = env!("CARGO_BIN_EXE_test-lines");
+
+/// A site whose `app` is the fixture, with these traits.
+fn fixture(traits: &str) -> Arc<Site> {
+    let site = Site::new(FIXTURE);
+    if !traits.is_empty() {
+        site.deploy(traits);
+    }
+    site
+}
