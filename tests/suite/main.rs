@@ -2,8 +2,17 @@
 //!
 //! A test that needs more than Rust is ignored by default, with the reason. `.ci/run` runs those too.
 
+mod consumer;
+mod control;
+mod hand_off;
+mod http;
+mod metrics;
 mod reload;
+mod settings;
+mod sockets;
 mod stop;
+mod streams;
+mod supervision;
 
 use std::sync::Arc;
 

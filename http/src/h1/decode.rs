@@ -5,7 +5,7 @@ use httparse::Status;
 use super::head::Framing;
 use crate::Refusal;
 
-/// The longest line of a chunk's size and extensions, or of a trailer field.
+/// The longest line of a chunk's size and extensions, or of a trailer field, if `max-head` allows.
 const LINE_LIMIT: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,10 +72,12 @@ impl Decoder {
             Step::ChunkEnd if !b"\r\n".starts_with(&input[..input.len().min(2)]) => {
                 return Err(Refusal::bad_request("a chunk is longer than its size"));
             }
-            Step::ChunkEnd | Step::ChunkSize | Step::Trailers(_) => match line(input)? {
-                Some(line) => line,
-                None => return Ok(0),
-            },
+            Step::ChunkEnd | Step::ChunkSize | Step::Trailers(_) => {
+                match line(input, LINE_LIMIT.min(self.trailer_limit))? {
+                    Some(line) => line,
+                    None => return Ok(0),
+                }
+            }
         };
         self.step = match self.step {
             Step::ChunkSize => self.chunk(line)?,
@@ -101,15 +103,15 @@ impl Decoder {
 }
 
 /// The first line with its CRLF. Parsers disagree about a lone CR or LF, so either is refused.
-fn line(input: &[u8]) -> Result<Option<&[u8]>, Refusal> {
-    let window = &input[..input.len().min(LINE_LIMIT)];
+fn line(input: &[u8], limit: usize) -> Result<Option<&[u8]>, Refusal> {
+    let window = &input[..input.len().min(limit)];
     match window
         .iter()
         .position(|&byte| byte.is_ascii_control() && byte != b'\t')
         .map(|end| (end, &window[end..]))
     {
         Some((end, [b'\r', b'\n', ..])) => Ok(Some(&input[..end + 2])),
-        None | Some((_, [b'\r'])) if window.len() < LINE_LIMIT => Ok(None),
+        None | Some((_, [b'\r'])) if window.len() < limit => Ok(None),
         None | Some((_, [b'\r'])) => {
             Err(Refusal::bad_request("a line in the chunked body is too long"))
         }

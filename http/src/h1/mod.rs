@@ -8,7 +8,7 @@ pub(crate) mod head;
 mod outbound;
 mod reply;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod waiting;
 
 use std::fmt;

@@ -9,9 +9,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tine_shared::Moment;
 use tine_shared::record::Record;
 use tine_shared::scoreboard::HandOff;
+use tine_shared::{Moment, note};
 
 use super::connection::restore;
 use super::{Protocol, Reactor};
@@ -38,6 +38,7 @@ pub(super) struct Departures {
     waiting: VecDeque<usize>,
     batch: Vec<(usize, Record)>,
     retry_at: Option<Moment>,
+    has_been_full: bool,
 }
 
 impl<P: Protocol> Reactor<P> {
@@ -127,6 +128,12 @@ impl<P: Protocol> Reactor<P> {
         // When the queue is closed, the command to drain is on its way.
         let is_full = error == HandOffError::Full;
         self.departures.retry_at = is_full.then(|| Moment::now() + RETRY);
+        if is_full && !std::mem::replace(&mut self.departures.has_been_full, true) {
+            note!(
+                Info,
+                "the hand-off queue is full: serving the other connections until it has room"
+            );
+        }
         for slot in slots {
             if is_full && !std::mem::replace(&mut self.entries[slot].departure.was_delayed, true) {
                 self.host.meter.count_hand_off(HandOff::Delayed);

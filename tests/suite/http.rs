@@ -1,0 +1,207 @@
+//! HTTP over real sockets: what only the kernel, the pool and real time can show. The framing
+//! rules are tested byte by byte in the `tine-http` crate.
+
+use std::io::{self, Read, Write};
+use std::thread;
+
+use tine_tests::{assert_contains, wait_until};
+
+use crate::fixture;
+
+#[test]
+fn the_demos_routes_answer_as_documented() {
+    let server = fixture("").start("");
+    let mut client = server.connect();
+    for path in ["/", "/pooled"] {
+        let reply = client.get(path);
+        assert_eq!(
+            (reply.text(), reply.header("content-type")),
+            ("Hello, World!", Some("text/plain; charset=utf-8"))
+        );
+        assert!(reply.header("date").unwrap().ends_with(" GMT"));
+    }
+    assert_eq!(client.get("/whoami").json()["generation"], 1);
+    assert_eq!(client.post("/sleep?ms=1", b"").unwrap().text(), "slept");
+    assert_eq!(
+        client.post("/upload", b"123456789").unwrap().json(),
+        serde_json::json!({ "bytes": 9, "crc32": 0xCBF4_3926_u32 })
+    );
+    assert_eq!(
+        [0, 1, 200_000].map(|n| client.get(&format!("/bytes?n={n}")).body.len()),
+        [0, 1, 200_000]
+    );
+    assert_eq!(
+        ["/nowhere", "/echo", "/sleep?ms=soon", "/live"].map(|path| client.get(path).status),
+        [404, 405, 400, 200]
+    );
+}
+
+#[test]
+fn pipelined_requests_are_answered_in_order_even_after_a_half_close() {
+    let server = fixture("").start("");
+    let mut client = server.connect();
+    client.ask("/sleep?ms=50").ask("/").ask("/bytes?n=3").ask("/pooled").end_input();
+    for expected in ["slept", "Hello, World!", "xxx", "Hello, World!"] {
+        assert_eq!(client.reply().unwrap().text(), expected);
+    }
+    client.assert_closed();
+}
+
+#[test]
+fn large_bodies_stream_both_ways_in_bounded_memory() {
+    const LENGTH: u64 = 200_000_000;
+    let server = fixture("").start("--workers 1");
+    let mut client = server.connect();
+    client.send(format!("POST /relay HTTP/1.0\r\nContent-Length: {LENGTH}\r\n\r\n"));
+    let mut sender = client.0.get_ref().try_clone().unwrap();
+    let sending = thread::spawn(move || {
+        io::copy(
+            &mut io::repeat(7).take(LENGTH),
+            &mut io::BufWriter::with_capacity(1 << 20, &mut sender),
+        )
+        .unwrap()
+    });
+    client.head().unwrap();
+    assert_eq!(
+        io::copy(&mut client.0.into_inner(), &mut io::sink()).unwrap(),
+        sending.join().unwrap()
+    );
+    assert!(server.workers()[0].number("status", "VmHWM:") < 30_000);
+}
+
+#[test]
+fn clients_that_never_read_are_closed_and_hold_no_thread_and_little_memory() {
+    let server = fixture("").start("--workers 1 --threads 1 --body-timeout 1s");
+    let (mut downloader, mut pipeliner) = (server.connect(), server.connect());
+    downloader.ask("/bytes?n=100000000000");
+    let flooding = thread::spawn(move || {
+        let requests = "GET /live HTTP/1.1\r\nHost: test\r\n\r\n".repeat(1000);
+        (0..100_000)
+            .find_map(|_| pipeliner.0.get_mut().write_all(requests.as_bytes()).err())
+            .unwrap()
+            .kind()
+    });
+    assert_eq!(server.get("/pooled").status, 200);
+    assert_ne!(flooding.join().unwrap(), io::ErrorKind::WouldBlock);
+    server.await_total("connections", 0);
+    assert!(server.workers()[0].number("status", "VmHWM:") < 30_000);
+}
+
+#[test]
+fn silent_dribbling_stalled_and_idle_clients_are_closed() {
+    let server =
+        fixture("").start("--header-timeout 700ms --body-timeout 300ms --keep-alive 300ms");
+    let (mut silent, mut idle, mut dribbling) =
+        (server.connect(), server.connect(), server.connect());
+    idle.get("/");
+    dribbling
+        .send("GET / HTTP/1.1\r\nHost: test\r\nX: ")
+        .0
+        .get_ref()
+        .set_nonblocking(true)
+        .unwrap();
+    wait_until("the 408", || {
+        dribbling.send("x").0.get_ref().peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok()
+    });
+    assert_eq!(dribbling.head().unwrap().status, 408);
+    for path in ["/echo", "/upload"] {
+        let stalled = server
+            .connect()
+            .send(format!("POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\nx"))
+            .reply()
+            .unwrap();
+        assert!(stalled.status == 408 && stalled.closes(), "{stalled:?}");
+    }
+    silent.assert_closed();
+    idle.assert_closed();
+}
+
+#[test]
+fn a_loop_that_was_blocked_does_not_time_out_a_client_that_was_punctual() {
+    let server = fixture("").start("--workers 1 --keep-alive 1s");
+    let (mut punctual, mut blocker) = (server.connect(), server.connect());
+    punctual.get("/");
+    blocker.ask("/block?ms=1500");
+    server.await_total("active_requests", 1);
+    assert_eq!(punctual.get("/").status, 200);
+}
+
+#[test]
+fn an_early_answer_to_a_large_upload_arrives() {
+    let server = fixture("").start("");
+    for (path, status) in [("/echo", 413), ("/nowhere", 404), ("/small", 413), ("/unread", 200)] {
+        let reply = server.connect().post(path, &vec![0; 40_000_000]).unwrap();
+        assert!(reply.status == status && reply.closes(), "{path}: {reply:?}");
+    }
+}
+
+#[test]
+fn a_streamed_body_is_asked_for_only_when_read_and_limited_by_its_route() {
+    let server = fixture("").start("");
+    let expecting = |path| {
+        format!(
+            "POST {path} HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )
+    };
+    assert_eq!(server.connect().send(expecting("/unread")).reply().unwrap().text(), "no thanks");
+    let mut client = server.connect();
+    for (size, status) in [(1000, 200), (1001, 413)] {
+        assert_eq!(client.send(expecting("/small")).reply().unwrap().status, 100);
+        assert_eq!(
+            client
+                .send(format!("{size:x}\r\n{}\r\n0\r\n\r\n", "x".repeat(size)))
+                .reply()
+                .unwrap()
+                .status,
+            status
+        );
+    }
+    let cut_short = server
+        .connect()
+        .send("POST /upload HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n123")
+        .end_input()
+        .reply()
+        .unwrap();
+    assert_eq!(cut_short.status, 400);
+}
+
+#[test]
+fn the_default_limits_hold_to_the_byte() {
+    let server = fixture("").start("");
+    let head_of = |length: usize| {
+        format!("GET / HTTP/1.1\r\nHost: test\r\nX: {}\r\n\r\n", "x".repeat(length - 35))
+    };
+    assert_eq!(head_of(100).len(), 100);
+    assert_eq!(
+        [65_536, 65_537, 10_000_000].map(|length| server
+            .connect()
+            .send(head_of(length))
+            .reply()
+            .unwrap()
+            .status),
+        [200, 431, 431]
+    );
+    let echo = |length| {
+        server
+            .connect()
+            .post("/echo", &vec![1; length])
+            .map(|reply| (reply.status, reply.body.len() == length))
+            .unwrap()
+    };
+    assert_eq!([16 << 20, (16 << 20) + 1].map(echo), [(200, true), (413, false)]);
+}
+
+#[test]
+fn the_access_log_has_a_line_per_request_only_when_it_is_on() {
+    for (flags, lines) in [("--access-log", 2), ("", 0)] {
+        let mut server = fixture("").start(flags);
+        server.get("/?q=\u{85}\"");
+        server.get("/bytes?n=70000");
+        assert_eq!(server.stop(), 0);
+        assert_eq!(server.log().matches("tine::access: 127.0.0.1:").count(), lines);
+        if lines > 0 {
+            assert_contains(&server.log(), r#"GET "/?q=\u{85}\"" 200 13 "#);
+            assert_contains(&server.log(), r#"GET "/bytes?n=70000" 200 70000 "#);
+        }
+    }
+}

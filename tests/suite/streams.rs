@@ -1,0 +1,115 @@
+//! WebSockets and event streams within one worker, and at a stop.
+
+use std::io::Read;
+use std::thread;
+use std::time::Instant;
+
+use tine_tests::Signal::SIGTERM;
+use tine_tests::{WebSocket, assert_contains, wait_until};
+use tungstenite::Message;
+
+use crate::fixture;
+
+const UPGRADE: &str = "Host: test\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
+    Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
+
+#[test]
+fn a_stop_says_goodbye_closes_with_1001_and_ends_event_streams_cleanly() {
+    let mut server = fixture("").start("");
+    let (mut socket, mut events) = (WebSocket::open(server.address, "/ws/tool"), server.connect());
+    let head = events.ask("/events").head().unwrap();
+    socket.send("work").text();
+    server.begin_stop(SIGTERM);
+    assert_eq!(socket.text(), "goodbye");
+    server.site.write("go", "");
+    assert_eq!((socket.text().as_str(), socket.close_code()), ("passed", 1001));
+    events.body(head).unwrap();
+    events.assert_closed();
+    assert_eq!(server.exit_code(), 0);
+    assert_contains(&server.site.read("events"), "closed 1001");
+}
+
+#[test]
+fn closes_are_spread_over_close_spread() {
+    let mut server = fixture("").start("--close-spread 2s");
+    let sockets: Vec<_> = (0..40).map(|_| WebSocket::open(server.address, "/ws")).collect();
+    let signalled = Instant::now();
+    server.master.signal(SIGTERM);
+    let await_close = |mut socket: WebSocket| {
+        thread::spawn(move || (socket.close_code(), signalled.elapsed().as_millis()))
+    };
+    let closes: Vec<_> = sockets
+        .into_iter()
+        .map(await_close)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .map(|close| close.join().unwrap())
+        .collect();
+    // Load can only make a close later, so these are lower bounds.
+    for (millis, at_least) in [(500, 27), (1000, 17), (1500, 7)] {
+        assert!(
+            closes.iter().filter(|&&(code, at)| code == 1001 && at >= millis).count() >= at_least,
+            "{closes:?}"
+        );
+    }
+    assert!(closes.iter().any(|(_, at)| *at < 1900), "{closes:?}");
+    assert_eq!(server.exit_code(), 0);
+}
+
+#[test]
+fn a_subprotocol_is_agreed_on_and_last_event_id_resumes() {
+    let server = fixture("").start("");
+    let accept = server
+        .connect()
+        .send(format!(
+            "GET /ws/tool HTTP/1.1\r\n{UPGRADE}Sec-WebSocket-Protocol: v3, v1, v2\r\n\r\n"
+        ))
+        .head()
+        .unwrap();
+    assert_eq!(accept.header("sec-websocket-protocol"), Some("v1"));
+    assert_eq!(accept.header("sec-websocket-accept"), Some("s3pPLMBiTxaQ9kYGzzhZRbK+xOo="));
+
+    let mut events = server.connect();
+    let head = events
+        .send("GET /events HTTP/1.1\r\nHost: test\r\nLast-Event-ID: 41\r\n\r\n")
+        .head()
+        .unwrap();
+    assert_eq!(head.header("content-type"), Some("text/event-stream"));
+    assert!(events.chunk().unwrap().starts_with(b"id: 42\ndata: "));
+}
+
+#[test]
+fn a_client_that_answers_pings_stays_and_one_that_does_not_is_dropped() {
+    let server = fixture("").start("--ping-interval 500ms");
+    let (mut alive, _dead) =
+        (WebSocket::open(server.address, "/ws"), WebSocket::open(server.address, "/ws/tool"));
+    for _ in 0..3 {
+        assert!(alive.0.read().unwrap().is_ping());
+        alive.0.flush().unwrap();
+    }
+    assert_eq!(alive.send("hi").counted().0, 1);
+    wait_until("the dead peer's close", || server.site.read("events") == "closed 1006\n");
+}
+
+#[test]
+fn a_slow_reader_is_disconnected_at_the_limit() {
+    let server = fixture("").start("--workers 1 --max-unsent 1MiB");
+    let mut slow = WebSocket::open(server.address, "/ws/tool");
+    slow.send("flood");
+    server.await_log("reads too slowly");
+    wait_until("its close", || server.site.read("events") == "closed 1006\n");
+    assert!(slow.0.get_mut().read_to_end(&mut Vec::new()).is_err());
+    assert!(server.workers()[0].number("status", "VmHWM:") < 30_000);
+}
+
+#[test]
+fn a_message_over_the_limit_gets_1009_and_a_panic_1011() {
+    let server = fixture("").start("--workers 1");
+    let (old, mut echo) = (server.workers(), WebSocket::open(server.address, "/ws/echo"));
+    echo.0.send(Message::binary(vec![7; 16 << 20])).unwrap();
+    assert_eq!(echo.0.read().unwrap().len(), 16 << 20);
+    echo.0.send(Message::binary(vec![7; (16 << 20) + 1])).unwrap();
+    assert_eq!(echo.close_code(), 1009);
+    assert_eq!(WebSocket::open(server.address, "/ws/tool").send("panic").close_code(), 1011);
+    assert_eq!(server.workers(), old);
+}
