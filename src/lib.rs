@@ -42,3 +42,17 @@ pub mod engine {
         ActiveRequest, Event, HandOffError, Incoming, Intake, Meter, Reactor, Seat, catch_handler,
     };
 }
+
+/// Has the code in the README and the manual compiled as doctests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)+) => {$(#[doc = include_str!($path)] mod $name {})+};
+    }
+
+    pages! {
+        readme: "../README.md",
+        reload: "../docs/reload.md",
+        shutdown: "../docs/shutdown.md",
+    }
+}
