@@ -1,0 +1,72 @@
+//! Conformance to RFC 6455, as the Autobahn test suite judges it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use serde_json::{Value, json};
+use tine_tests::{Site, wait_for};
+
+use crate::DEMO;
+
+/// How many cases the version in `.ci/install-autobahn` has, without those on compression.
+const CASES: usize = 301;
+
+/// Runs the fuzzing client to its end, and returns its verdict on each case.
+fn run_wstest(site: &Site, url: &str) -> BTreeMap<String, Value> {
+    let spec = json!({
+        "servers": [{ "agent": "tine", "url": url }],
+        "outdir": "reports",
+        "cases": ["*"],
+        // tine does not offer permessage-deflate.
+        "exclude-cases": ["12.*", "13.*"],
+    });
+    site.write("spec.json", spec.to_string());
+    let output = File::create(site.path("wstest.log")).unwrap();
+    let mut wstest = site
+        .command("wstest")
+        .args(["--mode", "fuzzingclient", "--spec", "spec.json"])
+        .env("PYTHONUNBUFFERED", "1")
+        .stdout(output.try_clone().unwrap())
+        .stderr(output)
+        .spawn()
+        .expect("cannot run wstest (put the directory that .ci/install-autobahn prints on PATH)");
+
+    // The whole run may outlast one wait, so each case, which logs a line, gets its own.
+    let mut log = String::new();
+    while wstest.try_wait().unwrap().is_none() {
+        log = wait_for(&format!("wstest to go on after {:?}", log.lines().last()), || {
+            Some(site.read("wstest.log"))
+                .filter(|now| *now != log || wstest.try_wait().unwrap().is_some())
+        });
+    }
+    // Its exit status is 0 whatever the cases did.
+    serde_json::from_str(&site.read("reports/index.json"))
+        .and_then(|mut index: Value| serde_json::from_value(index["tine"].take()))
+        .unwrap_or_else(|error| panic!("no report ({error}):\n{}", site.read("wstest.log")))
+}
+
+#[test]
+#[ignore = "needs wstest, from .ci/install-autobahn"]
+fn every_autobahn_case_but_compression_passes_strictly() {
+    let mut server = Site::new(DEMO).start("");
+    let verdicts = run_wstest(&server.site, &format!("ws://{}/ws/echo", server.address));
+
+    let mut failures = Vec::new();
+    for (case, verdict) in &verdicts {
+        for aspect in ["behavior", "behaviorClose"] {
+            // INFORMATIONAL marks a case for which the RFC prescribes nothing.
+            if verdict[aspect] != "OK" && verdict[aspect] != "INFORMATIONAL" {
+                let file = verdict["reportfile"].as_str().unwrap();
+                let report: Value =
+                    serde_json::from_str(&server.site.read(&format!("reports/{file}"))).unwrap();
+                failures.push(format!(
+                    "{case}: {aspect} is {}: {} {}",
+                    verdict[aspect], report["result"], report["resultClose"]
+                ));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert_eq!(verdicts.len(), CASES, "{}", server.site.read("wstest.log"));
+    assert_eq!(server.stop(), 0);
+}
