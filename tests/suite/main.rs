@@ -4,6 +4,7 @@
 
 mod autobahn;
 mod browser;
+mod clients;
 mod consumer;
 mod control;
 mod hand_off;
