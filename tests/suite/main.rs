@@ -3,6 +3,7 @@
 //! A test that needs more than Rust is ignored by default, with the reason. `.ci/run` runs those too.
 
 mod autobahn;
+mod balancer;
 mod browser;
 mod clients;
 mod consumer;
