@@ -1,0 +1,67 @@
+# A Deployment and a Service for the image of deploy/Dockerfile, timed for tine's defaults.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: app
+spec:
+  replicas: 2
+  selector:
+    matchLabels: { app: app }
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  template:
+    metadata:
+      labels: { app: app }
+    spec:
+      # 5 s of lame duck, 20 s of drain, 4 s of cleanup and 0.5 s until SIGKILL make 29.5 s.
+      # The lame duck does the job of a preStop sleep.
+      terminationGracePeriodSeconds: 30
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: app
+          image: app:1
+          ports:
+            - { name: http, containerPort: 8080 }
+          env:
+            # Without this or a CPU limit, there is a worker for each of the node's CPUs.
+            - { name: TINE_WORKERS, value: "2" }
+          resources:
+            requests: { cpu: "1", memory: 128Mi }
+            limits: { memory: 512Mi }
+          # 130 s: the template and then the workers each have the start timeout of 60 s.
+          startupProbe:
+            httpGet: { path: /healthz, port: http }
+            periodSeconds: 2
+            failureThreshold: 65
+          # Fails within 4 s, before the lame duck ends.
+          readinessProbe:
+            httpGet: { path: /healthz, port: http }
+            periodSeconds: 2
+            failureThreshold: 2
+          # 40 s or more: the master first gets to replace a stuck worker, after 30 s.
+          livenessProbe:
+            httpGet: { path: /livez, port: http }
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: run, mountPath: /run/app }
+      volumes:
+        - name: run
+          emptyDir: { medium: Memory, sizeLimit: 1Mi }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: app
+spec:
+  selector: { app: app }
+  ports:
+    - { name: http, port: 80, targetPort: http }
