@@ -7,6 +7,7 @@ mod balancer;
 mod browser;
 mod clients;
 mod consumer;
+mod container;
 mod control;
 mod hand_off;
 mod http;
@@ -17,6 +18,7 @@ mod sockets;
 mod stop;
 mod streams;
 mod supervision;
+mod systemd;
 
 use std::sync::Arc;
 
