@@ -1,5 +1,6 @@
 //! Speaking to systemd: sd_notify(3), its watchdog, and sd_listen_fds(3).
 
+use std::collections::VecDeque;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
@@ -22,6 +23,10 @@ pub const VARIABLES: [&str; 7] = [
 const FIRST_DESCRIPTOR: i32 = 3;
 /// Keeps a notification well under the 4096 bytes that systemd reads.
 const STATUS_LIMIT: usize = 1000;
+const STATES: [&str; 3] = ["READY=1", "RELOADING=1", "STOPPING=1"];
+/// Notifications that wait while systemd's socket is full. One more pushes out the oldest.
+const UNSENT_LIMIT: usize = 16;
+const RETRY: Duration = Duration::from_millis(10);
 
 fn number(variable: &str) -> Option<u64> {
     env::var(variable).ok()?.parse().ok()
@@ -68,8 +73,9 @@ impl ActivatedSocket {
 }
 
 /// Sends notifications, if systemd asked for them.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Notifier {
+    unsent: VecDeque<String>,
     target: Option<(UnixDatagram, SocketAddr)>,
     /// The time between two pings, and when the next is due.
     watchdog: Option<(Duration, Moment)>,
@@ -78,7 +84,7 @@ pub struct Notifier {
 impl Notifier {
     pub fn from_environment(now: Moment) -> io::Result<Self> {
         let Some(path) = env::var("NOTIFY_SOCKET").ok().filter(|path| !path.is_empty()) else {
-            return Ok(Self { target: None, watchdog: None });
+            return Ok(Self::default());
         };
         let address = match path.strip_prefix('@') {
             Some(name) => SocketAddr::from_abstract_name(name)?,
@@ -90,33 +96,79 @@ impl Notifier {
             number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(std::process::id()));
         let period = number("WATCHDOG_USEC").filter(|&micros| is_for_us && micros > 0);
         let watchdog = period.map(|micros| (Duration::from_micros(micros / 2), now));
-        Ok(Self { target: Some((socket, address)), watchdog })
-    }
-
-    fn send(&self, message: &str) {
-        if let Some((socket, address)) = &self.target
-            && let Err(error) = socket.send_to_addr(message.as_bytes(), address)
-        {
-            note!(Warn, "cannot notify systemd: {error}");
-        }
+        Ok(Self { unsent: VecDeque::new(), target: Some((socket, address)), watchdog })
     }
 
     /// Sends `assignments`, each ending in a line break, and a status line.
-    pub fn notify(&self, assignments: &str, status: &str) {
+    pub fn notify(&mut self, assignments: &str, status: &str) {
         let status = OneLine(status).to_string();
-        self.send(&format!(
+        self.send(format!(
             "{assignments}STATUS={}\n",
             &status[..status.floor_char_boundary(STATUS_LIMIT)]
         ));
     }
 
-    /// Pings the watchdog if that is due, and says when it is due next.
-    pub fn advance(&mut self, now: Moment) -> Option<Moment> {
-        let (interval, due) = self.watchdog?;
-        if due <= now {
-            self.send("WATCHDOG=1\n");
-            self.watchdog = Some((interval, now + interval));
+    fn send(&mut self, message: String) {
+        if self.target.is_some() {
+            // A change of state must arrive. Any other message is outdated by the next.
+            self.unsent.pop_back_if(|last| !STATES.iter().any(|state| last.starts_with(state)));
+            if self.unsent.len() == UNSENT_LIMIT {
+                self.unsent.pop_front();
+            }
+            self.unsent.push_back(message);
+            self.flush();
         }
-        self.watchdog.map(|(_, due)| due)
+    }
+
+    fn flush(&mut self) {
+        while let (Some((socket, address)), Some(message)) = (&self.target, self.unsent.front()) {
+            match socket.send_to_addr(message.as_bytes(), address) {
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) => note!(Warn, "cannot notify systemd: {error}"),
+            }
+            self.unsent.pop_front();
+        }
+    }
+
+    /// Sends what is due, and says when to be called again.
+    pub fn advance(&mut self, now: Moment) -> Option<Moment> {
+        self.flush();
+        if !self.unsent.is_empty() {
+            return Some(now + RETRY);
+        }
+        let (interval, due) = self.watchdog?;
+        if due > now {
+            return Some(due);
+        }
+        self.send("WATCHDOG=1\n".to_owned());
+        self.watchdog = Some((interval, now + interval));
+        Some(now + if self.unsent.is_empty() { interval } else { RETRY })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ready_arrives_though_the_socket_was_full() {
+        let address =
+            SocketAddr::from_abstract_name(format!("tine-notify-{}", std::process::id())).unwrap();
+        let (systemd, socket) =
+            (UnixDatagram::bind_addr(&address).unwrap(), UnixDatagram::unbound().unwrap());
+        [&systemd, &socket].iter().for_each(|end| end.set_nonblocking(true).unwrap());
+        let mut notifier = Notifier { target: Some((socket, address)), ..Notifier::default() };
+        (0..5000).for_each(|_| notifier.notify("", "starting"));
+        notifier.notify("READY=1\n", "serving");
+        notifier.notify("", "later");
+        assert!(notifier.advance(Moment::default()).is_some(), "the socket is not full");
+
+        let (mut received, mut buffer) = (Vec::new(), [0; 100]);
+        while let Ok(length) = systemd.recv(&mut buffer) {
+            received.extend_from_slice(&buffer[..length]);
+            notifier.advance(Moment::default());
+        }
+        assert!(received.ends_with(b"READY=1\nSTATUS=serving\nSTATUS=later\n"));
     }
 }

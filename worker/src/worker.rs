@@ -108,6 +108,8 @@ impl Worker {
     ///
     /// The hook that was registered last runs first. Each has an equal share of what is left of
     /// `cleanup-timeout`. One that fails or hangs makes a stop's exit status 1.
+    ///
+    /// To close a pool that has no `close`, keep it in a `Mutex<Option<_>>` that the hook empties.
     pub fn on_stop(
         self,
         name: impl Into<String>,

@@ -21,7 +21,7 @@ pub(super) struct History {
 }
 
 impl Shell {
-    pub(super) fn announce_start(&self) {
+    pub(super) fn announce_start(&mut self) {
         self.notifier.notify(&extend_timeout(self.start_limit()), "starting");
     }
 
@@ -56,7 +56,7 @@ impl Shell {
         }
     }
 
-    fn tell_systemd(&self, notice: &Notice, text: &str) {
+    fn tell_systemd(&mut self, notice: &Notice, text: &str) {
         let serving = format!(
             "serving: gen {}, {} workers",
             self.supervisor.generation(),
