@@ -10,6 +10,8 @@ use tine_master::{Master, Request};
 use tine_shared::settings::{Files, Loaded, SettingsError, Sources};
 use tine_shared::{journal, note, sys, title};
 use tine_worker::Template;
+#[cfg(feature = "tls")]
+use tine_worker::tls::load as load_tls;
 
 use crate::flags::Task;
 use crate::server::Configure;
@@ -98,8 +100,19 @@ impl Loader<'_> {
     }
 
     fn load(&self, files: &mut Files) -> Result<Loaded, SettingsError> {
-        self.with_sources(|sources| sources.load(files))
+        let loaded = self.with_sources(|sources| sources.load(files))?;
+        load_tls(&loaded.settings, files)?;
+        Ok(loaded)
     }
+}
+
+#[cfg(not(feature = "tls"))]
+fn load_tls(settings: &Settings, _: &mut Files) -> Result<(), SettingsError> {
+    if settings.tls_cert.is_none() && settings.tls_key.is_none() {
+        return Ok(());
+    }
+    let cause = "this binary has no TLS (build it with tine's feature `tls`)".to_owned();
+    Err(SettingsError::Invalid { place: "--tls-cert".to_owned(), cause })
 }
 
 fn run_template(template: Template, server: Server) -> ! {
@@ -109,7 +122,7 @@ fn run_template(template: Template, server: Server) -> ! {
         Ok(Loader { flags: &flags.values, changes: &server.changes, socket_activated }
             .load(files)?)
     };
-    template.run(load, |_, _| {
+    template.run(load, || {
         // Only now, so that the env file can set RUST_LOG.
         if server.installs_logger {
             logger::install();

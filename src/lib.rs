@@ -31,15 +31,23 @@ pub use tine_http::{
 pub use tine_shared::Moment;
 pub use tine_shared::settings::{Address, Settings};
 pub use tine_worker::{
-    Error, Link, Phase, Protocol, Remote, Result, Save, SendError, State, StopToken, Worker,
+    Completion, Error, Link, Phase, Protocol, Remote, Result, Save, SendError, State, StopToken,
+    Worker,
 };
+
+/// For axum, tonic and other tower services. Start at [`Server::tower`].
+#[cfg(feature = "tower")]
+pub mod tower {
+    pub use tine_tower::{Application, AsyncWorker, ClientExt, set_body_limit};
+}
 
 /// The seam between a worker and its event loop, for [`Server::engine`]. Start at [`Intake`](engine::Intake).
 pub mod engine {
     pub use tine_shared::record::Record;
     pub use tine_shared::scoreboard::HandOff;
     pub use tine_worker::{
-        ActiveRequest, Event, HandOffError, Incoming, Intake, Meter, Reactor, Seat, catch_handler,
+        ActiveRequest, Adoptee, Event, HandOffError, Incoming, Intake, Meter, Reactor, Seat,
+        catch_handler,
     };
 }
 

@@ -5,6 +5,8 @@ use std::fmt;
 use tine_http::{App, Http};
 use tine_worker::{Engine, serve};
 
+#[cfg(feature = "tower")]
+use crate::tower::{Application, AsyncWorker};
 use crate::{Exit, Flags, Handler, Protocol, Result, Router, Settings, Worker};
 
 /// Runs once per generation, and returns what each of its workers will run.
@@ -40,6 +42,17 @@ impl Server {
     /// Serves the raw protocol `P`, with the context that `set_up` makes, once in each worker.
     pub fn tcp<P: Protocol>(set_up: impl FnOnce(Worker) -> Result<P::Context> + 'static) -> Self {
         Self::preload(|| Ok(())).tcp::<P>(|(), worker| set_up(worker))
+    }
+
+    /// Serves the tower service that `set_up` makes, once in each worker, on that worker's own
+    /// tokio runtime. Use it in place of `#[tokio::main]`.
+    #[cfg(feature = "tower")]
+    pub fn tower<F, A>(set_up: impl FnOnce(AsyncWorker) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<A>>,
+        A: Application,
+    {
+        Self::engine(|worker| tine_tower::serve(worker, set_up))
     }
 
     /// Runs an event loop of your own in each worker. See [`Intake`](crate::engine::Intake).
@@ -115,6 +128,16 @@ impl<T: 'static> Preload<T> {
         set_up: impl FnOnce(&'static T, Worker) -> Result<P::Context> + 'static,
     ) -> Server {
         self.engine(|loaded, worker| serve::<P>(worker, set_up(loaded, worker)?))
+    }
+
+    /// See [`Server::tower`].
+    #[cfg(feature = "tower")]
+    pub fn tower<F, A>(self, set_up: impl FnOnce(&'static T, AsyncWorker) -> F + 'static) -> Server
+    where
+        F: Future<Output = Result<A>>,
+        A: Application,
+    {
+        self.engine(|loaded, worker| tine_tower::serve(worker, |worker| set_up(loaded, worker)))
     }
 
     /// See [`Server::engine`].

@@ -5,6 +5,7 @@ use std::fmt;
 use http::{Method, StatusCode};
 
 use crate::handler::Action;
+use crate::session::Opener;
 use crate::{Endpoint, Handler, IntoResponse, IntoSession, Refusal, Request, Response, Session};
 
 /// Maps methods and paths to handlers.
@@ -102,6 +103,34 @@ impl Router {
         }
         actions.push((method, action));
         Ok(())
+    }
+
+    /// For another engine: takes in the streams of `other`, and returns their paths.
+    #[doc(hidden)]
+    pub fn absorb_streams(&mut self, other: Self) -> Vec<String> {
+        self.mistake = self.mistake.take().or(other.mistake);
+        let take_in = |Route { pattern, actions }| {
+            for (method, action) in actions {
+                let outcome = match action {
+                    Action::Session(_) => self.insert(method, &pattern, action),
+                    _ => Err("only WebSockets and event streams can be".to_owned()),
+                };
+                if let Err(cause) = outcome {
+                    self.mistake
+                        .get_or_insert(format!("cannot mount the route {pattern}: {cause}"));
+                }
+            }
+            pattern
+        };
+        other.routes.into_iter().map(take_in).collect()
+    }
+
+    /// The stream that `request` would open, and its pattern. The request gets its parameters.
+    pub(crate) fn find_stream(&self, request: &mut Request) -> Option<(&dyn Opener, &str)> {
+        let found = self.find(request.method(), request.path()).ok()?;
+        let Action::Session(opener) = found.action else { return None };
+        request.params = found.params;
+        Some((&**opener, found.pattern))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {

@@ -103,8 +103,8 @@ pub enum Descriptor {
 pub struct ListenerInfo {
     /// Below [`LISTENER_LIMIT`], and unique among the open listeners.
     pub id: u8,
-    /// Its address as configured.
-    pub name: String,
+    /// Whether it never serves TLS.
+    pub is_plain: bool,
     /// Whether systemd passed it in. Such a socket is never altered.
     pub inherited: bool,
 }
@@ -138,7 +138,7 @@ pub enum FromTemplate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Plan {
-    pub addresses: Vec<Address>,
+    pub bindings: Vec<Binding>,
     pub workers: usize,
     pub surge: Option<usize>,
     pub probation: Duration,
@@ -155,10 +155,23 @@ pub struct Plan {
     pub pidfile: Option<PathBuf>,
 }
 
+/// A listener as configured. Generations match their listeners by it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    /// Where it listens.
+    pub address: Address,
+    /// Whether it comes from `plain-bind`.
+    pub is_plain: bool,
+}
+
 impl From<&Settings> for Plan {
     fn from(settings: &Settings) -> Self {
+        let lists = [(&settings.bind, false), (&settings.plain_bind, true)];
+        let bindings = lists.into_iter().flat_map(|(list, is_plain)| {
+            list.iter().map(move |address| Binding { address: address.clone(), is_plain })
+        });
         Self {
-            addresses: settings.addresses().cloned().collect(),
+            bindings: bindings.collect(),
             workers: settings.workers,
             surge: settings.surge,
             probation: settings.probation,

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
@@ -17,8 +18,8 @@ pub const BATCH: usize = 16;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Record {
-    /// For a connection straight from a backlog, the configured address of its listener.
-    pub listener: String,
+    /// For a connection straight from a backlog, whether its listener never serves TLS.
+    pub is_plain: bool,
     /// The client's address, unless it came over a unix socket.
     pub peer: Option<SocketAddr>,
     /// The name of the protocol that saved `state`. It is empty for a connection straight from a
@@ -59,7 +60,7 @@ pub fn send(queue: &Socket, records: &[Record], sockets: &[BorrowedFd<'_>]) -> i
     packet::send(queue, &encode(records)?, sockets)
 }
 
-/// Decodes the payload of a message from [`send`].
-pub fn decode_batch(payload: &[u8]) -> io::Result<Vec<Record>> {
-    ciborium::from_reader(payload).map_err(io::Error::other)
+/// Decodes CBOR. The payload of a message from [`send`] is a `Vec<Record>`.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    ciborium::from_reader(bytes).map_err(io::Error::other)
 }

@@ -8,11 +8,9 @@ use std::time::Duration;
 
 use nix::unistd::Uid;
 use tine_tests::Signal::{SIGCONT, SIGHUP, SIGTERM};
-use tine_tests::{
-    Process, Server, Site, WebSocket, assert_contains, raise_descriptor_limit, wait_for, wait_until,
-};
+use tine_tests::{Process, Server, WebSocket, assert_contains, raise_descriptor_limit, wait_for};
 
-use crate::{LINES, fixture};
+use crate::fixture;
 
 /// Tests that need many descriptors take turns.
 pub static MANY_DESCRIPTORS: std::sync::Mutex<()> = std::sync::Mutex::new(());
@@ -245,21 +243,4 @@ fn receivers_short_of_descriptors_lose_no_connection() {
     server.await_log("cannot take connections");
     assert_eq!(server.ctl("scale 3").code, 0);
     assert_all_count_on(&mut sockets, &server.await_workers(3, &[]));
-}
-
-#[test]
-fn a_raw_protocol_keeps_its_count_and_its_half_read_line() {
-    let mut server = Site::new(LINES).start("--workers 1 --max-message 100KiB");
-    let (old, mut client) = (server.workers(), server.connect());
-    assert_eq!(client.send("one\ntw").line().unwrap(), format!("1 {} one", old[0].0));
-    server.reload();
-    let new = server.await_workers(1, &old);
-    assert_eq!(client.send("o\n").line().unwrap(), format!("2 {} two", new[0].0));
-    assert_eq!(
-        server.connect().send("last\n").end_input().line().unwrap(),
-        format!("1 {} last", new[0].0)
-    );
-    server.connect().send(vec![b'x'; 1 << 20]).assert_closed();
-    assert_eq!(server.stop(), 0);
-    client.assert_closed();
 }

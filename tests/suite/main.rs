@@ -12,27 +12,20 @@ mod control;
 mod hand_off;
 mod http;
 mod metrics;
+mod raw;
 mod reload;
 mod settings;
+mod site;
 mod sockets;
 mod stop;
 mod streams;
 mod supervision;
 mod systemd;
+#[cfg(feature = "full")]
+mod tls;
 
-use std::sync::Arc;
-
-use tine_tests::Site;
+use site::fixture;
 
 const DEMO: &str = env!("CARGO_BIN_EXE_test-demo");
 const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
 const LINES: &str = env!("CARGO_BIN_EXE_test-lines");
-
-/// A site whose `app` is the fixture, with these traits.
-fn fixture(traits: &str) -> Arc<Site> {
-    let site = Site::new(FIXTURE);
-    if !traits.is_empty() {
-        site.deploy(traits);
-    }
-    site
-}

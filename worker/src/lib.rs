@@ -11,9 +11,13 @@ mod meter;
 mod metrics;
 mod panics;
 mod template;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod worker;
 
-pub use engine::{Link, Protocol, Reactor, Remote, Save, SendError, Simulation, State, serve};
+pub use engine::{
+    Adoptee, Completion, Link, Protocol, Reactor, Remote, Save, SendError, Simulation, State, serve,
+};
 pub use intake::{Event, HandOffError, Incoming, Intake, Seat};
 pub use lifecycle::{Phase, StopToken};
 pub use meter::{ActiveRequest, Meter};

@@ -1,5 +1,6 @@
 //! From a request's head to whatever answers it.
 
+use http::HeaderMap;
 use tine_worker::{Link, catch_handler};
 
 use super::decode::Decoder;
@@ -60,7 +61,9 @@ impl Http {
                     link,
                 );
             }
-            Action::Session(opener) => self.open_stream(&**opener, request, reply, link),
+            Action::Session(opener) => {
+                self.open_stream(&**opener, request, HeaderMap::new(), reply, link)
+            }
             Action::Streamed { limit, .. } => {
                 self.begin(&head, *limit, reply, Purpose::Handle(found.action, request), link)
             }
@@ -139,14 +142,15 @@ impl Http {
         }
     }
 
-    fn open_stream(
+    pub(super) fn open_stream(
         &mut self,
         opener: &'static dyn Opener,
         request: Request,
+        headers: HeaderMap,
         mut reply: Reply,
         link: &mut Link<'_, Self>,
     ) {
-        match opener.open(request, reply.route, link) {
+        match opener.open(request, headers, reply.route, link) {
             Ok((status, stream)) => {
                 reply.record(status, 0, link);
                 self.mode = Mode::Stream(stream);

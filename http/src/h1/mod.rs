@@ -5,6 +5,7 @@ mod dispatch;
 pub(crate) mod encode;
 mod exchange;
 pub(crate) mod head;
+mod interop;
 mod outbound;
 mod reply;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::fmt;
 pub(crate) use encode::DateCache;
 use exchange::Exchange;
 pub(crate) use head::Line;
+pub use interop::Idle;
 use serde::{Deserialize, Serialize};
 use tine_worker::{Link, Protocol, Result, Save, State};
 use waiting::Waiting;
@@ -57,6 +59,7 @@ impl Http {
 impl Protocol for Http {
     type Context = App;
     const NAME: &'static str = "http/1.1";
+    const ALPN: &'static [&'static str] = &["http/1.1", "http/1.0"];
 
     fn open(link: &mut Link<'_, Self>) -> Self {
         Self { mode: Mode::Waiting(Waiting::for_first_request(link)), pipelined: None }

@@ -11,15 +11,20 @@ use crate::Refusal;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Waiting {
-    deadline: Moment,
+    pub deadline: Moment,
     /// Whether `deadline` is that of `keep-alive`, and not of `header-timeout`.
-    is_kept_alive: bool,
+    pub is_kept_alive: bool,
     /// How much of an incomplete head has been searched for its end.
     searched: u32,
     began_before_stop: bool,
 }
 
 impl Waiting {
+    #[inline]
+    pub fn new(deadline: Moment, is_kept_alive: bool) -> Self {
+        Self { deadline, is_kept_alive, searched: 0, began_before_stop: false }
+    }
+
     pub fn for_first_request(link: &mut Link<'_, Http>) -> Self {
         Self::until(link.now() + link.settings().header_timeout, false, link)
     }
@@ -31,7 +36,7 @@ impl Waiting {
 
     #[inline]
     fn until(deadline: Moment, is_kept_alive: bool, link: &mut Link<'_, Http>) -> Self {
-        let waiting = Self { deadline, is_kept_alive, searched: 0, began_before_stop: false };
+        let waiting = Self::new(deadline, is_kept_alive);
         waiting.arm(link);
         waiting
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use tine_worker::{Link, Remote, Result, SendError, Worker};
+use tine_worker::{Completion, Link, Remote, Result, SendError, Worker};
 
 use super::live::Live;
 use super::tether::{Framing, Tether};
@@ -89,12 +89,17 @@ impl<S: Session> Client<'_, S> {
         done: impl FnOnce(&mut S, Result<T>, &mut Client<'_, S>) + Send + 'static,
     ) {
         self.tether.jobs += 1;
-        self.link.offload(work, |http, outcome, link| {
-            if let Some(live) = Live::<S>::of(http) {
-                live.tether.jobs -= 1;
-                live.call(link, |session, client| done(session, outcome, client));
-            }
-        });
+        self.link.offload(work, on_return(done));
+    }
+
+    /// Like [`offload`](Self::offload), for work that is done elsewhere, such as on an async
+    /// runtime: `done` runs once the completion is given the result.
+    pub fn defer<T: Send + 'static>(
+        &mut self,
+        done: impl FnOnce(&mut S, Result<T>, &mut Client<'_, S>) + Send + 'static,
+    ) -> Completion<T> {
+        self.tether.jobs += 1;
+        self.link.defer(on_return(done))
     }
 
     /// A handle through which any thread of this worker can send to the client.
@@ -102,6 +107,17 @@ impl<S: Session> Client<'_, S> {
         Handle {
             remote: self.link.remote(),
             tether_of: |http| Some(&mut Live::<S>::of(http)?.tether),
+        }
+    }
+}
+
+fn on_return<S: Session, T>(
+    done: impl FnOnce(&mut S, Result<T>, &mut Client<'_, S>) + Send + 'static,
+) -> impl FnOnce(&mut Http, Result<T>, &mut Link<'_, Http>) + Send {
+    |http, outcome, link| {
+        if let Some(live) = Live::<S>::of(http) {
+            live.tether.jobs -= 1;
+            live.call(link, |session, client| done(session, outcome, client));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use tine_worker::{Error, Link, Result, catch_handler};
 
 use super::live::{Live, SavedStream, Stream};
@@ -95,10 +95,11 @@ impl<S: Session> fmt::Debug for Endpoint<S> {
 
 /// An [`Endpoint`] of any type.
 pub(crate) trait Opener {
-    /// Writes the head that opens the stream, or returns the response to give in its place.
+    /// Writes the head that opens the stream, with `headers` added, or returns the response to give in its place.
     fn open(
         &'static self,
         request: Request,
+        headers: HeaderMap,
         route: &'static str,
         link: &mut Link<'_, Http>,
     ) -> Result<(StatusCode, Box<dyn Stream>), Box<Response>>;
@@ -115,10 +116,11 @@ impl<S: Session> Opener for Endpoint<S> {
     fn open(
         &'static self,
         request: Request,
+        headers: HeaderMap,
         route: &'static str,
         link: &mut Link<'_, Http>,
     ) -> Result<(StatusCode, Box<dyn Stream>), Box<Response>> {
-        let (response, framing, extent, persistence) = if self.is_websocket {
+        let (mut response, framing, extent, persistence) = if self.is_websocket {
             let (response, subprotocol) = handshake::websocket(&request, &self.subprotocols)?;
             (
                 response,
@@ -138,6 +140,7 @@ impl<S: Session> Opener for Endpoint<S> {
         let session = catch_handler(|| (self.open)(&request))
             .flatten()
             .map_err(|error| Err::<Response, _>(error).into_response())?;
+        response.headers.extend(headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         if request.method() == Method::HEAD {
             return Err(Box::new(response));
         }
@@ -166,10 +169,7 @@ impl<S: Session> Opener for Endpoint<S> {
 pub(crate) fn restore(saved: SavedStream, app: &'static App) -> Result<Box<dyn Stream>> {
     let head = head::parse(&saved.head)?.ok_or("its request is incomplete")?;
     let mut request = Request::new(&saved.head, head.line, None, app.worker);
-    let found = app.router.find(request.method(), request.path()).ok();
-    let Some((Action::Session(opener), found)) = found.map(|found| (found.action, found)) else {
-        return Err("this release serves no stream there".into());
-    };
-    request.params = found.params;
-    opener.restore(request, found.pattern, saved)
+    let (opener, route) =
+        app.router.find_stream(&mut request).ok_or("this release serves no stream there")?;
+    opener.restore(request, route, saved)
 }

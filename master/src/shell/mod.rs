@@ -263,8 +263,8 @@ impl Shell {
                 ));
             }
             Action::ClearSamples => drop(self.samples.set_len(0)),
-            Action::KeepListeners(addresses) => {
-                for id in self.sockets.keep(&addresses, Moment::now()) {
+            Action::KeepListeners(bindings) => {
+                for id in self.sockets.keep(&bindings, Moment::now()) {
                     self.workers
                         .values()
                         .for_each(|worker| worker.tell(Command::CloseListener { id }));

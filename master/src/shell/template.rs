@@ -217,7 +217,7 @@ impl Shell {
         if let Some((setting, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
             return Err(format!("the setting {setting} has changed, which needs a restart"));
         }
-        self.sockets.open(&plan.addresses).map_err(|error| error.to_string())?;
+        self.sockets.open(&plan.bindings).map_err(|error| error.to_string())?;
         (release.files, release.is_planned) = (files, true);
         self.dispatch(Event::TemplatePlanned(generation, plan));
         Ok(())

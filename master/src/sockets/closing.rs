@@ -91,7 +91,7 @@ fn sweep(listener: &Listener, accepted: &mut Vec<(Record, Socket)>) -> bool {
         match listener.socket.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK) {
             Ok((socket, peer)) => {
                 let mut record = Record::default();
-                record.listener.clone_from(&listener.info.name);
+                record.is_plain = listener.info.is_plain;
                 record.peer = peer.as_socket();
                 accepted.push((record, socket));
             }

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 pub use bind::{BindError, bind_unix};
 use closing::Closing;
 use socket2::Socket;
-use tine_shared::message::{Descriptor, LISTENER_LIMIT, ListenerInfo};
+use tine_shared::message::{Binding, Descriptor, LISTENER_LIMIT, ListenerInfo};
 use tine_shared::settings::Address;
 use tine_shared::{Moment, note, packet};
 
@@ -18,8 +18,7 @@ use crate::systemd::ActivatedSocket;
 
 #[derive(Debug)]
 struct Listener {
-    /// As configured. Generations match their listeners by it.
-    address: Address,
+    binding: Binding,
     info: ListenerInfo,
     socket: Socket,
     file: Option<OwnedFile>,
@@ -31,7 +30,7 @@ impl Listener {
         let local = self.socket.local_addr().ok();
         let tcp = local.as_ref().and_then(|local| local.as_socket().map(Address::Tcp));
         let unix = || Some(Address::Unix(local.as_ref()?.as_pathname()?.into()));
-        tcp.or_else(unix).unwrap_or_else(|| self.address.clone())
+        tcp.or_else(unix).unwrap_or_else(|| self.binding.address.clone())
     }
 }
 
@@ -80,28 +79,28 @@ impl Sockets {
             ])
     }
 
-    /// Listens on those of `addresses` that are not open yet.
-    pub fn open(&mut self, addresses: &[Address]) -> Result<(), BindError> {
+    /// Listens on those of `bindings` that are not open yet.
+    pub fn open(&mut self, bindings: &[Binding]) -> Result<(), BindError> {
         // A listener on its way out may hold an address that is wanted again.
         self.closing.hurry(&self.queue_sender);
-        for (position, address) in addresses.iter().enumerate() {
-            if let Address::Systemd(name) = address {
-                self.open_activated(name.as_deref())?;
+        let addresses: Vec<_> = bindings.iter().map(|binding| binding.address.clone()).collect();
+        for (position, binding) in bindings.iter().enumerate() {
+            if let Address::Systemd(name) = &binding.address {
+                self.open_activated(name.as_deref(), binding.is_plain)?;
                 continue;
             }
             // With port 0, one address can stand for several listeners.
-            let earlier = addresses[..position].iter().filter(|other| *other == address).count();
-            if self.listeners.iter().filter(|open| open.address == *address).count() <= earlier {
+            let earlier = bindings[..position].iter().filter(|other| *other == binding).count();
+            if self.listeners.iter().filter(|open| open.binding == *binding).count() <= earlier {
                 let open: Vec<_> = self.listeners.iter().map(Listener::location).collect();
-                let (socket, file) = bind::bind(address, addresses, &open)?;
-                self.add(address.clone(), socket, file)?;
+                let (socket, file) = bind::bind(&binding.address, &addresses, &open)?;
+                self.add(binding.clone(), socket, file)?;
             }
         }
         Ok(())
     }
 
-    fn open_activated(&mut self, name: Option<&str>) -> Result<(), BindError> {
-        let wanted = Address::Systemd(name.map(str::to_owned));
+    fn open_activated(&mut self, name: Option<&str>, is_plain: bool) -> Result<(), BindError> {
         let named =
             self.activated.iter().filter(|socket| name.is_none_or(|name| socket.name == name));
         let named: Vec<_> = named
@@ -109,46 +108,52 @@ impl Sockets {
             .collect();
         if named.is_empty() {
             let passed = self.activated.iter().map(|socket| socket.name.clone()).collect();
-            return Err(BindError::NotPassed { address: wanted, passed });
+            return Err(BindError::NotPassed {
+                address: Address::Systemd(name.map(str::to_owned)),
+                passed,
+            });
         }
-        let open: Vec<_> = self.listeners.iter().map(|open| open.address.clone()).collect();
-        for (address, socket) in named.into_iter().filter(|(address, _)| !open.contains(address)) {
-            let socket =
-                socket.map_err(|source| BindError::Failed { address: address.clone(), source })?;
-            self.add(address, socket, None)?;
+        let open: Vec<_> = self.listeners.iter().map(|open| open.binding.clone()).collect();
+        for (address, socket) in named {
+            match (open.iter().find(|open| open.address == address), socket) {
+                (Some(open), _) if open.is_plain == is_plain => {}
+                (Some(open), _) => {
+                    return Err(BindError::Overlap { address, open: open.address.clone() });
+                }
+                (None, Ok(socket)) => self.add(Binding { address, is_plain }, socket, None)?,
+                (None, Err(source)) => return Err(BindError::Failed { address, source }),
+            }
         }
         Ok(())
     }
 
     fn add(
         &mut self,
-        address: Address,
+        binding: Binding,
         socket: Socket,
         file: Option<OwnedFile>,
     ) -> Result<(), BindError> {
         let is_free = |id: &u8| self.listeners.iter().all(|open| open.info.id != *id);
-        let id =
-            (0..LISTENER_LIMIT).find(is_free).ok_or_else(|| BindError::TooMany(address.clone()))?;
-        let info = ListenerInfo {
-            id,
-            name: address.to_string(),
-            inherited: matches!(address, Address::Systemd(_)),
-        };
-        let listener = Listener { address, info, socket, file };
+        let id = (0..LISTENER_LIMIT)
+            .find(is_free)
+            .ok_or_else(|| BindError::TooMany(binding.address.clone()))?;
+        let inherited = matches!(binding.address, Address::Systemd(_));
+        let info = ListenerInfo { id, is_plain: binding.is_plain, inherited };
+        let listener = Listener { binding, info, socket, file };
         note!(Info, "listening on {}", listener.location());
         self.listeners.push(listener);
         Ok(())
     }
 
-    /// Begins to close the listeners that `addresses` do not need, and returns their ids.
-    pub fn keep(&mut self, addresses: &[Address], now: Moment) -> Vec<u8> {
-        let mut unmatched = addresses.to_vec();
+    /// Begins to close the listeners that `bindings` do not need, and returns their ids.
+    pub fn keep(&mut self, bindings: &[Binding], now: Moment) -> Vec<u8> {
+        let mut unmatched = bindings.to_vec();
+        let keeps_all_activated =
+            bindings.iter().any(|binding| binding.address == Address::Systemd(None));
         let is_unwanted = |listener: &mut Listener| {
-            let position = unmatched.iter().position(|address| *address == listener.address);
-            match listener.address {
-                Address::Systemd(_) => {
-                    position.is_none() && !addresses.contains(&Address::Systemd(None))
-                }
+            let position = unmatched.iter().position(|binding| *binding == listener.binding);
+            match listener.binding.address {
+                Address::Systemd(_) => position.is_none() && !keeps_all_activated,
                 _ => position.map(|position| unmatched.swap_remove(position)).is_none(),
             }
         };

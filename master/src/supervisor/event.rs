@@ -2,8 +2,7 @@
 
 use std::process::ExitStatus;
 
-use tine_shared::message::{Command, Plan, Report};
-use tine_shared::settings::Address;
+use tine_shared::message::{Binding, Command, Plan, Report};
 
 use super::Notice;
 
@@ -74,8 +73,8 @@ pub enum Action {
     Kill(WorkerId),
     ReadHeartbeats,
     ClearSamples,
-    /// Close every listener that these addresses do not need.
-    KeepListeners(Vec<Address>),
+    /// Close every listener that these bindings do not need.
+    KeepListeners(Vec<Binding>),
     /// Close every listener, and then the sending side of the hand-off queue.
     StopListening,
     Announce(Notice),

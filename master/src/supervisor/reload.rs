@@ -187,7 +187,7 @@ impl Supervisor {
     fn end_reload(&mut self, outcome: Notice) {
         self.reload = None;
         self.actions.push(Action::ClearSamples);
-        self.actions.push(Action::KeepListeners(self.plan().addresses.clone()));
+        self.actions.push(Action::KeepListeners(self.plan().bindings.clone()));
         self.announce(outcome);
     }
 }

@@ -79,7 +79,7 @@ impl Sources<'_> {
             settings.env_file = Some(path);
         }
 
-        if settings.addresses().next().is_none() {
+        if settings.bind.is_empty() && settings.plain_bind.is_empty() {
             settings.bind.push(self.default_address()?);
         }
         Ok(Loaded { settings, variables, warnings: self.misspelt_variables() })

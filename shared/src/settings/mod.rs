@@ -151,6 +151,14 @@ settings! {
         /// The most connections that a worker accepts; by default from the descriptor limit.
         max_connections: Option<usize> as Auto<Count> = None,
     }
+    "TLS" {
+        /// A PEM certificate chain, read again at each reload. With it, `bind` serves TLS.
+        tls_cert: Option<PathBuf> as Off<Path> = None,
+        /// The certificate's PEM private key.
+        tls_key: Option<PathBuf> as Off<Path> = None,
+        /// Where to listen without TLS, even with a certificate; repeatable. By default nowhere.
+        plain_bind: Vec<Address> as Addresses = Vec::new(),
+    }
     "Operating" {
         /// The socket for `ctl`; by default `control.sock` in `$RUNTIME_DIRECTORY`.
         control: Option<PathBuf> as Off<Path> = None,
@@ -162,13 +170,6 @@ settings! {
         group: Option<String> as Off<Name> = None,
         /// Variables for templates and workers, read again at each reload.
         env_file: Option<PathBuf> as Off<Path> = None,
-    }
-}
-
-impl Settings {
-    /// Every address to listen on.
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.bind.iter()
     }
 }
 

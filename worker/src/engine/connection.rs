@@ -4,16 +4,14 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use tine_shared::record::Record;
-use tine_shared::scoreboard::HandOff;
 use tine_shared::{Moment, note};
 
 use super::buffer::Buffer;
 use super::link::{Host, Life, Wire};
 use super::mailbox::Letter;
-use super::state::Answer;
 use super::transport::Transport;
-use super::{Link, Protocol, State};
-use crate::{Phase, Result, catch_handler};
+use super::{Link, Protocol};
+use crate::Phase;
 
 /// No input is delivered while this much output is unsent.
 const BACK_PRESSURE: usize = 64 << 10;
@@ -41,19 +39,19 @@ pub(super) enum Next {
 
 pub(super) struct Connection<P: Protocol> {
     /// `None` once it has been told that the connection has ended.
-    protocol: Option<P>,
+    pub protocol: Option<P>,
     pub wire: Wire,
-    input: Buffer,
+    pub input: Buffer,
     /// When to give up on a client that reads nothing, or that never stops sending after a close.
-    give_up_at: Option<Moment>,
+    pub give_up_at: Option<Moment>,
     pub may_read: bool,
     pub may_write: bool,
     /// Whether the end of the input is known to be among what can be read.
     pub is_end_near: bool,
     has_input_ended: bool,
-    is_end_told: bool,
+    pub is_end_told: bool,
     /// Whether it takes no new input or timer, so that its jobs can come back and it can move.
-    is_held: bool,
+    pub is_held: bool,
 }
 
 impl<P: Protocol> Connection<P> {
@@ -75,36 +73,48 @@ impl<P: Protocol> Connection<P> {
     /// Starts its protocol: afresh, or from the record of a hand-off.
     pub fn start(&mut self, record: Option<Record>, host: &mut Host<P>) {
         match record {
-            None => self.protocol = Some(P::open(&mut Link { wire: &mut self.wire, host })),
-            Some(record) => self.resume(record, host),
+            None => self.open_with(P::open, host),
+            Some(record) => {
+                self.resume(record, host);
+                self.drain_if_due(host);
+            }
         }
+    }
+
+    pub fn open_with(&mut self, open: impl FnOnce(&mut Link<'_, P>) -> P, host: &mut Host<P>) {
+        self.protocol = Some(open(&mut Link { wire: &mut self.wire, host }));
+        self.drain_if_due(host);
+    }
+
+    /// Starts its protocol once the TLS handshake is done, which has `header-timeout`.
+    pub fn await_handshake(&mut self, host: &mut Host<P>) {
+        self.wire.life = Life::Handshaking;
+        self.give_up_at = Some(host.now + host.worker.settings().header_timeout);
+        self.drain_if_due(host);
+    }
+
+    fn shake_hands(&mut self, transport: &mut impl Transport, host: &mut Host<P>) -> bool {
+        match transport.shake_hands() {
+            Ok(()) => {
+                (self.wire.life, self.give_up_at, self.may_read) = (Life::Open, None, true);
+                self.start(None, host);
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+            // Lingering lets the client read the alert.
+            Err(_) => self.wire.life = Life::Closing { linger: true },
+        }
+        true
+    }
+
+    fn drain_if_due(&mut self, host: &mut Host<P>) {
         if host.phase == Phase::Drain {
             self.drain(host);
         }
     }
 
-    fn resume(&mut self, mut record: Record, host: &mut Host<P>) {
-        self.wire.output = std::mem::take(&mut record.output).into();
-        self.give_up_at = record.stall;
-        match restore(&record, host) {
-            Ok(protocol) => {
-                host.meter.count_hand_off(HandOff::Moved);
-                (self.protocol, self.input, self.wire.timer) =
-                    (Some(protocol), record.input.into(), record.timer);
-                self.call(host, P::resumed);
-            }
-            Err(misfit) => {
-                host.meter.count_hand_off(HandOff::Unrestorable);
-                note!(Warn, "closing a connection whose state does not fit: {misfit}");
-                self.wire.output.bytes.extend(record.farewell);
-                self.wire.life = Life::Closing { linger: true };
-            }
-        }
-    }
-
     /// Makes one callback, unless the protocol has closed the connection.
     #[inline]
-    fn call(&mut self, host: &mut Host<P>, callback: impl FnOnce(&mut P, &mut Link<'_, P>)) {
+    pub fn call(&mut self, host: &mut Host<P>, callback: impl FnOnce(&mut P, &mut Link<'_, P>)) {
         let Some(protocol) = self.protocol.as_mut().filter(|_| self.wire.life == Life::Open) else {
             return;
         };
@@ -135,8 +145,13 @@ impl<P: Protocol> Connection<P> {
     }
 
     pub fn drain(&mut self, host: &mut Host<P>) {
-        if self.wire.life == Life::Lingering {
-            self.linger(host);
+        match self.wire.life {
+            Life::Handshaking => {
+                self.give_up_at =
+                    self.give_up_at.min(Some(host.now + host.worker.settings().idle_grace))
+            }
+            Life::Lingering => self.linger(host),
+            Life::Open | Life::Closing { .. } | Life::Closed | Life::Reset => {}
         }
         self.call(host, P::drain);
     }
@@ -173,7 +188,7 @@ impl<P: Protocol> Connection<P> {
     /// Acts on what was due at `due`.
     pub fn on_time(&mut self, due: Moment, transport: &mut impl Transport, host: &mut Host<P>) {
         let has_passed = |moment: Option<Moment>| moment.is_some_and(|moment| moment <= due);
-        if self.wire.life == Life::Lingering {
+        if matches!(self.wire.life, Life::Handshaking | Life::Lingering) {
             if has_passed(self.deadline()) {
                 self.wire.life = Life::Closed;
             }
@@ -225,6 +240,7 @@ impl<P: Protocol> Connection<P> {
         for _ in 0..ROUND_LIMIT {
             self.write(transport, host);
             let has_advanced = match self.wire.life {
+                Life::Handshaking => self.shake_hands(transport, host),
                 Life::Open => match self.try_to_move(host) {
                     Some(record) => return Next::Move(Box::new(record)),
                     None => {
@@ -253,10 +269,12 @@ impl<P: Protocol> Connection<P> {
                 Life::Closing { .. } | Life::Lingering | Life::Closed => return Next::Close,
                 Life::Reset => return Next::Reset,
             };
-            let has_just_closed = self.wire.life != Life::Lingering
-                && self.wire.life != Life::Open
-                && self.wire.output.is_empty();
-            if !has_advanced && !has_just_closed && self.wire.life != Life::Reset {
+            let has_just_ended = match self.wire.life {
+                Life::Handshaking | Life::Open | Life::Lingering => false,
+                Life::Closing { .. } => self.wire.output.is_empty(),
+                Life::Closed | Life::Reset => true,
+            };
+            if !has_advanced && !has_just_ended {
                 return Next::Wait;
             }
         }
@@ -401,66 +419,4 @@ impl<P: Protocol> Connection<P> {
         }
         is_due
     }
-
-    #[inline]
-    fn try_to_move(&mut self, host: &mut Host<P>) -> Option<Record> {
-        self.is_held = false;
-        if !host.is_moving || self.wire.stays || self.is_end_told {
-            return None;
-        }
-        match self.save()? {
-            Err(Unmovable) => {
-                host.meter.count_hand_off(HandOff::Unmovable);
-                self.wire.stays = true;
-                self.call(host, P::drain);
-                None
-            }
-            // One that keeps starting new work would never be free to move.
-            Ok(_) if self.wire.jobs > 0 => {
-                self.is_held = self.wire.has_late_job;
-                None
-            }
-            Ok(_) if self.wire.door.as_ref().is_some_and(|door| door.has_letters()) => None,
-            Ok(mut record) => {
-                record.peer = self.wire.peer;
-                record.input = self.input.as_slice().to_vec();
-                record.output = self.wire.output.as_slice().to_vec();
-                record.timer = self.wire.timer;
-                record.stall = self.give_up_at;
-                Some(record)
-            }
-        }
-    }
-
-    /// A record of the protocol's state alone, or `None` if it cannot give one just now.
-    pub fn save(&self) -> Option<Result<Record, Unmovable>> {
-        let save = self.protocol.as_ref().filter(|_| self.wire.life == Life::Open)?.save();
-        match save.answer {
-            Answer::Later => None,
-            Answer::Never => Some(Err(Unmovable)),
-            // One that is about to close anyway is not worth moving.
-            Answer::Now(_) if self.wire.close_at.is_some() => Some(Err(Unmovable)),
-            Answer::Now(State(state)) => {
-                let mut record = Record::default();
-                (record.protocol, record.route) = (P::NAME.to_owned(), save.route);
-                (record.state, record.farewell) = (state, save.farewell);
-                Some(Ok(record))
-            }
-        }
-    }
-}
-
-pub(super) struct Unmovable;
-
-/// Rebuilds a protocol. The error names the route and the cause.
-pub(super) fn restore<P: Protocol>(record: &Record, host: &Host<P>) -> Result<P, String> {
-    let outcome = if record.protocol == P::NAME {
-        catch_handler(|| P::restore(&State(record.state.clone()), host.context)).flatten()
-    } else {
-        Err(format!("this release speaks {}", P::NAME).into())
-    };
-    outcome.map_err(|error| match record.route.as_str() {
-        "" => format!("protocol {}: {error}", record.protocol),
-        route => format!("route {route}: {error}"),
-    })
 }

@@ -10,7 +10,7 @@ use tine_shared::settings::Settings;
 
 use super::Protocol;
 use super::buffer::Buffer;
-use super::mailbox::{Door, Letter, Mailbox, Remote};
+use super::mailbox::{Completion, Door, Mailbox, Remote};
 use super::pool::Job;
 use crate::{Meter, Phase, Result, Worker, catch_handler};
 
@@ -66,6 +66,8 @@ impl<P: Protocol> Host<P> {
 /// How far a connection is from its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Life {
+    /// TLS is being set up. The protocol starts after that.
+    Handshaking,
     #[default]
     Open,
     /// The output is being written for the last time.
@@ -91,6 +93,8 @@ pub(super) struct Wire {
     pub is_paused: bool,
     /// Whether the protocol has seen all of the input, and needs more.
     pub needs_more: bool,
+    /// Whether something besides its protocol ties it to this process, as TLS does.
+    pub is_pinned: bool,
     /// Whether it has been found unable to move.
     pub stays: bool,
     pub jobs: u32,
@@ -260,18 +264,20 @@ impl<P: Protocol> Link<'_, P> {
         work: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
     ) {
-        let (to, mailbox) = (self.wire.id, Arc::clone(&self.host.mailbox));
+        let completion = self.defer(done);
+        self.host.new_jobs.push(Box::new(move || completion.complete(catch_handler(work))));
+    }
+
+    /// Like [`offload`](Self::offload), for work that is done elsewhere: `done` runs once the
+    /// completion is given the result.
+    pub fn defer<T: Send + 'static>(
+        &mut self,
+        done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
+    ) -> Completion<T> {
         self.wire.jobs += 1;
         self.wire.has_late_job |= self.host.phase == Phase::Retire;
         self.host.open_jobs += 1;
-        self.host.new_jobs.push(Box::new(move || {
-            let outcome = catch_handler(work);
-            mailbox.post(Letter {
-                to,
-                weight: None,
-                content: Box::new(|protocol, link| done(protocol, outcome, link)),
-            });
-        }));
+        Completion::new(self.wire.id, Arc::clone(&self.host.mailbox), done)
     }
 
     /// A handle through which any thread of this worker can reach the connection.

@@ -9,7 +9,7 @@ use mio::Waker;
 
 use super::link::ConnectionId;
 use super::{Link, Protocol};
-use crate::lock;
+use crate::{Result, lock};
 
 /// What a letter weighs beside its content, so that empty ones are bounded too.
 const ENVELOPE_WEIGHT: usize = 128;
@@ -79,6 +79,44 @@ impl Door {
 
     pub fn delivered(&self, weight: usize) {
         self.pending.fetch_sub(weight, SeqCst);
+    }
+}
+
+/// Takes the result of work that a connection waits for. Dropping it gives an error in its place.
+#[must_use]
+pub struct Completion<T>(Option<Box<dyn FnOnce(Result<T>) + Send>>);
+
+impl<T: Send + 'static> Completion<T> {
+    pub(super) fn new<P: Protocol>(
+        to: ConnectionId,
+        mailbox: Arc<Mailbox<P>>,
+        done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
+    ) -> Self {
+        Self(Some(Box::new(move |outcome| {
+            let content: Content<P> = Box::new(|protocol, link| done(protocol, outcome, link));
+            mailbox.post(Letter { to, weight: None, content });
+        })))
+    }
+
+    /// Passes the result to the event loop.
+    pub fn complete(mut self, outcome: Result<T>) {
+        if let Some(post) = self.0.take() {
+            post(outcome);
+        }
+    }
+}
+
+impl<T> Drop for Completion<T> {
+    fn drop(&mut self) {
+        if let Some(post) = self.0.take() {
+            post(Err("the work was abandoned".into()));
+        }
+    }
+}
+
+impl<T> fmt::Debug for Completion<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Completion").finish_non_exhaustive()
     }
 }
 

@@ -11,14 +11,15 @@ mod moving;
 mod pool;
 mod protocol;
 mod reactor;
+mod saving;
 mod simulation;
 mod state;
 mod transport;
 
 pub use link::Link;
-pub use mailbox::{Remote, SendError};
+pub use mailbox::{Completion, Remote, SendError};
 pub use protocol::Protocol;
-pub use reactor::Reactor;
+pub use reactor::{Adoptee, Reactor};
 pub use simulation::Simulation;
 pub use state::{Save, State};
 

@@ -13,7 +13,7 @@ use tine_shared::record::Record;
 use tine_shared::scoreboard::HandOff;
 use tine_shared::{Moment, note};
 
-use super::connection::restore;
+use super::saving::restore;
 use super::{Protocol, Reactor};
 use crate::{HandOffError, Intake, Phase, catch_handler};
 
@@ -107,7 +107,8 @@ impl<P: Protocol> Reactor<P> {
                 records.push(record);
             }
         }
-        let sockets: Vec<_> = slots.iter().map(|&slot| self.entries[slot].socket.as_fd()).collect();
+        let sockets: Vec<_> =
+            slots.iter().map(|&slot| self.entries[slot].stream.socket.as_fd()).collect();
         let outcome = if slots.is_empty() { Ok(()) } else { intake.hand_off(&records, &sockets) };
         match outcome {
             Ok(()) => {

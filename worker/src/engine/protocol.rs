@@ -18,6 +18,9 @@ pub trait Protocol: Sized + 'static {
     /// Marks saved states, so that another protocol is never restored from them.
     const NAME: &'static str = "tcp";
 
+    /// The names that are offered to a TLS client, most wanted first (RFC 7301).
+    const ALPN: &'static [&'static str] = &[];
+
     /// A client has connected.
     fn open(link: &mut Link<'_, Self>) -> Self;
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, RawFd};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +14,13 @@ use slab::Slab;
 use socket2::Socket;
 use tine_shared::Moment;
 
-use super::Protocol;
 use super::connection::{Connection, Next};
 use super::link::{ConnectionId, Host, Wire};
 use super::mailbox::Mailbox;
-use super::moving::Departures;
+use super::moving::{Departure, Departures};
 use super::pool::Pool;
+use super::transport::Stream;
+use super::{Link, Protocol};
 use crate::{Incoming, Intake, Phase, Seat};
 
 /// Other tokens are slots.
@@ -29,13 +31,43 @@ const READ_SIZE: usize = 64 << 10;
 
 pub(super) struct Entry<P: Protocol> {
     pub connection: Connection<P>,
-    pub socket: Socket,
-    _seat: Seat,
+    pub stream: Stream,
+    _seat: Option<Seat>,
     /// Its place among the timers. That may be before its deadline, which so can be put off for free.
     scheduled: Option<Moment>,
     pub is_registered: bool,
     is_queued: bool,
-    pub departure: super::moving::Departure,
+    pub departure: Departure,
+}
+
+/// A connection for [`Reactor::adopt`].
+#[derive(Debug)]
+pub struct Adoptee {
+    stream: Stream,
+    peer: Option<SocketAddr>,
+    input: Vec<u8>,
+    seat: Option<Seat>,
+}
+
+impl Adoptee {
+    /// `input` is what has been read but not consumed. Without a `seat`, the socket is taken to be
+    /// internal to this worker, and never moves.
+    pub fn new(
+        socket: Socket,
+        peer: Option<SocketAddr>,
+        input: Vec<u8>,
+        seat: Option<Seat>,
+    ) -> Self {
+        Self { stream: Stream::plain(socket), peer, input, seat }
+    }
+
+    /// Goes on with a TLS session whose handshake is done.
+    #[cfg(feature = "tls")]
+    #[doc(hidden)]
+    pub fn with_tls(mut self, session: rustls::ServerConnection) -> Self {
+        self.stream.tls = Some(Box::new(session.into()));
+        self
+    }
 }
 
 /// The connections of the mio engine. Another engine can embed one, to serve some of its own.
@@ -51,6 +83,8 @@ pub struct Reactor<P: Protocol> {
     scratch: Box<[u8]>,
     pool: Pool,
     serial: u32,
+    /// Whether the last poll may have left events behind.
+    is_behind: bool,
 }
 
 impl<P: Protocol> Reactor<P> {
@@ -69,6 +103,7 @@ impl<P: Protocol> Reactor<P> {
             scratch: vec![0; READ_SIZE].into(),
             pool: Pool::new(worker.settings().threads),
             serial: 0,
+            is_behind: false,
         })
     }
 
@@ -87,21 +122,42 @@ impl<P: Protocol> Reactor<P> {
 
     /// Begins to serve a connection.
     pub fn admit(&mut self, incoming: Incoming, intake: &Intake) {
-        let Incoming { socket, peer, record, seat } = incoming;
+        let Incoming { socket, peer, is_tls, record, seat } = incoming;
+        let Some(stream) = Stream::accept(socket, is_tls, P::ALPN) else { return };
+        let slot = self.insert(stream, peer, Some(seat));
+        self.act(slot, intake, |entry, host| match record {
+            _ if is_tls => entry.connection.await_handshake(host),
+            record => entry.connection.start(record.map(|record| *record), host),
+        });
+    }
+
+    /// Takes over a connection that another engine has begun. `open` makes its protocol.
+    pub fn adopt(
+        &mut self,
+        adoptee: Adoptee,
+        open: impl FnOnce(&mut Link<'_, P>) -> P,
+        intake: &Intake,
+    ) {
+        let slot = self.insert(adoptee.stream, adoptee.peer, adoptee.seat);
+        self.act(slot, intake, |entry, host| {
+            entry.connection.input = adoptee.input.into();
+            entry.connection.open_with(open, host);
+        });
+    }
+
+    fn insert(&mut self, stream: Stream, peer: Option<SocketAddr>, seat: Option<Seat>) -> usize {
         self.serial = self.serial.wrapping_add(1);
         let id = ConnectionId { slot: self.entries.vacant_key() as u32, serial: self.serial };
-        let slot = self.entries.insert(Entry {
-            connection: Connection::new(Wire { id, peer, ..Wire::default() }),
-            socket,
+        let is_pinned = stream.is_tls() || seat.is_none();
+        self.entries.insert(Entry {
+            connection: Connection::new(Wire { id, peer, is_pinned, ..Wire::default() }),
+            stream,
             _seat: seat,
             scheduled: None,
             is_registered: false,
             is_queued: false,
-            departure: Default::default(),
-        });
-        self.act(slot, intake, |entry, host| {
-            entry.connection.start(record.map(|record| *record), host)
-        });
+            departure: Departure::default(),
+        })
     }
 
     /// Follows the worker into a phase before [`Phase::Cleanup`].
@@ -140,7 +196,8 @@ impl<P: Protocol> Reactor<P> {
 
     /// When [`turn`](Self::turn) is next needed, even if the descriptor does not poll readable.
     pub fn deadline(&self) -> Option<Moment> {
-        let has_work = !self.unfinished.is_empty() || !self.host.new_jobs.is_empty();
+        let has_work =
+            self.is_behind || !self.unfinished.is_empty() || !self.host.new_jobs.is_empty();
         let timer = self.timers.first().map(|(due, _)| *due);
         [has_work.then_some(self.host.now), timer, self.departure_deadline()]
             .into_iter()
@@ -188,6 +245,7 @@ impl<P: Protocol> Reactor<P> {
             let Some(slot) = self.unfinished.pop_front() else { break };
             self.act(slot, intake, |entry, _| entry.is_queued = false);
         }
+        self.is_behind = !is_complete;
         if is_complete {
             self.fire_timers(judged_at, intake);
         }
@@ -213,7 +271,7 @@ impl<P: Protocol> Reactor<P> {
         for (_, slot) in expired {
             self.act(slot, intake, |entry, host| {
                 entry.scheduled = None;
-                entry.connection.on_time(due, &mut entry.socket, host);
+                entry.connection.on_time(due, &mut entry.stream, host);
             });
         }
     }
@@ -234,7 +292,7 @@ impl<P: Protocol> Reactor<P> {
         host.now = Moment::now();
         let next = catch_unwind(AssertUnwindSafe(|| {
             change(entry, host);
-            entry.connection.drive(&mut entry.socket, scratch, host)
+            entry.connection.drive(&mut entry.stream, scratch, host)
         }));
         match next {
             Ok(Next::Wait) => self.keep(slot),
@@ -268,7 +326,7 @@ impl<P: Protocol> Reactor<P> {
         }
         // Only now, since a connection that is done after its first read never needs it.
         if !std::mem::replace(&mut entry.is_registered, true) {
-            let socket = &mut SourceFd(&entry.socket.as_raw_fd());
+            let socket = &mut SourceFd(&entry.stream.socket.as_raw_fd());
             if let Err(error) = self.poll.registry().register(
                 socket,
                 Token(slot),
@@ -286,7 +344,9 @@ impl<P: Protocol> Reactor<P> {
     fn close(&mut self, slot: usize, with_reset: bool) {
         let mut entry = self.remove(slot);
         if with_reset {
-            let _ = entry.socket.set_linger(Some(Duration::ZERO));
+            let _ = entry.stream.socket.set_linger(Some(Duration::ZERO));
+        } else {
+            entry.stream.say_goodbye();
         }
         // A panic has been reported by its hook. The loop goes on.
         let _ = catch_unwind(AssertUnwindSafe(|| {
@@ -303,15 +363,16 @@ impl<P: Protocol> Reactor<P> {
         // Closing is not enough: epoll goes on reporting a socket that is open elsewhere, as one
         // that has moved is in both of its workers for a moment.
         if entry.is_registered {
-            let _ = self.poll.registry().deregister(&mut SourceFd(&entry.socket.as_raw_fd()));
+            let _ =
+                self.poll.registry().deregister(&mut SourceFd(&entry.stream.socket.as_raw_fd()));
         }
         entry
     }
 }
 
-impl<P: Protocol> AsRawFd for Reactor<P> {
-    fn as_raw_fd(&self) -> RawFd {
-        self.poll.as_raw_fd()
+impl<P: Protocol> AsFd for Reactor<P> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poll.registry().as_fd()
     }
 }
 

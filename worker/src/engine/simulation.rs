@@ -41,6 +41,10 @@ impl Transport for Client {
         if length == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(length) }
     }
 
+    fn shake_hands(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn end_output(&mut self) {
         self.is_closed = true;
     }
@@ -134,8 +138,8 @@ impl<P: Protocol> Simulation<P> {
                 Next::Wait if self.run_jobs() => {}
                 Next::Wait => return,
                 Next::Move(record) => {
-                    let sent =
-                        record::encode(&[record]).and_then(|bytes| record::decode_batch(&bytes));
+                    let sent = record::encode(&[record])
+                        .and_then(|bytes| record::decode::<Vec<_>>(&bytes));
                     (self.host.phase, self.host.is_moving, self.moves) =
                         (Phase::Serving, false, self.moves + 1);
                     self.connection = Connection::new(Wire::default());

@@ -66,10 +66,19 @@ pub struct Incoming {
     pub socket: Socket,
     /// The client's address, unless it came over a unix socket.
     pub peer: Option<SocketAddr>,
+    /// Whether the client will begin with a TLS handshake.
+    pub is_tls: bool,
     /// Set if the connection was handed off in mid-life.
     pub record: Option<Box<Record>>,
     /// To be kept for as long as the connection is open.
     pub seat: Seat,
+}
+
+impl Incoming {
+    /// A plain connection that the engine has taken out of service, as if it had just arrived.
+    pub fn from_record(socket: Socket, record: Record, seat: Seat) -> Self {
+        Self { socket, peer: record.peer, is_tls: false, record: Some(Box::new(record)), seat }
+    }
 }
 
 /// Counts one open connection, for the balance between workers and for `max-connections`.
@@ -311,16 +320,24 @@ impl Intake {
         if info.inherited && peer.is_some() {
             let _ = socket.set_tcp_nodelay(true);
         }
-        self.admit(socket, peer, None);
+        self.admit(socket, peer, info.is_plain, None);
         Ok(())
     }
 
-    fn admit(&mut self, socket: Socket, peer: Option<SocketAddr>, record: Option<Box<Record>>) {
+    fn admit(
+        &mut self,
+        socket: Socket,
+        peer: Option<SocketAddr>,
+        is_plain: bool,
+        record: Option<Box<Record>>,
+    ) {
+        let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
         // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
         let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
         self.events.push_back(Event::Connection(Incoming {
             socket,
             peer,
+            is_tls,
             record,
             seat: Seat::take(self.worker.0.row),
         }));

@@ -59,7 +59,7 @@ impl Intake {
         drop((0..=BATCH).map(|_| queue.try_clone()).collect::<io::Result<Vec<_>>>()?);
         let Some(packet) = packet::receive(queue, u64::MAX)? else { return Ok(()) };
 
-        let records = record::decode_batch(&packet.payload).unwrap_or_else(|error| {
+        let records = record::decode::<Vec<Record>>(&packet.payload).unwrap_or_else(|error| {
             note!(Error, "cannot read the records of a hand-off: {error}");
             Vec::new()
         });
@@ -72,6 +72,7 @@ impl Intake {
             self.admit(
                 socket.into(),
                 record.peer,
+                record.is_plain,
                 (!record.protocol.is_empty()).then(|| Box::new(record)),
             );
         }

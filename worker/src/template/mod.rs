@@ -61,11 +61,11 @@ impl Template {
     pub fn run(
         mut self,
         load: impl FnOnce(&mut Files) -> Result<Loaded>,
-        preload: impl FnOnce(&Settings, &Files) -> Result<Engine>,
+        preload: impl FnOnce() -> Result<Engine>,
     ) -> ! {
         let prepared = catch_handler(|| {
             let settings = self.prepare(load)?;
-            let engine = preload(&settings, &self.start.files)?;
+            let engine = preload()?;
             match sys::thread_count()? {
                 1 => Ok((settings, engine)),
                 count => {

@@ -1,0 +1,22 @@
+//! A raw TCP protocol.
+
+use tine_tests::Site;
+
+use crate::LINES;
+
+#[test]
+fn a_raw_protocol_keeps_its_count_and_its_half_read_line() {
+    let mut server = Site::new(LINES).start("--workers 1 --max-message 100KiB");
+    let (old, mut client) = (server.workers(), server.connect());
+    assert_eq!(client.send("one\ntw").line().unwrap(), format!("1 {} one", old[0].0));
+    server.reload();
+    let new = server.await_workers(1, &old);
+    assert_eq!(client.send("o\n").line().unwrap(), format!("2 {} two", new[0].0));
+    assert_eq!(
+        server.connect().send("last\n").end_input().line().unwrap(),
+        format!("1 {} last", new[0].0)
+    );
+    server.connect().send(vec![b'x'; 1 << 20]).assert_closed();
+    assert_eq!(server.stop(), 0);
+    client.assert_closed();
+}

@@ -1,0 +1,16 @@
+//! The suite once more, against the tower engine, and what only that engine has.
+
+mod axum;
+mod hand_off;
+mod http;
+mod metrics;
+mod reload;
+mod site;
+mod stop;
+mod streams;
+mod supervision;
+mod tls;
+
+use site::fixture;
+
+const FIXTURE: &str = env!("CARGO_BIN_EXE_tower-fixture");

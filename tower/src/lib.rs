@@ -1,0 +1,36 @@
+//! The tower engine: any tower service, on hyper and one single-threaded tokio runtime per worker.
+//!
+//! It gets its connections through the same public seam as any engine. Sessions are served by an
+//! embedded [`Reactor`](tine_worker::Reactor), so they are the same code on both engines.
+//! Applications use all of this through the `tine` crate.
+
+mod connection;
+mod engine;
+mod grpc_health;
+mod hub;
+mod inbound;
+mod io;
+mod outbound;
+mod respond;
+mod sessions;
+mod stream;
+mod supervise;
+mod worker;
+
+pub use engine::serve;
+pub use inbound::set_body_limit;
+pub use respond::Application;
+pub use sessions::ClientExt;
+pub use worker::AsyncWorker;
+
+/// Polls a handler's future, and turns its panic into an error.
+async fn catch_future<T>(future: impl Future<Output = T>) -> tine_worker::Result<T> {
+    let mut future = std::pin::pin!(future);
+    std::future::poll_fn(|context| {
+        match tine_worker::catch_handler(|| future.as_mut().poll(context)) {
+            Ok(poll) => poll.map(Ok),
+            Err(panic) => std::task::Poll::Ready(Err(panic)),
+        }
+    })
+    .await
+}

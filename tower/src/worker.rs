@@ -1,0 +1,97 @@
+//! The worker's handle, with hooks and tasks that are async.
+
+use std::ops::Deref;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use tine_worker::{Phase, Result, Worker};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use crate::catch_future;
+
+/// A [`Worker`] whose hooks, tasks and timers are futures, which run on the worker's runtime.
+#[derive(Clone, Copy, Debug)]
+pub struct AsyncWorker(&'static Inner);
+
+#[derive(Debug)]
+struct Inner {
+    worker: Worker,
+    runtime: Handle,
+    phase: watch::Sender<Phase>,
+}
+
+impl AsyncWorker {
+    pub(crate) fn new(worker: Worker, runtime: Handle) -> Self {
+        Self(Box::leak(Box::new(Inner {
+            worker,
+            runtime,
+            phase: watch::Sender::new(Phase::Serving),
+        })))
+    }
+
+    /// Like [`Worker::on_stop`]. The future is not polled before then.
+    pub fn on_stop(
+        self,
+        name: impl Into<String>,
+        hook: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
+        self.0.worker.on_stop(name, move || self.run(hook)?);
+    }
+
+    /// Like [`Worker::task`]. The future should end soon after [`draining`](Self::draining) does.
+    pub fn task(
+        self,
+        name: impl Into<String>,
+        task: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
+        self.0.worker.task(name, move |_| self.run(task)?);
+    }
+
+    /// Like [`Worker::every`].
+    pub fn every<F: Future<Output = ()> + Send + 'static>(
+        self,
+        period: Duration,
+        mut tick: impl FnMut() -> F + Send + 'static,
+    ) {
+        self.0.worker.every(period, move || {
+            let _runtime = self.0.runtime.enter();
+            if let Err(panic) = self.run(tick()) {
+                // The timer's thread ends with it, as if it had panicked itself.
+                std::panic::resume_unwind(Box::new(panic.to_string()));
+            }
+        });
+    }
+
+    /// Ends once this worker has begun to drain or to retire.
+    pub async fn draining(self) {
+        self.reaches(Phase::Retire).await;
+    }
+
+    pub(crate) async fn reaches(self, phase: Phase) {
+        let _ = self.0.phase.subscribe().wait_for(|current| *current >= phase).await;
+    }
+
+    pub(crate) fn enter(self, phase: Phase) {
+        self.0.phase.send_replace(phase);
+    }
+
+    pub(crate) fn runtime(self) -> &'static Handle {
+        &self.0.runtime
+    }
+
+    /// Waits, on another thread, for a future on the runtime.
+    fn run<T: Send + 'static>(self, future: impl Future<Output = T> + Send + 'static) -> Result<T> {
+        let (done, outcome) = mpsc::sync_channel(1);
+        self.0.runtime.spawn(async move { drop(done.send(catch_future(future).await)) });
+        outcome.recv()?
+    }
+}
+
+impl Deref for AsyncWorker {
+    type Target = Worker;
+
+    fn deref(&self) -> &Worker {
+        &self.0.worker
+    }
+}
