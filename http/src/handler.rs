@@ -60,6 +60,8 @@ pub fn inline<R: IntoResponse>(mut handler: impl FnMut(Request) -> R + 'static) 
 
 /// Runs `handler` on the pool as soon as the head has arrived, to read the body through
 /// [`Request::reader`] in constant memory. `limit`, in bytes, takes the place of `max-body`.
+///
+/// A slow client holds one of the pool's `threads` all that time, for up to `body-timeout` per pause.
 pub fn streamed<R: IntoResponse>(
     limit: u64,
     handler: impl Fn(Request) -> R + Send + Sync + 'static,

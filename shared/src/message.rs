@@ -206,6 +206,8 @@ pub enum Command {
     Sample,
     /// Try to restore every state in the sample file.
     Try,
+    /// Show that the event loop turns.
+    Ping,
     /// Stop accepting from one listener.
     CloseListener {
         /// Its [`ListenerInfo::id`].
@@ -254,6 +256,8 @@ pub enum Report {
         /// The particulars, for people.
         cause: String,
     },
+    /// The answer to [`Command::Ping`].
+    Pong,
     /// The answer to [`Command::Sample`].
     Sampled,
     /// The answer to [`Command::Try`].

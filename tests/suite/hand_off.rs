@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use nix::unistd::Uid;
-use tine_tests::Signal::{SIGCONT, SIGHUP, SIGTERM};
+use tine_tests::Signal::{SIGCONT, SIGHUP, SIGTERM, SIGTTOU};
 use tine_tests::{Process, Server, WebSocket, assert_contains, raise_descriptor_limit, wait_for};
 
 use crate::fixture;
@@ -183,31 +183,31 @@ fn an_added_field_restores_and_a_changed_one_fails_the_reload_unless_loss_is_all
     assert_all_count_on(&mut counters, &server.await_workers(2, &old));
 }
 
-/// Retires a worker with many sockets while its successor is stopped, so that the queue fills.
+/// Retires a worker with many sockets while its only sibling is stopped, so that the queue fills.
+/// Returns the sockets, and the two workers with the stopped one first.
 fn fill_the_queue(server: &Server) -> (Vec<WebSocket>, Vec<Process>) {
     raise_descriptor_limit(7000);
-    let (old, mut sockets) = (server.workers(), counting_sockets(server, 6000));
-    server.master.signal(SIGHUP);
-    server.await_log("is on probation");
-    let successor = server.workers()[1];
-    successor.freeze();
+    let workers = server.workers();
+    workers[0].freeze();
+    let mut sockets = counting_sockets(server, 6000);
+    server.master.signal(SIGTTOU);
     server.await_log("the hand-off queue is full");
     assert_eq!(
         sockets.pop().unwrap().send("").counted().1,
-        old[0].0,
+        workers[1].0,
         "the last is served where it is"
     );
-    (sockets, vec![old[0], successor])
+    (sockets, workers)
 }
 
 #[test]
-fn behind_a_full_queue_connections_are_served_and_a_second_reload_takes_them() {
+fn behind_a_full_queue_connections_are_served_and_a_reload_in_mid_move_takes_them() {
     let _turn = MANY_DESCRIPTORS.lock();
-    let server = fixture("").start("--workers 1 --probation 1s --allow-state-loss");
+    let server = fixture("").start("--allow-state-loss");
     let (mut sockets, earlier) = fill_the_queue(&server);
     server.master.signal(SIGHUP);
-    server.await_log("gen 3 passed probation");
-    earlier[1].signal(SIGCONT);
+    server.await_log("gen 2 passed probation");
+    earlier[0].signal(SIGCONT);
     assert_all_count_on(&mut sockets, &server.await_workers(1, &earlier));
     assert!(hand_offs(&server, "delayed") > 0.0 && hand_offs(&server, "lost") == 0.0);
 }
@@ -215,10 +215,10 @@ fn behind_a_full_queue_connections_are_served_and_a_second_reload_takes_them() {
 #[test]
 fn a_stop_in_mid_move_closes_every_websocket_properly() {
     let _turn = MANY_DESCRIPTORS.lock();
-    let mut server = fixture("").start("--workers 1 --probation 1s --allow-state-loss");
+    let mut server = fixture("").start("--allow-state-loss");
     let (mut sockets, workers) = fill_the_queue(&server);
     server.begin_stop(SIGTERM);
-    workers[1].signal(SIGCONT);
+    workers[0].signal(SIGCONT);
     for socket in &mut sockets {
         assert!(
             matches!(socket.0.read().unwrap(), tungstenite::Message::Close(Some(frame)) if u16::from(frame.code) == 1001)

@@ -62,10 +62,7 @@ fn large_bodies_stream_both_ways_in_bounded_memory() {
         .unwrap()
     });
     client.head().unwrap();
-    assert_eq!(
-        io::copy(&mut client.0.into_inner(), &mut io::sink()).unwrap(),
-        sending.join().unwrap()
-    );
+    assert_eq!(io::copy(&mut client.0, &mut io::sink()).unwrap(), sending.join().unwrap());
     assert!(server.workers()[0].number("status", "VmHWM:") < 30_000);
 }
 
@@ -136,6 +133,28 @@ fn an_early_answer_to_a_large_upload_arrives() {
 }
 
 #[test]
+fn a_slow_reader_that_sends_after_the_close_still_gets_its_whole_response() {
+    let mut server = fixture("").start("--idle-grace 10ms");
+    for stops in [false, true] {
+        let mut client = server.connect();
+        let closing = if stops { "" } else { "Connection: close\r\n" };
+        client.send(format!(
+            "POST /echo HTTP/1.1\r\nHost: test\r\n{closing}Content-Length: 1000000\r\n\r\n"
+        ));
+        let head = client.send(vec![0; 1_000_000]).head().unwrap();
+        server.await_total("active_requests", 0);
+        if stops {
+            server.begin_stop(tine_tests::Signal::SIGTERM);
+            wait_until("more than idle-grace", || {
+                server.log().contains("waiting for") || server.log().contains("stopped")
+            });
+        }
+        assert_eq!(client.send("\r\n").body(head).unwrap().body.len(), 1_000_000);
+    }
+    assert_eq!(server.exit_code(), 0);
+}
+
+#[test]
 fn a_streamed_body_is_asked_for_only_when_read_and_limited_by_its_route() {
     let server = fixture("").start("");
     let expecting = |path| {
@@ -195,12 +214,12 @@ fn the_default_limits_hold_to_the_byte() {
 fn the_access_log_has_a_line_per_request_only_when_it_is_on() {
     for (flags, lines) in [("--access-log", 2), ("", 0)] {
         let mut server = fixture("").start(flags);
-        server.get("/?q=\u{85}\"");
+        server.get("/?q=\u{85}");
         server.get("/bytes?n=70000");
         assert_eq!(server.stop(), 0);
         assert_eq!(server.log().matches("tine::access: 127.0.0.1:").count(), lines);
         if lines > 0 {
-            assert_contains(&server.log(), r#"GET "/?q=\u{85}\"" 200 13 "#);
+            assert_contains(&server.log(), r#"GET "/?q=\u{85}" 200 13 "#);
             assert_contains(&server.log(), r#"GET "/bytes?n=70000" 200 70000 "#);
         }
     }

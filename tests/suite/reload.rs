@@ -237,6 +237,18 @@ fn a_release_that_crashes_on_probation_is_rolled_back_and_starts_no_task() {
 }
 
 #[test]
+fn a_release_whose_loop_hangs_on_probation_is_rolled_back() {
+    let server =
+        fixture("").start("--workers 1 --probation 1s --worker-timeout 2s --allow-state-loss");
+    let old = server.workers();
+    server.master.signal(SIGHUP);
+    server.await_log("is on probation");
+    server.workers()[1].freeze();
+    server.await_log("reload failed");
+    assert_eq!(server.await_workers(1, &[]), old);
+}
+
+#[test]
 fn a_crash_just_after_the_roll_brings_the_old_build_back_with_the_connections() {
     let server = fixture("build=old").start("--probation 2s --workers 2");
     let old = server.workers();

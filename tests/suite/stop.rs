@@ -207,6 +207,17 @@ fn term_does_not_wait_for_a_slow_preload_or_set_up() {
 }
 
 #[test]
+fn a_request_that_no_worker_was_there_for_is_reported() {
+    let site = fixture("preload-hangs");
+    let mut server = site.spawn(&mut site.app("--bind unix:app.sock"));
+    server.await_log("listening on");
+    let mut early = Connection::open_unix(&site.path("app.sock")).unwrap();
+    early.ask("/");
+    assert_eq!(server.stop(), 1);
+    assert_contains(&server.log(), "1 clients were cut before a worker could serve them");
+}
+
+#[test]
 fn deadlines_hold_when_the_log_is_closed_or_never_read() {
     let site = fixture("");
     for is_closed in [true, false] {
@@ -232,7 +243,7 @@ fn deadlines_hold_when_the_log_is_closed_or_never_read() {
 fn a_handlers_subprocess_ends_with_the_server() {
     let mut server = fixture("").start("");
     server.get("/shell?script=sleep+600+>/dev/null+2>%261+%26");
-    assert_eq!(server.site.processes().len(), 5);
+    wait_until("the subprocess", || server.site.processes().len() == 5);
     assert_eq!(server.stop(), 0);
 }
 

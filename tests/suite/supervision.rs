@@ -153,6 +153,9 @@ fn the_watchdog_kills_a_silent_loop_but_not_a_slow_handler() {
 fn a_tree_that_was_frozen_for_three_watchdog_periods_loses_no_worker() {
     let server = fixture("").start("--worker-timeout 1s");
     let workers = server.workers();
+    // The workers go first, so that the master has seen their last heartbeats.
+    workers.iter().for_each(|worker| worker.freeze());
+    std::thread::sleep(Duration::from_millis(300));
     server.site.processes().into_iter().for_each(|process| process.freeze());
     std::thread::sleep(Duration::from_secs(3));
     // The master wakes first, and looks while the workers are still silent.

@@ -100,13 +100,16 @@ async fn serve(peer: Peer, incoming: Incoming) -> Result<()> {
             timeout(LINGER, stream.get().write_all(REQUEST_TIMEOUT)).await??;
             linger(hub, stream).await?;
         }
-        (Some(Interruption::Expired), _) => timeout(LINGER, stream.get().shutdown()).await??,
+        (Some(Interruption::Expired), _) if stream.backlog() == 0 => {
+            timeout(LINGER, stream.get().shutdown()).await??
+        }
         (Some(Interruption::Stalled), _) => {
             stream.into_socket()?.set_linger(Some(Duration::ZERO))?
         }
-        (Some(Interruption::Tainted | Interruption::TakeOver) | None, _) => {
-            linger(hub, stream).await?
-        }
+        (
+            Some(Interruption::Expired | Interruption::Tainted | Interruption::TakeOver) | None,
+            _,
+        ) => linger(hub, stream).await?,
     }
     Ok(())
 }
@@ -214,19 +217,25 @@ async fn serve_http_2(
 
 /// Ends the output and discards the input, so that no reset destroys what the client has yet to read.
 async fn linger(hub: &Hub, mut stream: Stream) -> io::Result<()> {
-    let (settings, began, mut discarded) =
+    let (settings, mut began, mut discarded) =
         (hub.worker.settings(), Moment::now(), vec![0; 16 << 10]);
     // hyper may have done this already.
     let _ = timeout(LINGER, stream.get().shutdown()).await;
+    let mut backlog = u32::MAX;
     loop {
         let (silence, in_all) = match hub.phase.get() {
-            Phase::Drain => (settings.idle_grace.min(LINGER), LINGER),
+            Phase::Drain if backlog == u32::MAX => (settings.idle_grace.min(LINGER), LINGER),
+            Phase::Drain => (LINGER, LINGER),
             _ => (LINGER, settings.body_timeout),
         };
-        if Moment::now() - began > in_all
-            || timeout(silence, stream.get().read(&mut discarded)).await?? == 0
-        {
-            return Ok(());
+        match timeout(silence, stream.get().read(&mut discarded)).await.ok().transpose()? {
+            Some(0) => return Ok(()),
+            Some(_) if Moment::now() - began < in_all => {}
+            // A client that is working through the kernel's buffer is waited for as long as it advances.
+            Some(_) | None if (1..backlog).contains(&stream.backlog()) => {
+                (backlog, began) = (stream.backlog(), Moment::now())
+            }
+            Some(_) | None => return Ok(()),
         }
     }
 }

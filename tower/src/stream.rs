@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 
 use socket2::Socket;
 use tine_worker::{Adoptee, Seat};
@@ -37,6 +38,15 @@ impl Stream {
             #[cfg(feature = "tls")]
             Self::Tls(stream) => stream,
         }
+    }
+
+    /// Output that has not left this host, because the client reads slowly.
+    pub fn backlog(&self) -> u32 {
+        tine_shared::sys::unsent_bytes(match self {
+            Self::Plain(stream) => stream.as_fd(),
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => stream.get_ref().0.as_fd(),
+        })
     }
 
     /// Takes a plain socket off the runtime.

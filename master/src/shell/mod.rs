@@ -34,7 +34,7 @@ use crate::control::ControlServer;
 use crate::owned_file::OwnedFile;
 use crate::release::{Launch, Release};
 use crate::sockets::Sockets;
-use crate::supervisor::{Action, Event, Scale, StopSignal, Supervisor, WorkerId};
+use crate::supervisor::{Action, Event, Notice, Scale, StopSignal, Supervisor, WorkerId};
 use crate::systemd::{self, ActivatedSocket, Notifier};
 
 /// The most messages taken from one process in one turn, so that none can keep the loop to itself.
@@ -272,7 +272,15 @@ impl Shell {
             }
             Action::StopListening => self.sockets.close_all(Moment::now()),
             Action::Announce(notice) => self.announce(&notice),
-            Action::Exit { clean } => self.exit = Some(clean),
+            Action::Exit(mut summary) => {
+                if let unserved @ 1.. = self.sockets.cut_unserved() {
+                    summary.failures.push(format!(
+                        "{unserved} clients were cut before a worker could serve them"
+                    ));
+                }
+                self.exit = Some(summary.is_clean());
+                self.announce(&Notice::Stopped(summary));
+            }
         }
     }
 }

@@ -67,6 +67,11 @@ impl Closing {
         None
     }
 
+    /// Takes the connections that are yet to go on the queue.
+    pub fn take_accepted(&mut self) -> impl Iterator<Item = Socket> {
+        self.accepted.drain(..).map(|(_, socket)| socket)
+    }
+
     fn pass_on(&mut self, queue: &Socket) {
         while !self.accepted.is_empty() {
             let batch = &self.accepted[..self.accepted.len().min(BATCH)];

@@ -4,6 +4,7 @@ mod bind;
 mod closing;
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 
 pub use bind::{BindError, bind_unix};
@@ -15,6 +16,9 @@ use tine_shared::{Moment, note, packet};
 
 use crate::owned_file::OwnedFile;
 use crate::systemd::ActivatedSocket;
+
+/// The largest message that the master reads from the queue, to count its connections.
+const HAND_OFF_LIMIT: u64 = 64 << 20;
 
 #[derive(Debug)]
 struct Listener {
@@ -175,6 +179,20 @@ impl Sockets {
         }
         self.activated.clear();
         self.closing.end_queue_afterwards();
+    }
+
+    /// At the exit: closes the connections that no worker took, and counts those that had sent
+    /// something.
+    pub fn cut_unserved(&mut self) -> usize {
+        self.closing.hurry(&self.queue_sender);
+        let queued =
+            std::iter::from_fn(|| packet::receive(&self.queue_receiver, HAND_OFF_LIMIT).ok()?);
+        let queued = queued.flat_map(|packet| packet.descriptors).map(Socket::from);
+        let peek = nix::libc::MSG_PEEK | nix::libc::MSG_DONTWAIT;
+        let has_spoken = |socket: &Socket| {
+            matches!(socket.recv_with_flags(&mut [MaybeUninit::uninit()], peek), Ok(1))
+        };
+        queued.chain(self.closing.take_accepted()).filter(has_spoken).count()
     }
 
     /// Goes on with closing, and says when to be called again.

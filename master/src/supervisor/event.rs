@@ -2,7 +2,7 @@
 
 use std::process::ExitStatus;
 
-use tine_shared::message::{Binding, Command, Plan, Report};
+use tine_shared::message::{Binding, Command, Plan, Report, Summary};
 
 use super::Notice;
 
@@ -78,7 +78,5 @@ pub enum Action {
     /// Close every listener, and then the sending side of the hand-off queue.
     StopListening,
     Announce(Notice),
-    Exit {
-        clean: bool,
-    },
+    Exit(Summary),
 }

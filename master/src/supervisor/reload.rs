@@ -26,6 +26,8 @@ enum Stage {
     Starting,
     /// They serve beside the old workers.
     Probation { until: Moment, trial: Trial },
+    /// A probation has run out, and counts once each new event loop has shown that it still turns.
+    RollCall { awaited: BTreeSet<WorkerId>, until: Moment },
     /// The new generation is the current one, and old workers still serve.
     Rolling,
     /// No old worker serves, but the old template stays in case of a rollback.
@@ -44,9 +46,9 @@ impl Reload {
     pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
         let deadlines = match &self.stage {
             Stage::Starting | Stage::Rolling => [None, None],
-            Stage::Probation { until, trial: Trial::Passed } | Stage::Confirming { until } => {
-                [Some(*until), None]
-            }
+            Stage::Probation { until, trial: Trial::Passed }
+            | Stage::RollCall { until, .. }
+            | Stage::Confirming { until } => [Some(*until), None],
             Stage::Probation {
                 until,
                 trial: Trial::Sampling { until: step, .. } | Trial::Trying { until: step, .. },
@@ -92,7 +94,22 @@ impl Supervisor {
                 );
                 return true;
             }
-            Stage::Probation { until, trial: Trial::Passed } if until <= now => {
+            Stage::Probation { until, trial: Trial::Passed } | Stage::Confirming { until }
+                if until <= now =>
+            {
+                let until = now + plan.start_timeout;
+                self.actions.extend(new.iter().map(|&id| Action::Tell(id, Command::Ping)));
+                Stage::RollCall { awaited: new.into_iter().collect(), until }
+            }
+            Stage::RollCall { ref awaited, until } if !awaited.is_empty() => {
+                if until <= now {
+                    self.roll_back(
+                        "the event loop of a new worker is stuck (see --start-timeout)".to_owned(),
+                    );
+                }
+                return until <= now;
+            }
+            Stage::RollCall { .. } if self.current != to => {
                 self.make_current(to);
                 self.announce(Notice::Rolling { generation: to });
                 Stage::Rolling
@@ -100,7 +117,7 @@ impl Supervisor {
             Stage::Rolling if old.is_empty() && new.len() >= generation.workers => {
                 Stage::Confirming { until: now + plan.probation }
             }
-            Stage::Confirming { until } if until <= now => {
+            Stage::RollCall { .. } => {
                 self.end_reload(Notice::ReloadSucceeded { generation: to });
                 return true;
             }
@@ -144,12 +161,21 @@ impl Supervisor {
     fn trial(&mut self) -> Option<&mut Trial> {
         match &mut self.reload.as_mut()?.stage {
             Stage::Probation { trial, .. } => Some(trial),
-            Stage::Starting | Stage::Rolling | Stage::Confirming { .. } => None,
+            Stage::Starting
+            | Stage::RollCall { .. }
+            | Stage::Rolling
+            | Stage::Confirming { .. } => None,
         }
     }
 
     pub(super) fn on_sampled(&mut self, id: WorkerId) {
         if let Some(Trial::Sampling { awaited, .. }) = self.trial() {
+            awaited.remove(&id);
+        }
+    }
+
+    pub(super) fn on_pong(&mut self, id: WorkerId) {
+        if let Some(Reload { stage: Stage::RollCall { awaited, .. }, .. }) = &mut self.reload {
             awaited.remove(&id);
         }
     }

@@ -126,9 +126,6 @@ impl Supervisor {
             self.stop_summary.failures.push("a process outlived SIGKILL".to_owned());
         }
         self.goal = Goal::Exited;
-        let summary = std::mem::take(&mut self.stop_summary);
-        let clean = summary.is_clean();
-        self.announce(Notice::Stopped(summary));
-        self.actions.push(Action::Exit { clean });
+        self.actions.push(Action::Exit(std::mem::take(&mut self.stop_summary)));
     }
 }

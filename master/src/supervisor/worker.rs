@@ -118,8 +118,13 @@ impl Supervisor {
                     self.strike(name.generation, strikes, uptime);
                 } else {
                     self.announce(Notice::WorkerWantsSuccessor { worker: name, cause });
+                    // A limit below what a fresh worker needs would have them forked without pause.
+                    if reason == Restart::MaxMemory {
+                        self.strike(name.generation, strikes, uptime);
+                    }
                 }
             }
+            Report::Pong => self.on_pong(id),
             Report::Sampled => self.on_sampled(id),
             Report::Tried { misfit } => self.on_tried(id, misfit),
             Report::Drained(summary) => worker.summary = Some(summary),
@@ -160,6 +165,7 @@ impl Supervisor {
         }
         self.workers.remove(&id);
         self.on_sampled(id);
+        self.on_pong(id);
     }
 
     /// A worker has gone that was told to leave, or was killed.

@@ -116,7 +116,7 @@ settings! {
         /// How long the first new workers must survive before an old one retires.
         probation: Duration as Span = Duration::from_secs(1),
         /// How long a replaced worker has to finish its requests.
-        retire_timeout: Duration as Span = Duration::from_secs(300),
+        retire_timeout: Duration as Timeout = Duration::from_secs(300),
         /// Reload even if live states do not fit the new code; their connections are closed.
         allow_state_loss: bool as Switch = false,
     }

@@ -1,4 +1,4 @@
-//! Socket calls: receiving descriptors, and one socket option.
+//! Socket calls: receiving descriptors, one option and one ioctl.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -65,4 +65,14 @@ pub fn bind_to_interface(socket: BorrowedFd<'_>, index: libc::c_int) -> io::Resu
         )
     };
     Ok(Errno::result(result).map(drop)?)
+}
+
+/// How much of a TCP socket's output the kernel has yet to send, or 0 for any other socket.
+///
+/// A socket that is closed with some left resets the connection if its peer sends anything.
+pub fn unsent_bytes(socket: BorrowedFd<'_>) -> u32 {
+    let mut count: libc::c_int = 0;
+    // SAFETY: this request writes one `int`, or fails and writes nothing.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut count) };
+    count.try_into().unwrap_or(0)
 }

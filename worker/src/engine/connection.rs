@@ -44,6 +44,8 @@ pub(super) struct Connection<P: Protocol> {
     pub input: Buffer,
     /// When to give up on a client that reads nothing, or that never stops sending after a close.
     pub give_up_at: Option<Moment>,
+    /// While it lingers: what the kernel had yet to send at the last look.
+    backlog: u32,
     pub may_read: bool,
     pub may_write: bool,
     /// Whether the end of the input is known to be among what can be read.
@@ -61,6 +63,7 @@ impl<P: Protocol> Connection<P> {
             wire,
             input: Buffer::default(),
             give_up_at: None,
+            backlog: u32::MAX,
             may_read: true,
             may_write: true,
             is_end_near: false,
@@ -189,7 +192,7 @@ impl<P: Protocol> Connection<P> {
     pub fn on_time(&mut self, due: Moment, transport: &mut impl Transport, host: &mut Host<P>) {
         let has_passed = |moment: Option<Moment>| moment.is_some_and(|moment| moment <= due);
         if matches!(self.wire.life, Life::Handshaking | Life::Lingering) {
-            if has_passed(self.deadline()) {
+            if has_passed(self.deadline()) && !self.is_still_reading(transport, host) {
                 self.wire.life = Life::Closed;
             }
             return;
@@ -251,7 +254,9 @@ impl<P: Protocol> Connection<P> {
                 Life::Closing { .. } if !self.wire.output.is_empty() => {
                     self.may_write || self.discard_input(transport, scratch)
                 }
-                Life::Closing { linger: true } if !self.has_input_ended => {
+                Life::Closing { linger }
+                    if !self.has_input_ended && (linger || transport.backlog() > 0) =>
+                {
                     transport.end_output();
                     self.wire.life = Life::Lingering;
                     self.finish(host);
@@ -279,6 +284,16 @@ impl<P: Protocol> Connection<P> {
             }
         }
         Next::Again
+    }
+
+    /// A client that is working through the kernel's buffer is waited for as long as it advances.
+    fn is_still_reading(&mut self, transport: &impl Transport, host: &Host<P>) -> bool {
+        let backlog = transport.backlog();
+        let has_advanced = (1..std::mem::replace(&mut self.backlog, backlog)).contains(&backlog);
+        if has_advanced {
+            (self.wire.close_at, self.give_up_at) = (None, Some(host.now + LINGER));
+        }
+        has_advanced
     }
 
     fn linger(&mut self, host: &Host<P>) {

@@ -45,6 +45,10 @@ impl Transport for Client {
         Ok(())
     }
 
+    fn backlog(&self) -> u32 {
+        0
+    }
+
     fn end_output(&mut self) {
         self.is_closed = true;
     }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 
 use socket2::Socket;
 
@@ -16,6 +17,8 @@ pub(super) trait Transport {
     /// begin with the rest.
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize>;
     fn end_output(&mut self);
+    /// Output that was taken, but has not left this host because the client reads slowly.
+    fn backlog(&self) -> u32;
 }
 
 /// A socket, with or without TLS.
@@ -86,6 +89,10 @@ impl Transport for Stream {
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if_tls!(self, tls => tls.send(&self.socket, bytes));
         self.socket.send_with_flags(bytes, nix::libc::MSG_NOSIGNAL)
+    }
+
+    fn backlog(&self) -> u32 {
+        tine_shared::sys::unsent_bytes(self.socket.as_fd())
     }
 
     fn end_output(&mut self) {

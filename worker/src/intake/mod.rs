@@ -18,7 +18,7 @@ use nix::sys::resource::{Resource, getrlimit};
 pub use queue::HandOffError;
 use socket2::Socket;
 use sources::Sources;
-use tine_shared::message::{ListenerInfo, heartbeat_interval};
+use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
 use tine_shared::record::Record;
 use tine_shared::scoreboard::{QUEUE_SOURCE, Row};
 use tine_shared::{Moment, note, port};
@@ -218,6 +218,7 @@ impl Intake {
             Order::Promote => {}
             Order::CloseListener(id) => self.close_listeners(|info| info.id == id),
             Order::Sample => self.events.push_back(Event::Sample),
+            Order::Ping => self.worker.report(&Report::Pong),
             Order::Try => self.begin_trial(),
             Order::Orphaned => {
                 let _ = self.supply.queue_sender.shutdown(Shutdown::Write);

@@ -49,6 +49,7 @@ pub(crate) enum Order {
     CloseListener(u8),
     Sample,
     Try,
+    Ping,
     /// The master is dead, so the workers must close the port and the queue themselves.
     Orphaned,
 }

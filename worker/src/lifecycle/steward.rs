@@ -128,6 +128,7 @@ impl Steward {
                 orders.send(Order::Promote);
             }
             Command::Sample => orders.send(Order::Sample),
+            Command::Ping => orders.send(Order::Ping),
             Command::Try => orders.send(Order::Try),
             Command::CloseListener { id } => orders.send(Order::CloseListener(id)),
             Command::LameDuck => self.enter(Phase::LameDuck),

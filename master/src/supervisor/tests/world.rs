@@ -180,12 +180,12 @@ impl World {
                 return Some(Event::Heartbeats(beats.collect()));
             }
             Action::Announce(notice) => self.notices.push(notice),
-            Action::Exit { clean } => {
+            Action::Exit(summary) => {
                 assert!(
                     self.workers.is_empty() && self.templates.is_empty(),
                     "a process was left behind"
                 );
-                self.exit = Some(clean);
+                self.exit = Some(summary.is_clean());
             }
             Action::MakeCurrent(_)
             | Action::ClearSamples
@@ -237,6 +237,7 @@ impl World {
         let serving = self.generations().len();
         let worker = self.workers.get_mut(&id).expect("told a reaped worker");
         let mut reports = match command {
+            Command::Ping => vec![Report::Pong],
             Command::Sample => vec![Report::Sampled],
             Command::Try => {
                 let misfits = self.releases[&worker.generation] == Build::StatesMisfit;
