@@ -26,19 +26,19 @@ pub use server::{Preload, Server};
 pub use tine_http::{
     Body, Client, Closed, Endpoint, Event, Handle, Handler, IntoResponse, IntoSession, Json,
     Message, Method, Refusal, Request, Response, Router, Session, StatusCode, inline, metrics,
-    streamed,
+    serial, streamed,
 };
 pub use tine_shared::Moment;
 pub use tine_shared::settings::{Address, Settings};
 pub use tine_worker::{
-    Completion, Error, Link, Phase, Protocol, Remote, Result, Save, SendError, State, StopToken,
-    Worker,
+    Completion, Error, Link, Phase, Protocol, PublishError, Remote, Result, Save, SendError,
+    Serial, SerialError, State, StopToken, Worker,
 };
 
 /// For axum, tonic and other tower services. Start at [`Server::tower`].
 #[cfg(feature = "tower")]
 pub mod tower {
-    pub use tine_tower::{Application, AsyncWorker, ClientExt, set_body_limit};
+    pub use tine_tower::{Application, AsyncWorker, ClientExt, SerialExt, set_body_limit};
 }
 
 /// The seam between a worker and its event loop, for [`Server::engine`]. Start at [`Intake`](engine::Intake).
@@ -60,6 +60,7 @@ mod manual {
 
     pages! {
         readme: "../README.md",
+
         reload: "../docs/reload.md",
         shutdown: "../docs/shutdown.md",
     }

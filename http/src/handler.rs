@@ -2,8 +2,11 @@
 
 use std::cell::RefCell;
 
+use http::StatusCode;
+use tine_worker::{Completion, Serial, SerialError};
+
 use crate::session::Opener;
-use crate::{IntoResponse, Request, Response};
+use crate::{IntoResponse, Refusal, Request, Response};
 
 pub(crate) type Blocking = dyn Fn(Request) -> Response + Send + Sync;
 
@@ -11,8 +14,13 @@ pub(crate) type Blocking = dyn Fn(Request) -> Response + Send + Sync;
 pub(crate) enum Action {
     Inline(RefCell<Box<dyn FnMut(Request) -> Response>>),
     Pooled(Box<Blocking>),
-    Streamed { limit: u64, handler: Box<Blocking> },
+    Streamed {
+        limit: u64,
+        handler: Box<Blocking>,
+    },
     Session(Box<dyn Opener>),
+    /// It answers through the completion, from another thread.
+    Deferred(Box<dyn Fn(Request, Completion<Response>)>),
 }
 
 mod sealed {
@@ -25,7 +33,7 @@ pub(crate) use sealed::Erased;
 /// What a route can be given.
 ///
 /// Any `Fn(Request) -> impl IntoResponse` is one. It runs on the pool, so it may block, and gets
-/// the whole body, of up to `max-body`. [`inline`], [`streamed`] and
+/// the whole body, of up to `max-body`. [`inline`], [`streamed`], [`serial`] and
 /// [`Endpoint`](crate::Endpoint) make the other kinds.
 #[diagnostic::on_unimplemented(
     note = "a handler is a `Fn(Request) -> impl IntoResponse` that is `Send + Sync + 'static`"
@@ -70,4 +78,31 @@ pub fn streamed<R: IntoResponse>(
         limit,
         handler: Box::new(move |request| handler(request).into_response()),
     })
+}
+
+/// Runs `handler` on the thread that owns `state`, one request at a time. A request that finds
+/// its queue full, or that passes its deadline, gets 503.
+pub fn serial<S: 'static, R: IntoResponse + 'static, F>(
+    state: &Serial<S>,
+    handler: F,
+) -> impl Handler + use<S, R, F>
+where
+    F: Fn(&mut S, Request) -> R + Send + Sync + 'static,
+{
+    let handler: &F = Box::leak(Box::new(handler));
+    let state = state.clone();
+    Erased(Action::Deferred(Box::new(move |request, completion| {
+        state.call(
+            |state| handler(state, request).into_response(),
+            |outcome| completion.complete(outcome.or_else(refuse_serial)),
+        );
+    })))
+}
+
+fn refuse_serial(error: SerialError) -> tine_worker::Result<Response> {
+    if let SerialError::Failed(cause) = error {
+        return Err(cause);
+    }
+    let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
+    Ok(refusal.into_response().header("retry-after", "1"))
 }

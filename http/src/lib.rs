@@ -21,7 +21,7 @@ pub use app::App;
 pub use body::Body;
 pub use builtin::{answer_for_server, metrics};
 pub use h1::{Http, Idle};
-pub use handler::{Handler, inline, streamed};
+pub use handler::{Handler, inline, serial, streamed};
 pub use http::{Method, StatusCode};
 pub use refusal::Refusal;
 pub use request::Request;

@@ -4,6 +4,8 @@
 //! a stored format: they only ever gain optional parts. Applications use the `tine` crate; nothing
 //! here is a stable interface of its own.
 
+pub mod broadcast;
+pub mod commons;
 pub mod journal;
 pub mod lines;
 pub mod message;

@@ -91,6 +91,12 @@ pub enum Descriptor {
     QueueReceiver,
     /// The file to which old workers append sample records for new ones to try.
     Samples,
+    /// The file of the broadcast log and the singletons.
+    Commons,
+    /// The socket on which messages are published.
+    Publisher,
+    /// An eventfd that the master writes when the broadcast log has grown. Nobody reads it.
+    BroadcastBell,
     /// A listening socket.
     Listener(ListenerInfo),
     /// A descriptor from a later release.

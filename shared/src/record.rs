@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
+use crate::broadcast::Subscriptions;
 use crate::{Moment, packet};
 
 /// The most connections in one message. More are no faster, and spread worse over the workers.
@@ -43,6 +44,8 @@ pub struct Record {
     pub timer: Option<Moment>,
     /// When the client is given up on, if it reads none of `output`.
     pub stall: Option<Moment>,
+    /// The topics that it subscribes to, and its place in the broadcast log.
+    pub subscriptions: Option<Subscriptions>,
 }
 
 /// Encodes a value as CBOR.

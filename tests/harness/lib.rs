@@ -42,3 +42,9 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn assert_contains(text: &str, wanted: &str) {
     assert!(text.contains(wanted), "{wanted:?} is not in:\n{text}");
 }
+
+/// Has the code compiled that the manual shows with other crates.
+#[cfg(all(doctest, feature = "full"))]
+#[doc = include_str!("../../docs/axum.md")]
+#[doc = include_str!("../../docs/cluster.md")]
+mod manual {}

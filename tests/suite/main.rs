@@ -5,7 +5,9 @@
 mod autobahn;
 mod balancer;
 mod browser;
+mod chat;
 mod clients;
+mod cluster;
 mod consumer;
 mod container;
 mod control;

@@ -1,6 +1,7 @@
 //! The suite once more, against the tower engine, and what only that engine has.
 
 mod axum;
+mod cluster;
 mod hand_off;
 mod http;
 mod metrics;

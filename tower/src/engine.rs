@@ -127,6 +127,7 @@ impl Engine {
                 self.reactor.enter(phase, &self.intake);
                 self.hub.connections.borrow().iter().for_each(|(_, flow)| flow.wake());
             }
+            Event::Broadcast => self.reactor.broadcast(&self.intake),
             Event::Sample => self.intake.submit_samples(&self.reactor.sample()),
             Event::Trial(records) => self.intake.submit_trial(self.reactor.try_all(&records)),
             _ => {}

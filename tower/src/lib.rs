@@ -21,7 +21,7 @@ pub use engine::serve;
 pub use inbound::set_body_limit;
 pub use respond::Application;
 pub use sessions::ClientExt;
-pub use worker::AsyncWorker;
+pub use worker::{AsyncWorker, SerialExt};
 
 /// Polls a handler's future, and turns its panic into an error.
 async fn catch_future<T>(future: impl Future<Output = T>) -> tine_worker::Result<T> {

@@ -4,9 +4,10 @@ use std::ops::Deref;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use tine_worker::{Phase, Result, Worker};
+use http::StatusCode;
+use tine_worker::{Phase, Result, Serial, SerialError, Worker};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::catch_future;
 
@@ -52,15 +53,28 @@ impl AsyncWorker {
     pub fn every<F: Future<Output = ()> + Send + 'static>(
         self,
         period: Duration,
-        mut tick: impl FnMut() -> F + Send + 'static,
+        tick: impl FnMut() -> F + Send + 'static,
     ) {
-        self.0.worker.every(period, move || {
-            let _runtime = self.0.runtime.enter();
-            if let Err(panic) = self.run(tick()) {
-                // The timer's thread ends with it, as if it had panicked itself.
-                std::panic::resume_unwind(Box::new(panic.to_string()));
-            }
-        });
+        self.0.worker.every(period, self.blocking(tick));
+    }
+
+    /// Like [`Worker::singleton`]. The future is polled only in the worker that holds the name.
+    pub fn singleton(
+        self,
+        name: impl Into<String>,
+        task: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
+        self.0.worker.singleton(name, move |_| self.run(task)?);
+    }
+
+    /// Like [`Worker::singleton_every`].
+    pub fn singleton_every<F: Future<Output = ()> + Send + 'static>(
+        self,
+        name: impl Into<String>,
+        period: Duration,
+        tick: impl FnMut() -> F + Send + 'static,
+    ) {
+        self.0.worker.singleton_every(name, period, self.blocking(tick));
     }
 
     /// Ends once this worker has begun to drain or to retire.
@@ -80,11 +94,51 @@ impl AsyncWorker {
         &self.0.runtime
     }
 
+    fn blocking<F: Future<Output = ()> + Send + 'static>(
+        self,
+        mut tick: impl FnMut() -> F + Send + 'static,
+    ) -> impl FnMut() + Send {
+        move || {
+            let _runtime = self.0.runtime.enter();
+            if let Err(panic) = self.run(tick()) {
+                // The timer's thread ends with it, as if it had panicked itself.
+                std::panic::resume_unwind(Box::new(panic.to_string()));
+            }
+        }
+    }
+
     /// Waits, on another thread, for a future on the runtime.
     fn run<T: Send + 'static>(self, future: impl Future<Output = T> + Send + 'static) -> Result<T> {
         let (done, outcome) = mpsc::sync_channel(1);
         self.0.runtime.spawn(async move { drop(done.send(catch_future(future).await)) });
         outcome.recv()?
+    }
+}
+
+/// Lets an async handler use a [`Serial`].
+pub trait SerialExt<S> {
+    /// Like [`Serial::call`]. The error is a status that a handler can return: 503 if the queue
+    /// is full or the deadline has passed, and 500 after a panic.
+    fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut S) -> T + Send + 'static,
+    ) -> impl Future<Output = Result<T, StatusCode>> + Send;
+}
+
+impl<S: 'static> SerialExt<S> for Serial<S> {
+    fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut S) -> T + Send + 'static,
+    ) -> impl Future<Output = Result<T, StatusCode>> + Send {
+        let (done, outcome) = oneshot::channel();
+        self.call(work, |outcome| drop(done.send(outcome)));
+        async {
+            match outcome.await {
+                Ok(Ok(value)) => Ok(value),
+                Ok(Err(SerialError::Failed(_))) | Err(_) => Err(StatusCode::INTERNAL_SERVER_ERROR),
+                Ok(Err(_)) => Err(StatusCode::SERVICE_UNAVAILABLE),
+            }
+        }
     }
 }
 

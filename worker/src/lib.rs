@@ -4,6 +4,7 @@
 //! connections of its [`Intake`]. The default engine drives a [`Protocol`] on mio. Applications
 //! use all of this through the `tine` crate.
 
+mod cluster;
 mod engine;
 mod intake;
 mod lifecycle;
@@ -15,6 +16,7 @@ mod template;
 pub mod tls;
 mod worker;
 
+pub use cluster::{PublishError, Serial, SerialError};
 pub use engine::{
     Adoptee, Completion, Link, Protocol, Reactor, Remote, Save, SendError, Simulation, State, serve,
 };

@@ -6,12 +6,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use tine_shared::commons::Commons;
 use tine_shared::journal::Causes;
 use tine_shared::message::{Report, Restart};
 use tine_shared::scoreboard::{Row, Scoreboard};
 use tine_shared::settings::Settings;
-use tine_shared::{Moment, lines, sys};
+use tine_shared::{Moment, lines, packet, sys};
 
+use crate::cluster::Cluster;
 use crate::intake::{Intake, Supply};
 use crate::lifecycle::{Callback, Lifecycle, StopToken};
 use crate::{Result, catch_handler, lock};
@@ -41,6 +43,7 @@ pub(crate) struct Inner {
     checks: Mutex<Vec<(String, Check)>>,
     pub supply: Mutex<Option<Supply>>,
     pub lifecycle: Lifecycle,
+    pub cluster: Cluster,
 }
 
 /// Where a worker stands in the server.
@@ -53,7 +56,12 @@ pub(crate) struct Place {
 }
 
 impl Worker {
-    pub(crate) fn new(settings: Settings, place: Place, reports: File) -> Result<Self> {
+    pub(crate) fn new(
+        settings: Settings,
+        place: Place,
+        reports: File,
+        cluster: Cluster,
+    ) -> Result<Self> {
         let Place { generation, index, scoreboard, row } = place;
         Ok(Self(Box::leak(Box::new(Inner {
             settings,
@@ -67,6 +75,7 @@ impl Worker {
             checks: Mutex::default(),
             supply: Mutex::default(),
             lifecycle: Lifecycle::new()?,
+            cluster,
         }))))
     }
 
@@ -77,7 +86,9 @@ impl Worker {
             sys::map_shared(&sys::shared_file::<Scoreboard>("tine-detached")?)?;
         scoreboard.header.rows_used.set(1);
         let place = Place { generation: 1, index: 0, scoreboard, row: &scoreboard.rows[0] };
-        Self::new(settings, place, File::create("/dev/null")?)
+        let cluster =
+            Cluster::new(sys::shared_file::<Commons>("tine-detached")?, packet::pair()?.0)?;
+        Self::new(settings, place, File::create("/dev/null")?, cluster)
     }
 
     /// The generation that this worker belongs to: 1 at first, and higher with each reload.

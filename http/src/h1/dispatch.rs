@@ -67,7 +67,7 @@ impl Http {
             Action::Streamed { limit, .. } => {
                 self.begin(&head, *limit, reply, Purpose::Handle(found.action, request), link)
             }
-            Action::Inline(_) | Action::Pooled(_) => {
+            Action::Inline(_) | Action::Pooled(_) | Action::Deferred(_) => {
                 self.begin(
                     &head,
                     link.settings().max_body as u64,

@@ -130,6 +130,7 @@ impl Exchange {
             Action::Pooled(handler) | Action::Streamed { handler, .. } => {
                 offload(&**handler, request, link)
             }
+            Action::Deferred(handler) => handler(request, link.defer(on_response)),
             Action::Session(_) => {
                 self.respond(Response::failed("a stream cannot be part of an exchange"))
             }
@@ -240,10 +241,13 @@ fn await_body(link: &mut Link<'_, Http>) {
 }
 
 fn offload(handler: &'static Blocking, request: Request, link: &mut Link<'_, Http>) {
-    link.offload(
-        move || handler(request),
-        |http, response, link| {
-            http.step(link, |exchange, _| exchange.respond(response.into_response()))
-        },
-    );
+    link.offload(move || handler(request), on_response);
+}
+
+fn on_response(
+    http: &mut Http,
+    response: tine_worker::Result<Response>,
+    link: &mut Link<'_, Http>,
+) {
+    http.step(link, |exchange, _| exchange.respond(response.into_response()));
 }

@@ -120,6 +120,14 @@ impl Protocol for Http {
         }
     }
 
+    fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Self>) {
+        self.stream().into_iter().for_each(|stream| stream.published(topic, payload, link));
+    }
+
+    fn missed(&mut self, count: u64, link: &mut Link<'_, Self>) {
+        self.stream().into_iter().for_each(|stream| stream.missed(count, link));
+    }
+
     fn drain(&mut self, link: &mut Link<'_, Self>) {
         match &mut self.mode {
             Mode::Waiting(waiting) => waiting.arm(link),

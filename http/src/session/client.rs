@@ -74,6 +74,17 @@ impl<S: Session> Client<'_, S> {
         self.tether.clocks.timer = None;
     }
 
+    /// Has [`Session::published`] called for each message that any worker publishes on `topic`
+    /// from now on. The subscription moves with the session.
+    pub fn subscribe(&mut self, topic: &str) {
+        self.link.subscribe(topic);
+    }
+
+    /// Ends a subscription.
+    pub fn unsubscribe(&mut self, topic: &str) {
+        self.link.unsubscribe(topic);
+    }
+
     /// Closes the stream after what has been sent. An event stream has no use for the arguments.
     pub fn close(&mut self, code: u16, reason: &str) {
         self.tether.close(Closed::new(code, reason), &mut self.link);

@@ -30,6 +30,8 @@ pub(crate) trait Stream: Any {
     fn end_of_input(&mut self, link: &mut Link<'_, Http>);
     fn flushed(&mut self, link: &mut Link<'_, Http>);
     fn timer(&mut self, link: &mut Link<'_, Http>);
+    fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>);
+    fn missed(&mut self, count: u64, link: &mut Link<'_, Http>);
     fn drain(&mut self, link: &mut Link<'_, Http>);
     fn closed(&mut self, link: &mut Link<'_, Http>);
     fn save(&self) -> Save;
@@ -145,6 +147,18 @@ impl<S: Session> Stream for Live<S> {
             }
         }
         self.tether.arm(link);
+    }
+
+    fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>) {
+        if !self.tether.is_closing() {
+            self.call(link, |session, client| session.published(topic, payload, client));
+        }
+    }
+
+    fn missed(&mut self, count: u64, link: &mut Link<'_, Http>) {
+        if !self.tether.is_closing() {
+            self.call(link, |session, client| session.missed(count, client));
+        }
     }
 
     fn drain(&mut self, link: &mut Link<'_, Http>) {

@@ -43,6 +43,21 @@ pub trait Session: Serialize + DeserializeOwned + 'static {
     /// The time of [`Client::set_timer`] has come.
     fn timer(&mut self, client: &mut Client<'_, Self>) {}
 
+    /// A message has been published on a topic of [`Client::subscribe`]. The default passes it on
+    /// to the client: as text if it is UTF-8, and otherwise as binary.
+    fn published(&mut self, topic: &str, payload: &[u8], client: &mut Client<'_, Self>) {
+        client.send(
+            str::from_utf8(payload)
+                .map_or_else(|_| Message::Binary(payload.to_vec()), Message::from),
+        );
+    }
+
+    /// The client read so slowly that it fell off the end of the broadcast log, and skipped
+    /// `count` messages of all topics together. The default closes with code 1013, and that number.
+    fn missed(&mut self, count: u64, client: &mut Client<'_, Self>) {
+        client.close(1013, &format!("missed {count} messages"));
+    }
+
     /// The session has arrived in this worker. The client has noticed nothing.
     fn resumed(&mut self, client: &mut Client<'_, Self>) {}
 

@@ -3,6 +3,7 @@
 mod announce;
 mod children;
 mod operator;
+mod relay;
 mod template;
 mod token;
 mod worker;
@@ -27,6 +28,7 @@ use tine_shared::{Moment, journal, note, sys};
 
 use self::announce::History;
 use self::children::Groups;
+use self::relay::Relay;
 use self::template::Template;
 pub(crate) use self::token::Source;
 use self::worker::Worker;
@@ -102,6 +104,7 @@ struct Shell {
     scoreboard: &'static Scoreboard,
     scoreboard_file: File,
     samples: File,
+    relay: Relay,
     notifier: Notifier,
     history: History,
     exit: Option<bool>,
@@ -149,6 +152,8 @@ impl Shell {
             attempt("create the sample file", memfd_create("tine-samples", MFdFlags::MFD_CLOEXEC))?;
         attempt("set up the sample file", fcntl(&samples, FcntlArg::F_SETFL(OFlag::O_APPEND)))?;
 
+        let relay = attempt("create the broadcast log", Relay::new(poll.registry()))?;
+
         let launch = attempt("find the binary and the working directory", Launch::detect())?;
         let first = attempt("find the binary", launch.resolve(files).map_err(io::Error::other))?;
         Ok(Self {
@@ -167,6 +172,7 @@ impl Shell {
             scoreboard,
             scoreboard_file,
             samples: samples.into(),
+            relay,
             notifier: attempt("use NOTIFY_SOCKET", Notifier::from_environment(now))?,
             history: History::default(),
             exit: None,
@@ -200,6 +206,7 @@ impl Shell {
             for event in &ready {
                 match event.token().into() {
                     Source::Signals => self.on_signals(),
+                    Source::Publishers => self.relay.append_published(self.poll.registry()),
                     Source::Template(generation) => self.read_template(generation),
                     Source::Worker(id) => self.read_reports(id),
                     Source::ControlListener => self.control.accept(self.poll.registry()),

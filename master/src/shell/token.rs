@@ -13,6 +13,7 @@ const KINDS: usize = 4;
 pub(crate) enum Source {
     Signals,
     ControlListener,
+    Publishers,
     ControlClient(usize),
     /// A generation's template: its socket, or its captured standard error.
     Template(u64),
@@ -44,6 +45,7 @@ impl From<Source> for Token {
         let (kind, number) = match source {
             Source::Signals => (0, 0),
             Source::ControlListener => (0, 1),
+            Source::Publishers => (0, 2),
             Source::ControlClient(client) => (1, client),
             Source::Template(generation) => (2, generation as usize),
             Source::Worker(id) => (3, id.0),
@@ -56,7 +58,8 @@ impl From<Token> for Source {
     fn from(token: Token) -> Self {
         match (token.0 % KINDS, token.0 / KINDS) {
             (0, 0) => Self::Signals,
-            (0, _) => Self::ControlListener,
+            (0, 1) => Self::ControlListener,
+            (0, _) => Self::Publishers,
             (1, client) => Self::ControlClient(client),
             (2, generation) => Self::Template(generation as u64),
             (_, row) => Self::Worker(WorkerId(row)),

@@ -104,8 +104,11 @@ impl Shell {
                 (Descriptor::Scoreboard, self.scoreboard_file.as_fd()),
                 (Descriptor::Samples, self.samples.as_fd()),
             ];
-            let (descriptors, copies): (Vec<_>, Vec<_>) =
-                own.into_iter().chain(self.sockets.for_worker()).unzip();
+            let (descriptors, copies): (Vec<_>, Vec<_>) = own
+                .into_iter()
+                .chain(self.relay.for_worker())
+                .chain(self.sockets.for_worker())
+                .unzip();
             let message = ToTemplate::Spawn(Spawn { index: request.index, row: id.0, descriptors });
             if let Err(error) = packet::send(&template.socket, &lines::encode(&message), &copies)
                 && matches!(Errno::try_from(error), Ok(Errno::EAGAIN | Errno::ETOOMANYREFS))

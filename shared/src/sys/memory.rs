@@ -18,6 +18,9 @@ pub unsafe trait Shareable: Sync {}
 // SAFETY: `Scoreboard` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::scoreboard::Scoreboard {}
 
+// SAFETY: `Commons` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
+unsafe impl Shareable for crate::commons::Commons {}
+
 /// Creates a zeroed file in memory that holds one `T`, and whose size nobody can change.
 pub fn shared_file<T: Shareable>(name: &str) -> io::Result<File> {
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);

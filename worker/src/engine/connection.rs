@@ -247,7 +247,7 @@ impl<P: Protocol> Connection<P> {
                 Life::Open => match self.try_to_move(host) {
                     Some(record) => return Next::Move(Box::new(record)),
                     None => {
-                        self.take_input(transport, scratch, host)
+                        (self.take_input(transport, scratch, host) | self.take_broadcasts(host))
                             || (self.may_write && !self.wire.output.is_empty())
                     }
                 },
@@ -361,7 +361,7 @@ impl<P: Protocol> Connection<P> {
     }
 
     #[inline]
-    fn wants_input(&self) -> bool {
+    pub fn wants_input(&self) -> bool {
         let Wire { life, is_paused, jobs, ref output, .. } = self.wire;
         life == Life::Open
             && !is_paused

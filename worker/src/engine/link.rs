@@ -12,6 +12,7 @@ use super::Protocol;
 use super::buffer::Buffer;
 use super::mailbox::{Completion, Door, Mailbox, Remote};
 use super::pool::Job;
+use super::subscribing::{Audience, Subscriber};
 use crate::{Meter, Phase, Result, Worker, catch_handler};
 
 /// Names a connection. A slot is used again, and the serial number tells its holders apart.
@@ -37,6 +38,7 @@ pub(super) struct Host<P: Protocol> {
     pub open_jobs: u64,
     /// Lent to each connection in turn, so that one whose output is written at once allocates nothing.
     pub spare_output: Vec<u8>,
+    pub audience: Audience,
     streams_closed: u32,
 }
 
@@ -58,6 +60,7 @@ impl<P: Protocol> Host<P> {
             new_jobs: Vec::new(),
             open_jobs: 0,
             spare_output: Vec::new(),
+            audience: Audience::new(worker),
             streams_closed: 0,
         }
     }
@@ -101,6 +104,7 @@ pub(super) struct Wire {
     /// Whether it has offloaded work since its worker began to retire.
     pub has_late_job: bool,
     pub door: Option<Arc<Door>>,
+    pub subscriber: Option<Box<Subscriber>>,
 }
 
 /// A protocol's means to act on its connection, during one callback.

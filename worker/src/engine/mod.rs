@@ -14,6 +14,7 @@ mod reactor;
 mod saving;
 mod simulation;
 mod state;
+mod subscribing;
 mod transport;
 
 pub use link::Link;
@@ -44,6 +45,7 @@ pub fn serve<P: Protocol>(worker: Worker, context: P::Context) -> Result<()> {
                     return Ok(());
                 }
                 Some(Event::Phase(phase)) => reactor.enter(phase, &intake),
+                Some(Event::Broadcast) => reactor.broadcast(&intake),
                 Some(Event::Sample) => intake.submit_samples(&reactor.sample()),
                 Some(Event::Trial(records)) => intake.submit_trial(reactor.try_all(&records)),
                 None => {

@@ -43,6 +43,15 @@ pub trait Protocol: Sized + 'static {
     /// The time of [`Link::set_timer`] has come.
     fn timer(&mut self, link: &mut Link<'_, Self>) {}
 
+    /// A message has been published on a topic of [`Link::subscribe`].
+    fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Self>) {}
+
+    /// The connection fell off the end of the broadcast log, and skipped `count` messages of all
+    /// topics together. The default closes it.
+    fn missed(&mut self, count: u64, link: &mut Link<'_, Self>) {
+        link.close();
+    }
+
     /// The connection should come to an end: the server stops ([`Phase::Drain`]), or the worker
     /// retires and the connection cannot move ([`Phase::Retire`]).
     ///

@@ -357,6 +357,9 @@ impl<P: Protocol> Reactor<P> {
 
     pub(super) fn remove(&mut self, slot: usize) -> Entry<P> {
         let entry = self.entries.remove(slot);
+        if let Some(subscriber) = &entry.connection.wire.subscriber {
+            self.host.audience.forget(subscriber, slot as u32);
+        }
         if let Some(scheduled) = entry.scheduled {
             self.timers.remove(&(scheduled, slot));
         }

@@ -19,6 +19,9 @@ impl<P: Protocol> Connection<P> {
                 host.meter.count_hand_off(HandOff::Moved);
                 (self.protocol, self.input, self.wire.timer) =
                     (Some(protocol), record.input.into(), record.timer);
+                self.wire.subscriber = record
+                    .subscriptions
+                    .map(|saved| host.audience.restore(saved, self.wire.id.slot));
                 self.call(host, P::resumed);
             }
             Err(misfit) => {
@@ -55,6 +58,8 @@ impl<P: Protocol> Connection<P> {
                 record.output = self.wire.output.as_slice().to_vec();
                 record.timer = self.wire.timer;
                 record.stall = self.give_up_at;
+                record.subscriptions =
+                    self.wire.subscriber.as_ref().map(|subscriber| host.audience.save(subscriber));
                 Some(record)
             }
         }

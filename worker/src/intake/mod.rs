@@ -41,6 +41,7 @@ pub(crate) struct Supply {
     pub queue_sender: Socket,
     pub queue_receiver: Socket,
     pub samples: File,
+    pub broadcast_bell: File,
 }
 
 /// What an engine has to act on.
@@ -51,6 +52,8 @@ pub enum Event {
     Connection(Incoming),
     /// The worker has entered a phase.
     Phase(Phase),
+    /// The broadcast log has grown. See [`Reactor::broadcast`](crate::Reactor::broadcast).
+    Broadcast,
     /// A reload wants a sample of the live states. Answer with [`Intake::submit_samples`].
     Sample,
     /// These are states of the old generation. Try to restore them, without using them, and
@@ -138,6 +141,7 @@ impl Intake {
             sources.add(info.id, listener)?;
         }
         sources.add(QUEUE_SOURCE, &supply.queue_receiver)?;
+        sources.watch_broadcasts(&supply.broadcast_bell)?;
         let intake = Self {
             worker,
             supply,
@@ -195,6 +199,9 @@ impl Intake {
                 0
             });
             self.streak = Some(streak + 1);
+            if std::mem::take(&mut self.sources.has_broadcast) {
+                return Some(Event::Broadcast);
+            }
             if let Ok(order) = self.worker.0.lifecycle.orders.receiver.try_recv() {
                 self.obey(order, now);
             } else if !self.take_one(now) {

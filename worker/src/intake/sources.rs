@@ -9,7 +9,8 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 
 /// Tokens below these are sources: listeners' ids, and the queue's.
 const BELL: u64 = 64;
-const ALARM: u64 = 65;
+const BROADCAST: u64 = 65;
+const ALARM: u64 = 66;
 
 #[derive(Debug)]
 pub(super) struct Sources {
@@ -23,6 +24,7 @@ pub(super) struct Sources {
     ready: u64,
     /// Where the search for a ready source starts, so that none is starved.
     first: u8,
+    pub has_broadcast: bool,
 }
 
 impl Sources {
@@ -35,11 +37,23 @@ impl Sources {
         alarm.set(Expiration::Interval(heartbeat.into()), TimerSetTimeFlags::empty())?;
         epoll.add(bell, edge(BELL))?;
         epoll.add(&alarm, edge(ALARM))?;
-        Ok(Self { epoll, alarm, heartbeat, early_ring: None, ready: 0, first: 0 })
+        Ok(Self {
+            epoll,
+            alarm,
+            heartbeat,
+            early_ring: None,
+            ready: 0,
+            first: 0,
+            has_broadcast: false,
+        })
     }
 
     pub fn add(&mut self, source: u8, socket: impl AsFd) -> nix::Result<()> {
         self.epoll.add(socket, edge(source.into()))
+    }
+
+    pub fn watch_broadcasts(&mut self, bell: impl AsFd) -> nix::Result<()> {
+        self.epoll.add(bell, edge(BROADCAST))
     }
 
     /// Must come before the socket is closed: other processes keep it, and so its events, alive.
@@ -56,6 +70,7 @@ impl Sources {
         for event in &events[..count] {
             match event.data() {
                 BELL => {}
+                BROADCAST => self.has_broadcast = true,
                 ALARM => has_rung = self.alarm.wait().is_ok(),
                 source => self.ready |= 1 << source,
             }

@@ -18,6 +18,7 @@ use tine_shared::sys::{self, Fork};
 use tine_shared::{journal, lines, packet, title};
 
 use super::{Engine, Template};
+use crate::cluster::Cluster;
 use crate::intake::Supply;
 use crate::worker::Place;
 use crate::{Result, Worker, lifecycle, lock};
@@ -113,11 +114,16 @@ fn set_up(
     let row =
         scoreboard.rows.get(spawn.row).ok_or("the master named a row outside the scoreboard")?;
     let place = Place { generation: start.generation, index: spawn.index, scoreboard, row };
-    let worker = Worker::new(settings, place, reports)?;
+    let cluster = Cluster::new(
+        inheritance.take(&Descriptor::Commons)?,
+        inheritance.take(&Descriptor::Publisher)?,
+    )?;
+    let worker = Worker::new(settings, place, reports, cluster)?;
     let commands = inheritance.take(&Descriptor::Commands)?;
     *lock(&worker.0.supply) = Some(Supply {
         queue_sender: inheritance.take(&Descriptor::QueueSender)?,
         queue_receiver: inheritance.take(&Descriptor::QueueReceiver)?,
+        broadcast_bell: inheritance.take(&Descriptor::BroadcastBell)?,
         samples: inheritance.take(&Descriptor::Samples)?,
         listeners: (inheritance.0.into_iter())
             .filter_map(|(purpose, socket)| match purpose {

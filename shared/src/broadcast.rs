@@ -1,0 +1,222 @@
+//! The broadcast log: a ring of sequenced messages that the master writes and the workers read.
+//!
+//! A publisher sends its message to the master in one datagram, so one that is killed or stopped
+//! can neither tear a message nor hold a lock. A reader takes no lock either: it copies an entry,
+//! and then checks that the writer has not come round to it meanwhile.
+//!
+//! An entry is its sequence number, the time of publishing, the lengths of its topic and payload,
+//! and then those two, padded to whole words.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Moment;
+
+/// The most bytes in a message's topic and payload together.
+pub const MESSAGE_LIMIT: usize = 1 << 20;
+/// The longest datagram from [`encode`].
+pub const DATAGRAM_LIMIT: u64 = MESSAGE_LIMIT as u64 + 16;
+const WORDS: u64 = 2 << 20;
+
+/// The ring. Offsets count words since the master started, and never wrap.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Log {
+    /// Where the next entry will be. Its sequence number is there already.
+    head: AtomicU64,
+    /// The oldest entry that is whole.
+    tail: AtomicU64,
+    words: [AtomicU64; WORDS as usize],
+}
+
+/// The place of the next message to be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    offset: u64,
+    sequence: u64,
+}
+
+/// What moves with a subscriber.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subscriptions {
+    /// Each topic, and since when. An earlier message may reach the log later, and is not wanted.
+    pub topics: Vec<(String, Moment)>,
+    /// How far the subscriber has read.
+    pub position: Position,
+}
+
+/// The outcome of [`Log::read`].
+#[derive(Debug, PartialEq)]
+pub enum Reading<'a> {
+    /// A topic and its payload.
+    Message(&'a str, &'a [u8]),
+    /// A message that was not wanted.
+    Skipped,
+    /// This many messages were overwritten before they were read.
+    Missed(u64),
+    /// There is nothing more for now.
+    End,
+}
+
+/// A message as its publisher sends it: an entry without the sequence number.
+pub fn encode(topic: &str, payload: &[u8], now: Moment) -> Vec<u8> {
+    let lengths = (topic.len() as u64) << 32 | payload.len() as u64;
+    [&now.0.to_ne_bytes(), &lengths.to_ne_bytes(), topic.as_bytes(), payload].concat()
+}
+
+fn split_lengths(word: u64) -> (usize, usize) {
+    ((word >> 32) as usize, word as u32 as usize)
+}
+
+impl Log {
+    fn word(&self, offset: u64) -> &AtomicU64 {
+        &self.words[(offset % WORDS) as usize]
+    }
+
+    /// Whether what was just read at `offset` and after it was intact.
+    fn is_intact(&self, offset: u64) -> bool {
+        fence(Acquire);
+        self.tail.load(Relaxed) <= offset
+    }
+
+    fn position_of(&self, end: &AtomicU64) -> Position {
+        loop {
+            let offset = end.load(Acquire);
+            let sequence = self.word(offset).load(Relaxed);
+            if self.is_intact(offset) || end.load(Acquire) == offset {
+                return Position { offset, sequence };
+            }
+        }
+    }
+
+    /// Where the next message will be.
+    pub fn end(&self) -> Position {
+        self.position_of(&self.head)
+    }
+
+    /// Reads one entry, and moves `position` past it. Its payload is copied only if `is_wanted`
+    /// says so of its topic and time.
+    pub fn read<'a>(
+        &self,
+        position: &mut Position,
+        buffer: &'a mut Vec<u8>,
+        is_wanted: impl FnOnce(&[u8], Moment) -> bool,
+    ) -> Reading<'a> {
+        let Position { offset, sequence } = *position;
+        if offset >= self.head.load(Acquire) {
+            return Reading::End;
+        }
+        let time = Moment(self.word(offset + 1).load(Relaxed));
+        let (topic, payload) = split_lengths(self.word(offset + 2).load(Relaxed));
+        // Lengths that are being overwritten can be anything.
+        let (topic, length) = (topic.min(MESSAGE_LIMIT), (topic + payload).min(MESSAGE_LIMIT));
+        let copy = |buffer: &mut Vec<u8>, bytes: usize| {
+            let words = buffer.len() as u64 / 8..bytes.div_ceil(8) as u64;
+            words.for_each(|word| {
+                buffer.extend_from_slice(&self.word(offset + 3 + word).load(Relaxed).to_ne_bytes())
+            });
+        };
+        buffer.clear();
+        copy(buffer, topic);
+        let is_wanted = is_wanted(&buffer[..topic], time);
+        if is_wanted {
+            copy(buffer, length);
+        }
+
+        if !self.is_intact(offset) {
+            *position = self.position_of(&self.tail);
+            return Reading::Missed(position.sequence.wrapping_sub(sequence));
+        }
+        *position = Position {
+            offset: offset + 3 + length.div_ceil(8) as u64,
+            sequence: sequence.wrapping_add(1),
+        };
+        match str::from_utf8(&buffer[..topic]) {
+            Ok(name) if is_wanted => Reading::Message(name, &buffer[topic..length]),
+            Ok(_) | Err(_) => Reading::Skipped,
+        }
+    }
+}
+
+/// The master's end. It keeps its own books, and so reads nothing that a worker could have changed.
+#[derive(Debug)]
+pub struct Writer {
+    log: &'static Log,
+    head: Position,
+    tail: u64,
+    /// The size in words of each entry in the ring, oldest first.
+    sizes: VecDeque<u32>,
+}
+
+impl Writer {
+    /// For a log that is empty.
+    pub fn new(log: &'static Log) -> Self {
+        Self { log, head: Position::default(), tail: 0, sizes: VecDeque::new() }
+    }
+
+    /// Appends a datagram from [`encode`]. Anything else is ignored.
+    pub fn append(&mut self, datagram: &[u8]) {
+        let [_, lengths, ..] = datagram.as_chunks().0 else { return };
+        let (topic, payload) = split_lengths(u64::from_ne_bytes(*lengths));
+        if 16 + topic + payload != datagram.len() || topic + payload > MESSAGE_LIMIT {
+            return;
+        }
+        let size = 1 + datagram.len().div_ceil(8) as u64;
+        let next = Position { offset: self.head.offset + size, sequence: self.head.sequence + 1 };
+        while next.offset - self.tail >= WORDS {
+            self.tail += self.sizes.pop_front().map_or(WORDS, u64::from);
+        }
+        self.log.tail.store(self.tail, Relaxed);
+        fence(Release);
+        for (offset, bytes) in (self.head.offset + 1..).zip(datagram.chunks(8)) {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            self.log.word(offset).store(u64::from_ne_bytes(word), Relaxed);
+        }
+        self.log.word(next.offset).store(next.sequence, Relaxed);
+        self.log.head.store(next.offset, Release);
+        self.sizes.push_back(size as u32);
+        self.head = next;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::commons::Commons;
+    use crate::sys;
+
+    #[test]
+    fn a_reader_that_races_the_writer_gets_each_message_whole_or_counts_it_as_missed() {
+        const COUNT: u64 = 3000;
+        let log =
+            &sys::map_shared::<Commons>(&sys::shared_file::<Commons>("test").unwrap()).unwrap().log;
+        let payload = |number: u64| vec![number as u8; (number * 37 % 30_000) as usize];
+        let (mut position, mut buffer, mut writer) = (log.end(), Vec::new(), Writer::new(log));
+        let mut write = move |number: u64| {
+            writer.append(&encode(&number.to_string(), &payload(number), Moment::default()))
+        };
+        // The reader starts a lap behind, where the writer is at work.
+        (0..COUNT / 2).for_each(&mut write);
+        std::thread::spawn(move || (COUNT / 2..COUNT).for_each(write));
+        let (mut next, mut missed) = (0, 0);
+        while next < COUNT {
+            match log.read(&mut position, &mut buffer, |_, _| true) {
+                Reading::Message(topic, bytes) => {
+                    assert!(
+                        topic == next.to_string() && bytes == payload(next),
+                        "message {next} is torn"
+                    );
+                    next += 1;
+                }
+                Reading::Missed(count) => (next, missed) = (next + count, missed + count),
+                Reading::End => std::thread::yield_now(),
+                Reading::Skipped => panic!("message {next} was skipped"),
+            }
+        }
+        assert!(next == COUNT && (1..COUNT).contains(&missed));
+    }
+}

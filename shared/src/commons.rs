@@ -1,0 +1,68 @@
+//! The memory in which the workers act as one cluster, in one file of fixed layout.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use crate::Moment;
+use crate::broadcast::Log;
+
+/// The most names that singletons can have in the life of one master.
+pub const SINGLETON_LIMIT: usize = 1024;
+
+/// The whole file. A singleton's lock is an fcntl(2) lock on the byte with its slot's number.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Commons {
+    singletons: [Singleton; SINGLETON_LIMIT],
+    /// The broadcast log.
+    pub log: Log,
+}
+
+/// What outlives the holders of one name.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Singleton {
+    name_hash: AtomicU64,
+    last_due: AtomicU64,
+}
+
+impl Commons {
+    /// Finds or claims the slot of a name. `None` if all are taken.
+    pub fn singleton(&self, name: &str) -> Option<(usize, &Singleton)> {
+        // FNV-1a, which unlike the standard library's hash is the same in every build. 0 is free.
+        let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        }) | 1;
+        let is_ours = |slot: &Singleton| {
+            slot.name_hash
+                .compare_exchange(0, hash, SeqCst, SeqCst)
+                .err()
+                .is_none_or(|other| other == hash)
+        };
+        self.singletons.iter().enumerate().find(|(_, slot)| is_ours(slot))
+    }
+}
+
+impl Singleton {
+    /// When its last run was due, if it has a schedule yet.
+    pub fn last_due(&self) -> Option<Moment> {
+        Some(self.last_due.load(SeqCst)).filter(|&nanos| nanos != 0).map(Moment)
+    }
+
+    /// For the holder of the lock.
+    pub fn set_last_due(&self, due: Moment) {
+        self.last_due.store(due.0, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_layout_is_that_of_format_1() {
+        assert_eq!(
+            (std::mem::offset_of!(Commons, log), size_of::<Log>()),
+            (16 * 1024, 16 + (16 << 20))
+        );
+    }
+}

@@ -1,0 +1,32 @@
+//! Workers as one cluster: publishing, singleton jobs, and state that is not thread-safe.
+
+mod publish;
+mod serial;
+mod singleton;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::sync::Mutex;
+
+pub use publish::PublishError;
+pub use serial::{Serial, SerialError};
+use socket2::Socket;
+use tine_shared::commons::Commons;
+use tine_shared::sys;
+
+use crate::Result;
+
+pub(crate) struct Cluster {
+    pub commons: &'static Commons,
+    /// Never closed or copied: closing any copy would release this process's fcntl(2) locks.
+    file: File,
+    publisher: Socket,
+    /// The singletons' slots that this worker competes for.
+    singletons: Mutex<BTreeSet<usize>>,
+}
+
+impl Cluster {
+    pub fn new(file: File, publisher: Socket) -> Result<Self> {
+        Ok(Self { commons: sys::map_shared(&file)?, file, publisher, singletons: Mutex::default() })
+    }
+}

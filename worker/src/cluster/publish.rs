@@ -1,0 +1,55 @@
+//! Publishing a message to the subscribers on all workers.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use tine_shared::broadcast::{self, MESSAGE_LIMIT};
+use tine_shared::{Moment, packet};
+
+use crate::Worker;
+
+/// How long a publisher waits for the master to make room.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Why a message was not published. No subscriber gets any of it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PublishError {
+    /// Its topic and payload are over 1 MiB together.
+    #[error("a message of {0} bytes is over the limit of {MESSAGE_LIMIT}")]
+    TooLarge(usize),
+    /// The master is gone, or has taken nothing for 5 s.
+    #[error("cannot reach the master to publish: {0}")]
+    Unreachable(#[source] io::Error),
+}
+
+impl Worker {
+    /// Sends `payload` to every subscriber of `topic`, on all workers of this server, in one order.
+    ///
+    /// It waits only while a few hundred earlier messages are still on their way to the master.
+    pub fn publish(self, topic: &str, payload: impl AsRef<[u8]>) -> Result<(), PublishError> {
+        let (payload, socket, began) = (payload.as_ref(), &self.0.cluster.publisher, Moment::now());
+        if topic.len() + payload.len() > MESSAGE_LIMIT {
+            return Err(PublishError::TooLarge(topic.len() + payload.len()));
+        }
+        let datagram = broadcast::encode(topic, payload, began);
+        loop {
+            let Err(error) = packet::send(socket, &datagram, &[]) else { return Ok(()) };
+            match error
+                .raw_os_error()
+                .map(Errno::from_raw)
+                .filter(|_| Moment::now() - began < PATIENCE)
+            {
+                Some(Errno::EAGAIN) => {
+                    _ = poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], 10_u8)
+                }
+                // A large message travels as a descriptor, and a hand-off may have many in flight.
+                Some(Errno::ETOOMANYREFS) => std::thread::sleep(Duration::from_millis(1)),
+                _ => return Err(PublishError::Unreachable(error)),
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Delivering the broadcast log to the connections that subscribe.
+//!
+//! The worker scans each new message once, for its topic alone, and wakes that topic's
+//! subscribers. Each then reads from its own position, as fast as its client does. So a slow one
+//! holds no memory, and a position is all that has to move with it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tine_shared::broadcast::{Log, Position, Reading, Subscriptions};
+
+use super::connection::Connection;
+use super::link::{Host, Life};
+use super::{Link, Protocol, Reactor};
+use crate::{Intake, Worker};
+
+/// Entries that one subscriber reads in one round.
+const READ_BUDGET: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Subscriber {
+    subscriptions: Subscriptions,
+    /// If not, nothing before the worker's own position is for it, wherever its position is.
+    is_behind: bool,
+}
+
+/// All subscribers of one worker.
+pub(super) struct Audience {
+    log: &'static Log,
+    scanned: Position,
+    slots: HashMap<Vec<u8>, BTreeSet<u32>>,
+    buffer: Vec<u8>,
+}
+
+impl Audience {
+    pub fn new(worker: Worker) -> Self {
+        let log = &worker.0.cluster.commons.log;
+        Self { log, scanned: log.end(), slots: HashMap::new(), buffer: Vec::new() }
+    }
+
+    fn add(&mut self, topic: &str, slot: u32) {
+        self.slots.entry(topic.into()).or_default().insert(slot);
+    }
+
+    fn remove(&mut self, topic: &str, slot: u32) {
+        if self
+            .slots
+            .get_mut(topic.as_bytes())
+            .is_some_and(|slots| slots.remove(&slot) && slots.is_empty())
+        {
+            self.slots.remove(topic.as_bytes());
+        }
+    }
+
+    pub fn forget(&mut self, subscriber: &Subscriber, slot: u32) {
+        subscriber.subscriptions.topics.iter().for_each(|(topic, _)| self.remove(topic, slot));
+    }
+
+    pub fn save(&self, subscriber: &Subscriber) -> Subscriptions {
+        Subscriptions {
+            position: subscriber.position(self.scanned),
+            ..subscriber.subscriptions.clone()
+        }
+    }
+
+    pub fn restore(&mut self, subscriptions: Subscriptions, slot: u32) -> Box<Subscriber> {
+        subscriptions.topics.iter().for_each(|(topic, _)| self.add(topic, slot));
+        Box::new(Subscriber { subscriptions, is_behind: true })
+    }
+
+    /// Scans to the end, and returns the slots that have something to read.
+    fn scan(&mut self) -> BTreeSet<u32> {
+        let (end, mut topics) = (self.log.end(), BTreeSet::new());
+        while self.scanned < end && topics.len() < self.slots.len() {
+            let note_topic = |topic: &[u8], _| {
+                topics.extend(self.slots.get_key_value(topic).map(|(topic, _)| topic));
+                false
+            };
+            if let Reading::Missed(_) | Reading::End =
+                self.log.read(&mut self.scanned, &mut self.buffer, note_topic)
+            {
+                topics.extend(self.slots.keys());
+            }
+        }
+        self.scanned = self.scanned.max(end);
+        topics.into_iter().flat_map(|topic| &self.slots[topic]).copied().collect()
+    }
+}
+
+impl Subscriber {
+    fn position(&self, scanned: Position) -> Position {
+        let own = self.subscriptions.position;
+        if self.is_behind { own } else { own.max(scanned) }
+    }
+}
+
+impl<P: Protocol> Link<'_, P> {
+    /// Has [`Protocol::published`] called for each message that any worker publishes on `topic`
+    /// from now on. The subscription moves with the connection.
+    pub fn subscribe(&mut self, topic: &str) {
+        let (audience, slot) = (&mut self.host.audience, self.wire.id.slot);
+        let fresh = || {
+            Box::new(Subscriber {
+                subscriptions: Subscriptions { topics: Vec::new(), position: audience.log.end() },
+                is_behind: false,
+            })
+        };
+        let topics = &mut self.wire.subscriber.get_or_insert_with(fresh).subscriptions.topics;
+        if self.wire.life == Life::Open && topics.iter().all(|(known, _)| known != topic) {
+            topics.push((topic.to_owned(), self.host.now));
+            audience.add(topic, slot);
+        }
+    }
+
+    /// Ends a subscription.
+    pub fn unsubscribe(&mut self, topic: &str) {
+        if let Some(subscriber) = &mut self.wire.subscriber {
+            subscriber.subscriptions.topics.retain(|(known, _)| known != topic);
+            self.host.audience.remove(topic, self.wire.id.slot);
+        }
+    }
+}
+
+impl<P: Protocol> Connection<P> {
+    /// Delivers what the client has room for. Returns whether it got any further.
+    #[inline]
+    pub fn take_broadcasts(&mut self, host: &mut Host<P>) -> bool {
+        self.wire.subscriber.as_ref().is_some_and(|subscriber| subscriber.is_behind)
+            && self.wants_input()
+            && self.catch_up(host)
+    }
+
+    fn catch_up(&mut self, host: &mut Host<P>) -> bool {
+        let (log, mut buffer) = (host.audience.log, std::mem::take(&mut host.audience.buffer));
+        for _ in 0..READ_BUDGET {
+            let has_room = self.wants_input();
+            let Some(subscriber) =
+                self.wire.subscriber.as_mut().filter(|subscriber| subscriber.is_behind && has_room)
+            else {
+                break;
+            };
+            let Subscriptions { topics, position } = &mut subscriber.subscriptions;
+            let is_wanted = |topic: &[u8], time| {
+                topics.iter().any(|(known, since)| known.as_bytes() == topic && *since <= time)
+            };
+            match log.read(position, &mut buffer, is_wanted) {
+                Reading::Message(topic, payload) => {
+                    self.call(host, |protocol, link| protocol.published(topic, payload, link))
+                }
+                Reading::Missed(count) => {
+                    self.call(host, |protocol, link| protocol.missed(count, link))
+                }
+                Reading::Skipped => {}
+                Reading::End => subscriber.is_behind = false,
+            }
+        }
+        host.audience.buffer = buffer;
+        true
+    }
+}
+
+impl<P: Protocol> Reactor<P> {
+    /// Delivers what has been published, for [`Event::Broadcast`](crate::Event::Broadcast).
+    pub fn broadcast(&mut self, intake: &Intake) {
+        // A record that waits in the batch has its position from before this scan.
+        self.send_batch(intake);
+        let before = self.host.audience.scanned;
+        for slot in self.host.audience.scan() {
+            let entry = self.entries.get_mut(slot as usize);
+            if let Some(subscriber) =
+                entry.and_then(|entry| entry.connection.wire.subscriber.as_mut())
+            {
+                (subscriber.subscriptions.position, subscriber.is_behind) =
+                    (subscriber.position(before), true);
+                self.look_again(slot as usize);
+            }
+        }
+    }
+}
