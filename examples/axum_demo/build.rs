@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             compiler.encode_file_descriptor_set(),
         )?;
         tonic_prost_build::configure()
-            .build_client(false)
+            .build_client(cfg!(feature = "grpc-client"))
             .compile_fds(compiler.file_descriptor_set())?;
     }
     Ok(())

@@ -4,6 +4,7 @@ mod axum;
 mod cluster;
 mod hand_off;
 mod http;
+mod http2;
 mod metrics;
 mod reload;
 mod site;

@@ -1,0 +1,191 @@
+//! HTTP/2 on the tower engine: its connections cannot move, and end with GOAWAY.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::Child;
+
+use tine_tests::Signal::SIGTERM;
+use tine_tests::{Connection, Server, assert_contains, wait_for, wait_until};
+
+use crate::{fixture, tls};
+
+/// Longer than the harness waits, so a test fails if it takes until a deadline.
+const NO_DEADLINE: &str = "--drain-timeout 10m --header-timeout 10m --keep-alive 10m";
+
+const PREFACE: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+// Frame types and flags, from RFC 9113, section 6.
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const SETTINGS: u8 = 4;
+const PING: u8 = 6;
+const GOAWAY: u8 = 7;
+const ACK: u8 = 1;
+const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
+
+/// A client that sends no frame unless it is told to.
+struct Peer(Connection);
+
+impl Peer {
+    fn open(server: &Server) -> Self {
+        let mut peer = Self(server.connect());
+        peer.0.send(PREFACE);
+        peer.send(SETTINGS, 0, 0, b"");
+        peer.await_frame(SETTINGS);
+        peer.send(SETTINGS, ACK, 0, b"");
+        peer
+    }
+
+    fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
+        let length = (payload.len() as u32).to_be_bytes();
+        self.0.send([&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat());
+    }
+
+    fn ask(&mut self, stream: u32, path: &str) {
+        // HPACK for GET, http, the authority `test`, and a literal path.
+        let fields = [b"\x82\x86\x01\x04test\x04", &[path.len() as u8][..], path.as_bytes()];
+        self.send(HEADERS, END_STREAM | END_HEADERS, stream, &fields.concat());
+    }
+
+    /// Skips to the next frame of a type, and returns its payload.
+    fn await_frame(&mut self, kind: u8) -> Vec<u8> {
+        loop {
+            let mut head = [0; 9];
+            self.0.0.read_exact(&mut head).unwrap();
+            let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
+            self.0.0.read_exact(&mut payload).unwrap();
+            if head[3] == kind {
+                return payload;
+            }
+        }
+    }
+
+    /// Returns the last stream that the server promises to serve.
+    fn await_goaway(&mut self) -> u32 {
+        let payload = self.await_frame(GOAWAY);
+        assert_eq!(payload[4..8], [0; 4], "the error code");
+        u32::from_be_bytes(*payload.first_chunk().unwrap())
+    }
+}
+
+/// Starts a client, with its output in the file `output`.
+fn launch(server: &Server, words: &str, url: &str) -> Child {
+    let (mut words, site) = (words.split(' '), &server.site);
+    let mut command = site.command(words.next().unwrap());
+    command.args(words).arg(url).stdout(File::create(site.path("output")).unwrap());
+    command.spawn().unwrap()
+}
+
+fn succeeds(mut client: Child) -> bool {
+    wait_for("the client to end", || client.try_wait().unwrap()).success()
+}
+
+#[test]
+fn a_request_that_crosses_the_first_goaway_is_served() {
+    let server = fixture("").start(NO_DEADLINE);
+    let (old, mut peer) = (server.workers(), Peer::open(&server));
+    peer.ask(1, "/gated");
+    server.await_total("active_requests", 1);
+    server.reload();
+    assert_eq!(peer.await_goaway(), u32::MAX >> 1);
+    let ping = peer.await_frame(PING);
+    peer.ask(3, "/");
+    assert_eq!(peer.await_frame(DATA), b"Hello, World!");
+    peer.send(PING, ACK, 0, &ping);
+    assert_eq!(peer.await_goaway(), 3);
+    server.site.write("go", "");
+    assert_eq!(peer.await_frame(DATA), b"passed");
+    peer.0.assert_closed();
+    drop(peer);
+    server.await_workers(2, &old);
+}
+
+#[test]
+fn no_silent_peer_holds_up_a_stop() {
+    let mut server = fixture("").start(NO_DEADLINE);
+    let (mut halfway, mut unsettled) = (server.connect(), server.connect());
+    halfway.send(&PREFACE[..16]);
+    unsettled.send(PREFACE);
+    let [_idle, mut used, mut listening] = [(); 3].map(|()| Peer::open(&server));
+    used.ask(1, "/");
+    used.await_frame(DATA);
+    listening.ask(1, "/events");
+    listening.await_frame(DATA);
+    server.await_total("connections", 5);
+    assert_eq!(server.stop(), 0);
+    used.await_goaway();
+}
+
+/// Until it answers the ping, it may still be reading what came before.
+#[test]
+fn a_peer_that_stirs_after_goaway_but_ignores_the_ping_has_until_the_deadline() {
+    let mut server = fixture("").start("--idle-grace 2s --drain-timeout 3s");
+    let mut peer = Peer::open(&server);
+    server.master.signal(SIGTERM);
+    peer.await_goaway();
+    peer.ask(1, "/");
+    assert_eq!(peer.await_frame(DATA), b"Hello, World!");
+    assert_eq!(server.exit_code(), 0);
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn an_event_stream_flows_and_ends_cleanly_at_a_reload_and_a_stop() {
+    let mut server = fixture("").start(NO_DEADLINE);
+    let url = format!("http://{}/events", server.address);
+    let listen = |server: &Server| {
+        let curl = launch(server, "curl -sSiN --max-time 60 --http2-prior-knowledge", &url);
+        wait_until("three events", || server.site.read("output").contains("id: 3"));
+        assert_contains(&server.site.read("output"), "HTTP/2 200");
+        assert_contains(&server.site.read("output"), "content-type: text/event-stream");
+        curl
+    };
+    let (old, curl) = (server.workers(), listen(&server));
+    server.reload();
+    assert!(succeeds(curl));
+    server.await_workers(2, &old);
+
+    let curl = listen(&server);
+    server.master.signal(SIGTERM);
+    assert!(succeeds(curl));
+    assert_eq!(server.exit_code(), 0);
+}
+
+/// h2load does not reconnect after GOAWAY, and counts all that it never sent as failed. So it is
+/// run once for each reload, and its successes are compared with what the handler has recorded.
+fn assert_h2load_loses_nothing(mut server: Server, scheme: &str) {
+    let url = format!("{scheme}://{}/shell?script=printf+x%3E%3Eaccepted", server.address);
+    let (mut started, mut succeeded) = (0, 0);
+    for _ in 0..20 {
+        let (old, h2load) = (server.workers(), launch(&server, "h2load -n 50000 -c 4 -m 4", &url));
+        wait_until("the load", || server.site.read("accepted").len() > succeeded + 30);
+        server.reload();
+        assert!(succeeds(h2load));
+        server.await_workers(2, &old);
+
+        let report = server.site.read("output");
+        let count = |label: &str| -> usize {
+            let before = report.split_once(label).expect(&report).0;
+            before.rsplit(' ').next().unwrap().parse().unwrap()
+        };
+        assert_contains(&report, "Application protocol: h2");
+        assert_contains(&report, "0 3xx, 0 4xx, 0 5xx");
+        assert!(count(" started") < count(" total,"), "it ended before the reload: {report}");
+        (started, succeeded) = (started + count(" started"), succeeded + count(" succeeded"));
+        assert_eq!(server.site.read("accepted").len(), succeeded, "{report}");
+    }
+    println!("{scheme}: h2load started {started} requests, and {succeeded} arrived and succeeded");
+    assert_eq!(server.stop(), 0);
+}
+
+#[test]
+#[ignore = "needs h2load"]
+fn no_accepted_request_fails_in_twenty_reloads() {
+    assert_h2load_loses_nothing(fixture("").start(""), "http");
+}
+
+#[test]
+#[ignore = "needs h2load"]
+fn no_accepted_request_fails_in_twenty_reloads_over_tls() {
+    assert_h2load_loses_nothing(tls::start(""), "https");
+}
