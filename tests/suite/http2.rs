@@ -1,6 +1,6 @@
 //! HTTP/2 on the tower engine: its connections cannot move, and end with GOAWAY.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::process::Child;
 
@@ -154,12 +154,20 @@ fn an_event_stream_flows_and_ends_cleanly_at_a_reload_and_a_stop() {
 /// h2load does not reconnect after GOAWAY, and counts all that it never sent as failed. So it is
 /// run once for each reload, and its successes are compared with what the handler has recorded.
 fn assert_h2load_loses_nothing(mut server: Server, scheme: &str) {
-    let url = format!("{scheme}://{}/shell?script=printf+x%3E%3Eaccepted", server.address);
+    let url = format!("{scheme}://{}/gated", server.address);
+    let accepted = || server.site.read("events").lines().count();
+    server.site.write("go", "");
     let (mut started, mut succeeded) = (0, 0);
-    for _ in 0..20 {
+    for round in 0..20 {
         let (old, h2load) = (server.workers(), launch(&server, "h2load -n 50000 -c 4 -m 4", &url));
-        wait_until("the load", || server.site.read("accepted").len() > succeeded + 30);
+        wait_until("the load", || accepted() > succeeded + 30);
+        // Every other reload meets a full window of requests that are all in their handlers.
+        if round % 2 == 1 {
+            fs::remove_file(server.site.path("go")).unwrap();
+            server.await_total("active_requests", 16);
+        }
         server.reload();
+        server.site.write("go", "");
         assert!(succeeds(h2load));
         server.await_workers(2, &old);
 
@@ -172,7 +180,8 @@ fn assert_h2load_loses_nothing(mut server: Server, scheme: &str) {
         assert_contains(&report, "0 3xx, 0 4xx, 0 5xx");
         assert!(count(" started") < count(" total,"), "it ended before the reload: {report}");
         (started, succeeded) = (started + count(" started"), succeeded + count(" succeeded"));
-        assert_eq!(server.site.read("accepted").len(), succeeded, "{report}");
+        assert_eq!(accepted(), succeeded, "{report}");
+        assert_eq!(count(" started"), count(" done"), "{report}");
     }
     println!("{scheme}: h2load started {started} requests, and {succeeded} arrived and succeeded");
     assert_eq!(server.stop(), 0);
