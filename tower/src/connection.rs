@@ -196,9 +196,8 @@ async fn serve_http_2(
     let mut has_expired = false;
     loop {
         let serving = supervisor.run(|context, supervisor| {
-            // In lame duck a client gets one call in first, or it would reconnect in a loop.
-            let is_ending = peer.hub.phase.get() >= Phase::Retire
-                || (peer.hub.worker.is_server_stopping() && peer.has_served.get());
+            // Not in lame duck: a client would come straight back, and be sent away again.
+            let is_ending = peer.hub.phase.get() >= Phase::Retire;
             if (is_ending || has_expired) && supervisor.goaway.is_none() {
                 // hyper sends GOAWAY in two stages, with a ping between, so no call is refused.
                 connection.as_mut().graceful_shutdown();

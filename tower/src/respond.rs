@@ -65,7 +65,7 @@ pub(crate) struct PeerState {
     pub address: Option<SocketAddr>,
     is_tls: bool,
     pub is_http_2: Cell<bool>,
-    pub has_served: Cell<bool>,
+
     /// Set when a request has reached a session's route.
     pub takeover: RefCell<Option<Takeover>>,
 }
@@ -92,8 +92,8 @@ impl hyper::service::Service<Request<Incoming>> for Peer {
 
 impl Peer {
     pub fn new(hub: &'static Hub, flow: Flow, address: Option<SocketAddr>, is_tls: bool) -> Self {
-        let (is_http_2, has_served, takeover) = Default::default();
-        Self(Rc::new(PeerState { hub, flow, address, is_tls, is_http_2, has_served, takeover }))
+        let (is_http_2, takeover) = Default::default();
+        Self(Rc::new(PeerState { hub, flow, address, is_tls, is_http_2, takeover }))
     }
 
     /// The state of TLS and of HTTP/2 is private to rustls and h2.
@@ -138,7 +138,7 @@ impl Peer {
         if self.is_last_response() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        self.has_served.set(true);
+
         ledger.attach(response)
     }
 
