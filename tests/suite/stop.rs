@@ -242,7 +242,7 @@ fn deadlines_hold_when_the_log_is_closed_or_never_read() {
 #[test]
 fn a_handlers_subprocess_ends_with_the_server() {
     let mut server = fixture("").start("");
-    server.get("/shell?script=sleep+600+>/dev/null+2>%261+%26");
+    assert_eq!(server.get("/shell?script=sleep+600+%3E/dev/null+2%3E%261+%26").status, 200);
     wait_until("the subprocess", || server.site.processes().len() == 5);
     assert_eq!(server.stop(), 0);
 }

@@ -79,6 +79,23 @@ fn a_subprotocol_is_agreed_on_and_last_event_id_resumes() {
 }
 
 #[test]
+fn an_event_stream_outlives_a_half_close_but_not_its_client() {
+    let server = fixture("").start("--workers 1");
+    let (old, mut events) = (server.workers(), server.connect());
+    events.ask("/events").end_input().head().unwrap();
+    server.reload();
+    let from_new = format!("data: {}\n\n", server.await_workers(1, &old)[0].0);
+    wait_until("an event of the new worker", || {
+        events.chunk().unwrap().ends_with(from_new.as_bytes())
+    });
+
+    let mut quiet = server.connect();
+    quiet.ask("/events/quiet").head().unwrap();
+    drop((events, quiet));
+    server.await_total("connections", 0);
+}
+
+#[test]
 fn a_client_that_answers_pings_stays_and_one_that_does_not_is_dropped() {
     let server = fixture("").start("--ping-interval 500ms");
     let (mut alive, _dead) =

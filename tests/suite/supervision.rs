@@ -62,7 +62,7 @@ fn a_killed_template_comes_back_and_its_workers_serve_on() {
 fn when_the_master_is_killed_the_workers_drain_and_free_the_port() {
     let mut server = fixture("hooks").start("--workers 1 --drain-timeout 3s");
     let (mut patient, mut stuck) = (server.connect(), server.connect());
-    server.get("/shell?script=sleep+600+>/dev/null+2>%261+%26");
+    assert_eq!(server.get("/shell?script=sleep+600+%3E/dev/null+2%3E%261+%26").status, 200);
     patient.ask("/gated");
     stuck.ask("/hang");
     server.await_total("active_requests", 2);

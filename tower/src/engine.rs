@@ -161,7 +161,10 @@ impl Engine {
         }
         let mut waiting = self.hub.waiting.borrow_mut();
         let count = waiting.len().min(self.hub.departure_room());
-        waiting.drain(..count).for_each(|waker| waker.wake());
+        for flow in waiting.drain(..count) {
+            flow.lock().awaits_room = false;
+            flow.wake();
+        }
         count > 0
     }
 

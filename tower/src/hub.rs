@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::task::Waker;
 
 use slab::Slab;
 use socket2::Socket;
@@ -34,7 +33,7 @@ pub(crate) struct Hub {
     pub is_moving: Cell<bool>,
     pub departures: RefCell<Vec<Departure>>,
     /// Connections that would move, once there is room.
-    pub waiting: RefCell<VecDeque<Waker>>,
+    pub waiting: RefCell<VecDeque<Flow>>,
     /// Connections that have asked for a session, for the reactor.
     pub takeovers: RefCell<Vec<(Adoptee, Takeover)>>,
     /// Wakes the engine's loop.

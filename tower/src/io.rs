@@ -23,6 +23,8 @@ pub(crate) struct FlowState {
     /// Whether a request's body was left unread, so that the connection must end.
     pub is_tainted: bool,
     pub is_upgraded: bool,
+    /// Whether it is among the hub's connections that wait for room to move.
+    pub awaits_room: bool,
     /// Whether the next request is kept from hyper, so that it runs out of work.
     pub holds_input: bool,
     /// Whether input has arrived since the last request began.

@@ -63,7 +63,7 @@ impl Supervisor {
         mut step: impl FnMut(&mut Context<'_>, &mut Self) -> Poll<T>,
     ) -> Result<T, Interruption> {
         poll_fn(|context| {
-            let is_leaving = self.prepare(context);
+            let is_leaving = self.prepare();
             match step(context, self) {
                 Poll::Ready(outcome) => Poll::Ready(Ok(outcome)),
                 Poll::Pending => self.check(is_leaving, context).map(Err),
@@ -73,7 +73,7 @@ impl Supervisor {
     }
 
     /// Returns whether the connection is to move as soon as it is idle.
-    fn prepare(&mut self, context: &Context<'_>) -> bool {
+    fn prepare(&mut self) -> bool {
         let hub = self.peer.hub;
         if hub.phase.get() < Phase::Retire {
             return false;
@@ -82,14 +82,13 @@ impl Supervisor {
         let is_leaving = is_retiring && can_move && hub.departure_room() > 0;
         if is_retiring && !can_move && !std::mem::replace(&mut self.is_counted, true) {
             hub.meter.count_hand_off(HandOff::Unmovable);
-        } else if is_retiring && can_move && !is_leaving && !self.is_counted {
-            // One entry at a time, or a busy connection would add one for each request.
-            let mut waiting = hub.waiting.borrow_mut();
-            if !waiting.iter().rev().take(64).any(|waker| waker.will_wake(context.waker())) {
-                waiting.push_back(context.waker().clone());
-            }
         }
-        self.peer.flow.lock().holds_input = is_leaving;
+        let mut flow = self.peer.flow.lock();
+        if is_retiring && can_move && !is_leaving && !std::mem::replace(&mut flow.awaits_room, true)
+        {
+            hub.waiting.borrow_mut().push_back(self.peer.flow.clone());
+        }
+        flow.holds_input = is_leaving;
         is_leaving
     }
 

@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 use tine_shared::note;
 use tine_worker::{Link, Phase, Save, State, catch_handler};
 
+use super::sse::COMMENT;
 use super::tether::{Clocks, Course, Framing, Tether};
 use super::websocket::{self, Incoming};
 use super::{Client, Closed, Session};
 use crate::Http;
 use crate::h1::Saved;
+use crate::h1::encode::write_piece;
 
 /// What crosses a reload. This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -119,7 +121,11 @@ impl<S: Session> Stream for Live<S> {
     }
 
     fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
-        link.close();
+        match self.tether.framing {
+            Framing::WebSocket { .. } => link.close(),
+            // Only a write tells a client that has gone from one that has merely stopped sending.
+            Framing::Sse { is_chunked } => write_piece(link.output(), COMMENT, is_chunked),
+        }
     }
 
     fn flushed(&mut self, link: &mut Link<'_, Http>) {

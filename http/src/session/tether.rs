@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_worker::Link;
 
+use super::sse::COMMENT;
 use super::websocket::{self, Decoder};
 use super::{Closed, Event, Message};
 use crate::h1::encode::{LAST_CHUNK, write_piece};
@@ -165,7 +166,7 @@ impl Tether {
                 self.clocks.is_pinged = true;
                 websocket::write_ping(link.output());
             }
-            Framing::Sse { is_chunked } => write_piece(link.output(), b":\n", is_chunked),
+            Framing::Sse { is_chunked } => write_piece(link.output(), COMMENT, is_chunked),
         }
     }
 }

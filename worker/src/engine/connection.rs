@@ -51,7 +51,7 @@ pub(super) struct Connection<P: Protocol> {
     /// Whether the end of the input is known to be among what can be read.
     pub is_end_near: bool,
     has_input_ended: bool,
-    pub is_end_told: bool,
+    is_end_told: bool,
     /// Whether it takes no new input or timer, so that its jobs can come back and it can move.
     pub is_held: bool,
 }
@@ -157,6 +157,13 @@ impl<P: Protocol> Connection<P> {
             Life::Open | Life::Closing { .. } | Life::Closed | Life::Reset => {}
         }
         self.call(host, P::drain);
+    }
+
+    /// The socket has an error. While there is input to read, the read will find it in its turn.
+    pub fn on_error(&mut self) {
+        if self.has_input_ended {
+            self.wire.life = Life::Reset;
+        }
     }
 
     /// Whether cutting it would lose something.

@@ -30,7 +30,7 @@ pub trait Protocol: Sized + 'static {
     /// connection with more than `max-message` unconsumed is closed.
     fn receive(&mut self, input: &[u8], link: &mut Link<'_, Self>) -> usize;
 
-    /// The client will send nothing more, but may still read.
+    /// The client will send nothing more, but may still read. After a move it is called again.
     ///
     /// The default closes the connection, once the work that was offloaded is back.
     fn end_of_input(&mut self, link: &mut Link<'_, Self>) {

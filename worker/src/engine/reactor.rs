@@ -234,6 +234,9 @@ impl<P: Protocol> Reactor<P> {
                     connection.is_end_near |= event.is_read_closed() || event.is_error();
                     connection.may_read |= event.is_readable() || connection.is_end_near;
                     connection.may_write |= event.is_writable() || event.is_write_closed();
+                    if event.is_error() {
+                        connection.on_error();
+                    }
                 }),
             }
         }

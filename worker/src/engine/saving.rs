@@ -36,7 +36,7 @@ impl<P: Protocol> Connection<P> {
     #[inline]
     pub fn try_to_move(&mut self, host: &mut Host<P>) -> Option<Record> {
         self.is_held = false;
-        if !host.is_moving || self.wire.stays || self.is_end_told {
+        if !host.is_moving || self.wire.stays {
             return None;
         }
         match self.save()? {
