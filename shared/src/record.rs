@@ -2,14 +2,15 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
+use nix::sys::resource::{Resource, getrlimit};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use crate::broadcast::Subscriptions;
-use crate::{Moment, packet};
+use crate::{Moment, packet, sys};
 
 /// The most connections in one message. More are no faster, and spread worse over the workers.
 pub const BATCH: usize = 16;
@@ -60,7 +61,20 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> io::Result<Vec<u8>> {
 
 /// Puts up to [`BATCH`] connections on the queue: all of them, or none.
 pub fn send(queue: &Socket, records: &[Record], sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
+    if !has_room(queue)? {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
     packet::send(queue, &encode(records)?, sockets)
+}
+
+/// A user may have no more descriptors in flight than `RLIMIT_NOFILE` (unix(7)). If the queue took
+/// them all, the master could not send the spawn requests for the workers that would empty it.
+fn has_room(queue: &Socket) -> io::Result<bool> {
+    /// Less than the kernel charges for the smallest message.
+    const MESSAGE_MEMORY: u32 = 512;
+    let most_in_flight =
+        u64::from(sys::queued_memory(queue.as_fd()) / MESSAGE_MEMORY) * (BATCH as u64 + 1);
+    Ok(most_in_flight <= getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2)
 }
 
 /// Decodes CBOR. The payload of a message from [`send`] is a `Vec<Record>`.

@@ -238,7 +238,7 @@ fn receivers_short_of_descriptors_lose_no_connection() {
         command.uid(65_533);
     }
     let server = site.spawn(&mut command).ready();
-    let mut sockets = counting_sockets(&server, 270);
+    let mut sockets = counting_sockets(&server, 297);
     assert_eq!(server.ctl("scale 1").code, 0);
     server.await_log("cannot take connections");
     assert_eq!(server.ctl("scale 3").code, 0);

@@ -9,4 +9,6 @@ pub use process::{
     Fork, ONE_THREAD_REMEDY, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,
     overwrite_program_name, peek_exited, prepare_child, set_variables, thread_count,
 };
-pub use socket::{Received, bind_to_interface, receive_with_descriptors, unsent_bytes};
+pub use socket::{
+    Received, bind_to_interface, queued_memory, receive_with_descriptors, unsent_bytes,
+};

@@ -1,4 +1,4 @@
-//! Socket calls: receiving descriptors, one option and one ioctl.
+//! Socket calls: receiving descriptors, one option, and what is still queued.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -71,8 +71,17 @@ pub fn bind_to_interface(socket: BorrowedFd<'_>, index: libc::c_int) -> io::Resu
 ///
 /// A socket that is closed with some left resets the connection if its peer sends anything.
 pub fn unsent_bytes(socket: BorrowedFd<'_>) -> u32 {
+    output_count(socket, libc::SIOCOUTQNSD as _)
+}
+
+/// The kernel memory of the messages that a unix socket has sent and its peer has yet to read.
+pub fn queued_memory(socket: BorrowedFd<'_>) -> u32 {
+    output_count(socket, libc::TIOCOUTQ)
+}
+
+fn output_count(socket: BorrowedFd<'_>, request: libc::Ioctl) -> u32 {
     let mut count: libc::c_int = 0;
-    // SAFETY: this request writes one `int`, or fails and writes nothing.
-    unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut count) };
+    // SAFETY: both requests write one `int`, or fail and write nothing.
+    unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut count) };
     count.try_into().unwrap_or(0)
 }
