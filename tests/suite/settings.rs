@@ -81,3 +81,11 @@ fn the_built_in_routes_can_be_moved_and_removed() {
         [200, 404, 404]
     );
 }
+
+#[test]
+fn the_flags_can_be_flattened_into_an_applications_own() {
+    let site = fixture("own-flags");
+    let server = site.start("--greeting hello --workers 3");
+    assert_eq!((server.workers().len(), site.read("events").as_str()), (3, "hello\nhello\n"));
+    assert_eq!(site.run(&mut site.app("ctl reload")).code, 0);
+}

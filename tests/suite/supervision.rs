@@ -167,6 +167,38 @@ fn a_tree_that_was_frozen_for_three_watchdog_periods_loses_no_worker() {
 }
 
 #[test]
+#[ignore = "needs faketime"]
+fn jumps_of_the_wall_clock_lose_no_worker() {
+    let site = fixture("");
+    site.write("clock", "+0");
+
+    let library =
+        site.run(site.command("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"])).text;
+    let mut command = site.app("--worker-timeout 1s");
+    command.env("LD_PRELOAD", library.trim()).env("FAKETIME_TIMESTAMP_FILE", site.path("clock"));
+    command.envs([("FAKETIME_NO_CACHE", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]);
+    let server = site.spawn(&mut command).ready();
+    let (workers, mut kept) = (server.workers(), server.connect());
+    let mut year =
+        || kept.get("/sleep?ms=1200").header("date").unwrap().split(' ').nth(3).unwrap().to_owned();
+    let years = ["+0", "+3y", "-3y"].map(|offset| {
+        site.write("clock", offset);
+        year()
+    });
+    // This shows that the jumps take effect. hyper's `Date` follows only those that go forward.
+    assert!(years[0] < years[1], "{years:?}");
+    assert_eq!(server.workers(), workers);
+}
+
+#[test]
+fn an_applications_own_logger_gets_every_line() {
+    let mut server = fixture("own-logger hooks").start("");
+    assert_eq!(server.stop(), 0);
+    assert!(server.log().lines().all(|line| line.starts_with("own ")));
+    assert_contains(&server.log(), "gen 1: hook \"last\" finished");
+}
+
+#[test]
 fn a_panic_in_a_handler_is_a_500_and_elsewhere_a_graceful_replacement() {
     let server = fixture("hooks").start("--workers 1");
     let (old, mut kept) = (server.workers(), server.connect());
