@@ -8,6 +8,7 @@ mod browser;
 mod chat;
 mod clients;
 mod cluster;
+mod conformance;
 mod consumer;
 mod container;
 mod control;

@@ -2,6 +2,7 @@
 
 mod axum;
 mod cluster;
+mod conformance;
 mod hand_off;
 mod http;
 mod http2;

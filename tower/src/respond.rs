@@ -11,10 +11,10 @@ use std::rc::Rc;
 use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
 use bytes::Bytes;
-use http::header::{CONNECTION, HOST, HeaderValue};
-use http::{Request, Response, StatusCode, Version};
+use http::header::{CONNECTION, HeaderValue};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
-use tine_http::{IntoResponse, Refusal, answer_for_server};
+use tine_http::{IntoResponse, Refusal, answer_for_server, vet_head};
 use tine_shared::journal::Causes;
 use tine_shared::note;
 use tine_worker::{Error, Phase, Result};
@@ -143,14 +143,11 @@ impl Peer {
     }
 
     fn own_answer(&self, request: &Request<Body>) -> Option<Response<Body>> {
-        let (worker, hosts) = (self.hub.worker, request.headers().get_all(HOST).iter().count());
-        if hosts > 1 || (hosts == 0 && request.version() == Version::HTTP_11) {
+        if let Err(refusal) = vet_head(request) {
             self.flow.lock().is_tainted |= !self.is_http_2.get();
-            return Some(convert(
-                Refusal::new(StatusCode::BAD_REQUEST, "a request needs exactly one Host header")
-                    .into_response(),
-            ));
+            return Some(convert(refusal.into_response()));
         }
+        let worker = self.hub.worker;
         let is_stopping = worker.is_server_stopping();
         (is_stopping.then(|| grpc_health::not_serving(request, worker)).flatten()).or_else(|| {
             answer_for_server(*worker, request.method(), request.uri().path(), is_stopping)

@@ -6,10 +6,13 @@ use std::mem::MaybeUninit;
 use http::{Method, StatusCode};
 use httparse::{Header, Status};
 
+use super::host::{end_of_authority, is_host};
 use crate::Refusal;
 
 /// A head with more headers than this is parsed a second time, on the heap.
 const USUAL_HEADERS: usize = 48;
+pub(super) const BAD_TARGET: &str = "the request target is not a path";
+pub(super) const BAD_HOST: &str = "a request needs exactly one valid Host header";
 
 /// The request line, as positions in the head.
 #[derive(Clone, Debug)]
@@ -100,10 +103,11 @@ fn request_line(method: &str, target: &str, minor: u8) -> Result<Line, Refusal> 
         _ if method == Method::CONNECT => {
             return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is no proxy"));
         }
+        // Some parsers drop a fragment and others keep it.
+        bytes if bytes.contains(&b'#') => return Err(Refusal::bad_request(BAD_TARGET)),
         [b'/', ..] => 0,
         b"*" if method == Method::OPTIONS => 0,
-        _ => end_of_authority(target)
-            .ok_or_else(|| Refusal::bad_request("the request target is not a path"))?,
+        _ => end_of_authority(target).ok_or_else(|| Refusal::bad_request(BAD_TARGET))?,
     };
     let path_end = target.bytes().position(|byte| byte == b'?').unwrap_or(target.len());
     Ok(Line {
@@ -113,37 +117,6 @@ fn request_line(method: &str, target: &str, minor: u8) -> Result<Line, Refusal> 
         path_end: target_start + path_end,
         target_end: target_start + target.len(),
     })
-}
-
-/// Where the path begins in `http://host/path`.
-fn end_of_authority(target: &str) -> Option<usize> {
-    let (scheme, rest) = target.split_once("://")?;
-    let authority = rest
-        .split(['/', '?'])
-        .next()
-        .filter(|authority| !authority.is_empty() && is_host(authority.as_bytes()))?;
-    ["http", "https"]
-        .iter()
-        .any(|known| known.eq_ignore_ascii_case(scheme))
-        .then(|| scheme.len() + 3 + authority.len())
-}
-
-#[inline]
-fn is_host(value: &[u8]) -> bool {
-    const ALLOWED: [bool; 256] = {
-        let mut allowed = [false; 256];
-        let mut byte = 0_u8;
-        while byte < 128 {
-            allowed[byte as usize] = byte.is_ascii_alphanumeric()
-                || matches!(
-                    byte,
-                    b'$'..=b'.' | b'!' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~'
-                );
-            byte += 1;
-        }
-        allowed
-    };
-    value.iter().all(|&byte| ALLOWED[usize::from(byte)])
 }
 
 /// The elements of a header's comma-separated list.
@@ -195,7 +168,7 @@ fn interpret(length: usize, line: Line, headers: &[Header<'_>]) -> Result<Head, 
         }
     }
     if hosts > 1 || (hosts == 0 && !line.is_http_10) {
-        return Err(Refusal::bad_request("a request needs exactly one valid Host header"));
+        return Err(Refusal::bad_request(BAD_HOST));
     }
     let framing = match codings {
         None => Framing::Length(declared.unwrap_or(0)),
@@ -211,7 +184,7 @@ fn interpret(length: usize, line: Line, headers: &[Header<'_>]) -> Result<Head, 
     Ok(Head { length, line, framing, wants_keep_alive, expects_continue })
 }
 
-fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
+pub(super) fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
     match codings.iter().position(|coding| coding.eq_ignore_ascii_case(b"chunked")) {
         Some(0) if codings.len() == 1 => Ok(Framing::Chunked),
         Some(last) if last + 1 == codings.len() => Err(Refusal::new(

@@ -150,6 +150,8 @@ fn ambiguous_and_oversized_requests_are_refused_and_end_the_connection() {
         (400, "GET / HTTP/1.1||".into()),
         (400, "GET / HTTP/1.1|Host: a b||".into()),
         (400, "GET nowhere HTTP/1.1|Host: a||".into()),
+        (400, "GET /#a HTTP/1.1|Host: a||".into()),
+        (400, "GET /?a#b HTTP/1.1|Host: a||".into()),
         (400, "\x16\x03\x01".into()),
         (501, "CONNECT a:1 HTTP/1.1|Host: a||".into()),
         (505, "PRI * HTTP/2.0||SM||".into()),

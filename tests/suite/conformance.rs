@@ -1,0 +1,44 @@
+//! What RFCs 9110, 9112 and 6455 require of a server, where each engine has code of its own for it.
+
+use crate::fixture;
+
+#[test]
+fn a_head_that_breaks_a_rule_is_refused_and_ends_the_connection() {
+    let server = fixture("").start("");
+    let with_host = |host| (400, format!("GET / HTTP/1.1|Host: {host}||"));
+    let with_target = |target| (400, format!("GET {target} HTTP/1.1|Host: a||"));
+    let post = |status, rest| (status, format!("POST /echo HTTP/1.1|Host: a|{rest}"));
+    let hosts = ["a b", "a/b", "u@a", "a:b", "a:1:2", "[::1", "[::1]a", "[]", "a%2", "a|Host: a"];
+    let targets = ["*", "a:1", "ftp://a/", "http://u@a/", "http://:1/", "http://a:b/"];
+    let others = [
+        (400, "GET / HTTP/1.1||".to_owned()),
+        (400, "POST /echo HTTP/1.0|Transfer-Encoding: chunked||0||".to_owned()),
+        post(400, "Content-Length: 1|Content-Length: 2||xx"),
+        post(400, "Content-Length : 1||x"),
+        post(400, "X: folded| over||"),
+        post(400, "X: a\rb||"),
+        post(400, "X: a\0b||"),
+        post(400, "Transfer-Encoding: chunked, gzip||0||"),
+        post(400, "Transfer-Encoding: chunked, chunked||0||"),
+        post(400, "Transfer-Encoding: chunked||1\nx|0||"),
+        post(501, "Transfer-Encoding: gzip, chunked||0||"),
+        post(501, "Transfer-Encoding: gzip|Transfer-Encoding: chunked||0||"),
+    ];
+    let cases = hosts.map(with_host).into_iter().chain(targets.map(with_target)).chain(others);
+    for (status, request) in cases {
+        let mut client = server.connect();
+        let reply = client.send(request.replace('|', "\r\n")).reply().unwrap();
+        assert_eq!((reply.status, reply.header("date").is_some()), (status, true), "{request:?}");
+        client.assert_closed();
+    }
+}
+
+#[test]
+fn every_form_of_host_is_accepted() {
+    let server = fixture("").start("");
+    let mut client = server.connect();
+    for host in ["", "a", "a:", "A-1.b_c:8080", "a%2Db", "10.0.0.1:1", "[::ffff:1.2.3.4]:1"] {
+        let reply = client.send(format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")).reply();
+        assert_eq!(reply.unwrap().status, 200, "{host}");
+    }
+}
