@@ -79,11 +79,16 @@ impl Request {
     }
 
     /// Every header's name and value, in the client's order and case.
+    ///
+    /// If the target is a whole URL, its host takes the place of the `Host` header.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.head.split(|&byte| byte == b'\n').skip(1).filter_map(|line| {
+        let fields = self.head.split(|&byte| byte == b'\n').skip(1).filter_map(|line| {
             let colon = memchr::memchr(b':', line)?;
             Some((str::from_utf8(&line[..colon]).ok()?, line[colon + 1..].trim_ascii()))
-        })
+        });
+        let host = self.line.authority(&self.head).map(|authority| ("Host", authority));
+        let is_kept = move |name: &str| host.is_none() || !name.eq_ignore_ascii_case("host");
+        host.into_iter().chain(fields.filter(move |(name, _)| is_kept(name)))
     }
 
     /// The body. On a [`streamed`](crate::streamed) route it is empty; use [`reader`](Self::reader).

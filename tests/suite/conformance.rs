@@ -42,3 +42,16 @@ fn every_form_of_host_is_accepted() {
         assert_eq!(reply.unwrap().status, 200, "{host}");
     }
 }
+
+#[test]
+fn the_host_of_an_absolute_target_replaces_the_header() {
+    let server = fixture("").start("");
+    for (request, hosts) in [
+        ("GET /hosts HTTP/1.1|Host: header||", "header"),
+        ("GET http://target:1/hosts?a HTTP/1.1|Host: header||", "target:1"),
+        ("GET HTTP://target/hosts HTTP/1.0||", "target"),
+    ] {
+        let reply = server.connect().send(request.replace('|', "\r\n")).reply().unwrap();
+        assert_eq!(reply.text(), hosts, "{request}");
+    }
+}

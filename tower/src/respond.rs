@@ -104,7 +104,7 @@ impl Peer {
     async fn respond(self, request: Request<Incoming>, mut ledger: Ledger) -> Response<Outbound> {
         let worker = self.hub.worker;
         let (mut request, verdict) = inbound::wrap(request, &self);
-        let mut response = match self.own_answer(&request) {
+        let mut response = match self.own_answer(&mut request) {
             Some(response) => {
                 drop(request);
                 response
@@ -142,7 +142,7 @@ impl Peer {
         ledger.attach(response)
     }
 
-    fn own_answer(&self, request: &Request<Body>) -> Option<Response<Body>> {
+    fn own_answer(&self, request: &mut Request<Body>) -> Option<Response<Body>> {
         if let Err(refusal) = vet_head(request) {
             self.flow.lock().is_tainted |= !self.is_http_2.get();
             return Some(convert(refusal.into_response()));

@@ -40,6 +40,12 @@ impl Line {
             .unwrap_or("")
     }
 
+    /// The `host:port` of an absolute target.
+    pub fn authority<'a>(&self, head: &'a [u8]) -> Option<&'a [u8]> {
+        let origin = &head[self.method.as_str().len() + 1..self.path_start];
+        Some(&origin[origin.iter().rposition(|&byte| byte == b'/')? + 1..])
+    }
+
     pub fn target<'a>(&self, head: &'a [u8]) -> &'a str {
         str::from_utf8(&head[self.path_start..self.target_end]).unwrap_or("")
     }

@@ -12,7 +12,8 @@ use super::{Http, Saved, Waiting, head};
 use crate::{Refusal, Request};
 
 /// Applies the rules for a head that hyper leaves to its caller (RFC 9112, sections 3.2 and 6.1).
-pub fn vet_head<B>(request: &http::Request<B>) -> Result<(), Refusal> {
+/// The host of an absolute target replaces the `Host` header.
+pub fn vet_head<B>(request: &mut http::Request<B>) -> Result<(), Refusal> {
     let (headers, target) = (request.headers(), request.uri());
     let mut hosts = headers.get_all(HOST).iter();
     let has_good_host = match (hosts.next(), hosts.next()) {
@@ -38,6 +39,9 @@ pub fn vet_head<B>(request: &http::Request<B>) -> Result<(), Refusal> {
         let values = headers.get_all(TRANSFER_ENCODING).iter();
         let codings: Vec<_> = values.flat_map(|value| head::elements(value.as_bytes())).collect();
         head::chunked_alone(&codings)?;
+    }
+    if let Some(Ok(host)) = target.authority().map(|authority| authority.as_str().parse()) {
+        request.headers_mut().insert(HOST, host);
     }
     Ok(())
 }
