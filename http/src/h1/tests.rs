@@ -136,6 +136,7 @@ fn ambiguous_and_oversized_requests_are_refused_and_end_the_connection() {
         (501, post("Transfer-Encoding: gzip, chunked||")),
         (417, post("Expect: miracles||")),
         (413, post("Expect: 100-continue|Content-Length: 101||")),
+        (414, format!("GET /{} HTTP/1.1|Host: a||", "x".repeat(2000))),
         (431, post(&"X: y|".repeat(400))),
         (413, chunked("65|")),
         (413, chunked("1|x|ffffffffffffffff|")),

@@ -65,7 +65,12 @@ impl Waiting {
         }
         if window.len() == limit {
             let message = format!("the request head is larger than {limit} bytes");
-            return Err(Refusal::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message));
+            let status = if window.contains(&b'\n') {
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE
+            } else {
+                StatusCode::URI_TOO_LONG
+            };
+            return Err(Refusal::new(status, message));
         }
         if std::mem::take(&mut self.is_kept_alive) {
             self.deadline = link.now() + link.settings().header_timeout;
