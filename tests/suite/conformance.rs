@@ -55,3 +55,15 @@ fn the_host_of_an_absolute_target_replaces_the_header() {
         assert_eq!(reply.text(), hosts, "{request}");
     }
 }
+
+#[test]
+fn head_gets_no_body_and_no_other_length_than_get() {
+    let server = fixture("").start("");
+    for (path, length) in [("/", Some("13")), ("/bytes?n=5", None), ("/events", None)] {
+        let mut client = server.connect();
+        client.send(format!("HEAD {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"));
+        let head = client.head().unwrap();
+        assert_eq!((head.status, head.header("content-length")), (200, length), "{path}");
+        client.assert_closed();
+    }
+}

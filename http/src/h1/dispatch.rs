@@ -80,8 +80,11 @@ impl Http {
         length
     }
 
-    pub(super) fn refuse(&mut self, refusal: Refusal, link: &mut Link<'_, Self>) {
-        self.answer(Reply::to_garbage(link), refusal.into_response(), link);
+    /// `input` is what is at hand of the head.
+    pub(super) fn refuse(&mut self, refusal: Refusal, input: &[u8], link: &mut Link<'_, Self>) {
+        let mut reply = Reply::to_garbage(link);
+        reply.is_head = input.starts_with(b"HEAD ");
+        self.answer(reply, refusal.into_response(), link);
     }
 
     /// Answers a request whose body nobody will read.

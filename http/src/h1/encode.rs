@@ -48,7 +48,7 @@ impl DateCache {
 /// How the client can tell where a response's body ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Extent {
-    /// The status allows no body.
+    /// There is no body, and no length to state.
     Absent,
     Length(u64),
     Chunked,
@@ -65,8 +65,9 @@ impl Extent {
         match (response.status, &response.body.0) {
             (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => Self::Absent,
             (StatusCode::RESET_CONTENT, _) => Self::Length(0),
+            // The handler may have spared itself a body that `GET` would have got.
             (_, Content::Whole(bytes)) if is_head && bytes.is_empty() => {
-                Self::Length(declared().unwrap_or(0))
+                declared().map_or(Self::Absent, Self::Length)
             }
             (_, Content::Whole(bytes)) => Self::Length(bytes.len() as u64),
             (_, Content::Stream(_)) => declared().map_or(Self::unknown(is_http_10), Self::Length),

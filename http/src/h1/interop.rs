@@ -96,7 +96,7 @@ impl Http {
             Ok(())
         });
         if let Err(refusal) = opened {
-            http.refuse(refusal, link);
+            http.refuse(refusal, head, link);
         }
         http
     }

@@ -82,7 +82,7 @@ impl Protocol for Http {
                     }
                     Ok(None) => 0,
                     Err(refusal) => {
-                        self.refuse(refusal, link);
+                        self.refuse(refusal, input, link);
                         0
                     }
                 }
@@ -113,7 +113,7 @@ impl Protocol for Http {
         match &mut self.mode {
             Mode::Waiting(waiting) => {
                 if let Err(refusal) = waiting.timer(link) {
-                    self.refuse(refusal, link);
+                    self.refuse(refusal, &[], link);
                 }
             }
             Mode::Exchange(_) => self.step(link, Exchange::timer),

@@ -33,6 +33,7 @@ fn router() -> Router {
         .get("/broken", move |_| broken())
         .get("/large", inline(|_| vec![b'x'; 300_000]))
         .get("/empty", |_| (StatusCode::NO_CONTENT, "ignored"))
+        .route(http::Method::HEAD, "/unbuilt", |_| StatusCode::OK)
         .get("/error", |_| Err::<String, _>("a secret"))
         .get("/refused", |_| {
             Err::<String, _>(io::Error::other(Refusal::new(StatusCode::FORBIDDEN, "no")))
@@ -83,6 +84,8 @@ fn responses_are_framed_for_their_body_method_and_version() {
         ("||GET http://a/?x HTTP/1.1|Host: a||", "200 OK|Content-Length: 2||hi"),
         ("HEAD / HTTP/1.1|Host: a||", "200 OK|Content-Length: 2||"),
         ("HEAD /stream HTTP/1.1|Host: a||", "200 OK|Transfer-Encoding: chunked||"),
+        ("HEAD /unbuilt HTTP/1.1|Host: a||", "200 OK||"),
+        ("HEAD / HTTP/1.1||", "400 Bad Request|Content-Length: 46|Connection: close||<closed>"),
         ("GET /stream HTTP/1.1|Host: a||", "200 OK|Transfer-Encoding: chunked||2|ab|1|c|0||"),
         ("GET /sized HTTP/1.1|Host: a||", "200 OK|Content-Length: 3||abc"),
         ("GET /overlong HTTP/1.1|Host: a||", "200 OK|Content-Length: 3||ab<closed>"),
