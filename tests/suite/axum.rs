@@ -87,3 +87,11 @@ fn axums_own_websocket_is_counted_sees_the_drain_and_lives_until_the_deadline() 
         assert_contains(&server.log(), if answers { "cut none" } else { "1 connections" });
     }
 }
+
+#[test]
+fn axums_own_websocket_opens_on_a_server_that_keeps_no_connection_alive() {
+    let server = fixture("").start("--keep-alive 0s");
+    let mut socket = WebSocket::open(server.address, "/ws/native");
+    server.master.signal(SIGTERM);
+    assert_eq!(socket.text(), "draining");
+}

@@ -67,3 +67,13 @@ fn head_gets_no_body_and_no_other_length_than_get() {
         client.assert_closed();
     }
 }
+
+#[test]
+fn a_response_with_upgrade_names_it_in_connection() {
+    let server = fixture("").start("");
+    let reply = server.connect().send("GET /ws HTTP/1.0\r\n\r\n").reply().unwrap();
+    assert_eq!(
+        (reply.status, reply.header("upgrade"), reply.header("connection")),
+        (426, Some("websocket"), Some("close, Upgrade"))
+    );
+}

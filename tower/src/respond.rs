@@ -11,7 +11,7 @@ use std::rc::Rc;
 use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
 use bytes::Bytes;
-use http::header::{CONNECTION, HeaderValue};
+use http::header::{CONNECTION, HeaderValue, UPGRADE};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tine_http::{IntoResponse, Refusal, answer_for_server, vet_head};
@@ -135,8 +135,11 @@ impl Peer {
                 sessions::relay(&self, takeover).await.unwrap_or_else(|error| failure(&error));
         }
 
-        if self.is_last_response() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        // After a 101 the connection is no longer HTTP's to close.
+        if self.is_last_response() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            let has_upgrade = response.headers().contains_key(UPGRADE);
+            let options = if has_upgrade { "close, Upgrade" } else { "close" };
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static(options));
         }
 
         ledger.attach(response)

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING, UPGRADE};
 use tine_shared::Moment;
 
 use super::head::{content_length, has_element};
@@ -136,11 +136,16 @@ pub(crate) fn write_head(
         Extent::Chunked => field(b"Transfer-Encoding", b"chunked"),
         Extent::Absent | Extent::UntilClose => {}
     }
-    match persistence {
-        Persistence::Implied => {}
-        Persistence::KeepAlive => field(b"Connection", b"keep-alive"),
-        Persistence::Close => field(b"Connection", b"close"),
-        Persistence::Upgrade => field(b"Connection", b"Upgrade"),
+    // RFC 9110, section 7.8: whoever sends `Upgrade` names it here, in a 426 too.
+    match (persistence, response.headers.iter().any(|(name, _)| name == UPGRADE)) {
+        (Persistence::Implied, false) => {}
+        (Persistence::KeepAlive, false) => field(b"Connection", b"keep-alive"),
+        (Persistence::KeepAlive, true) => field(b"Connection", b"keep-alive, Upgrade"),
+        (Persistence::Close, false) => field(b"Connection", b"close"),
+        (Persistence::Close, true) => field(b"Connection", b"close, Upgrade"),
+        (Persistence::Implied, true) | (Persistence::Upgrade, _) => {
+            field(b"Connection", b"Upgrade")
+        }
     }
     out.extend_from_slice(date);
     out.extend_from_slice(b"\r\n");
