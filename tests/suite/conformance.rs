@@ -2,6 +2,9 @@
 
 use crate::fixture;
 
+const HANDSHAKE: &str = "GET /ws HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
+    Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
+
 #[test]
 fn a_head_that_breaks_a_rule_is_refused_and_ends_the_connection() {
     let server = fixture("").start("");
@@ -76,4 +79,24 @@ fn a_response_with_upgrade_names_it_in_connection() {
         (reply.status, reply.header("upgrade"), reply.header("connection")),
         (426, Some("websocket"), Some("close, Upgrade"))
     );
+}
+
+#[test]
+fn a_handshake_with_a_body_is_refused() {
+    let server = fixture("").start("");
+    for body in ["Content-Length: 2\r\n\r\nxx", "Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n"] {
+        let mut client = server.connect();
+        assert_eq!(client.send([HANDSHAKE, body].concat()).reply().unwrap().status, 400, "{body}");
+        client.assert_closed();
+    }
+}
+
+#[test]
+fn a_handshake_that_expects_100_gets_it_before_the_101() {
+    let server = fixture("").start("");
+    let mut client = server.connect();
+    client.send([HANDSHAKE, "Expect: 100-continue\r\n\r\n"].concat());
+    for status in [100, 101] {
+        assert_eq!(client.head().unwrap().status, status);
+    }
 }

@@ -17,6 +17,7 @@ use crate::{IntoResponse, Refusal, Request, Response, answer_for_server};
 
 /// A body up to this size is read even if nobody wants it, so that the connection can be kept.
 const SKIP_LIMIT: u64 = 64 << 10;
+pub(super) const STREAM_WITH_BODY: &str = "a request for a stream has no body";
 
 impl Http {
     /// Begins to answer the request whose head is at the start of `input`. Returns its length.
@@ -55,11 +56,7 @@ impl Http {
                 self.answer(reply, response, link);
             }
             Action::Session(_) if reply.is_request_unread => {
-                self.answer(
-                    reply,
-                    Refusal::bad_request("a request for a stream has no body").into_response(),
-                    link,
-                );
+                self.answer(reply, Refusal::bad_request(STREAM_WITH_BODY).into_response(), link);
             }
             Action::Session(opener) => {
                 self.open_stream(&**opener, request, HeaderMap::new(), reply, link)

@@ -6,6 +6,7 @@ use tine_shared::Moment;
 use tine_shared::record::{self, Record};
 use tine_worker::{Link, Protocol, Result};
 
+use super::dispatch::STREAM_WITH_BODY;
 use super::host::{is_host, is_origin};
 use super::reply::Reply;
 use super::{Http, Saved, Waiting, head};
@@ -84,6 +85,9 @@ impl Http {
         let (mut http, app) = (Self::open(link), link.context());
         let opened = head::parse(head).and_then(|parsed| {
             let parsed = parsed.ok_or(Refusal::bad_request("malformed request head"))?;
+            if parsed.framing != head::Framing::Length(0) {
+                return Err(Refusal::bad_request(STREAM_WITH_BODY));
+            }
             let mut request = Request::new(head, parsed.line.clone(), link.peer(), app.worker);
             let (opener, route) = app
                 .router

@@ -144,6 +144,10 @@ impl<S: Session> Opener for Endpoint<S> {
         if request.method() == Method::HEAD {
             return Err(Box::new(response));
         }
+        // RFC 9110, section 7.8. The head has been refused if it expects anything else.
+        if self.is_websocket && request.header("expect").is_some() {
+            link.send(encode::CONTINUE);
+        }
         let date = link.context().date.line(link.now());
         encode::write_head(link.output(), &response, extent, persistence, &date);
         let clocks = Clocks { timer: None, quiet_since: link.now(), is_pinged: false };
