@@ -213,9 +213,9 @@ impl Exchange {
             Answer::Sending(outbound, after) => (outbound, after),
             Answer::Known(response) => {
                 // A streamed response may yet read the body, and "continue" cannot follow its head.
-                if let (Inbound::Feeding { owes_continue, .. }, Content::Stream(_)) =
-                    (&mut self.inbound, &response.body.0)
+                if let Inbound::Feeding { owes_continue, .. } = &mut self.inbound
                     && std::mem::take(owes_continue)
+                    && matches!(response.body.0, Content::Stream(_))
                 {
                     link.send(CONTINUE);
                 }

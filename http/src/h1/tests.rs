@@ -242,6 +242,22 @@ fn a_drain_answers_the_requests_that_were_pipelined_by_then() {
     assert_eq!(transcript(&mut connection), expected);
 }
 
+#[test]
+fn a_body_that_is_first_read_during_the_response_puts_no_100_into_it() {
+    let handler = crate::streamed(100, |_| vec![b'x'; 300_000]);
+    let app = app_with(Router::new().post("/", handler));
+    let mut connection = Simulation::<Http>::new(app.worker, app);
+    connection.set_window(0);
+    connection
+        .send("POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n");
+    connection.call(Http::want_body);
+    connection.set_window(usize::MAX);
+    let body = "x".repeat(300_000);
+    let expected =
+        format!("HTTP/1.1 200 OK|Content-Length: 300000|Connection: close||{body}<closed>");
+    assert!(transcript(&mut connection) == expected);
+}
+
 /// Plays `input` cut at `cuts`. At each the client may stop reading, and the worker may retire.
 pub(crate) fn play(
     mut connection: Simulation<Http>,

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use tine_shared::{Moment, record};
 
-use super::Protocol;
 use super::connection::{Connection, Next};
 use super::link::{Host, Wire};
 use super::mailbox::Mailbox;
 use super::transport::Transport;
+use super::{Link, Protocol};
 use crate::{Phase, Worker};
 
 #[derive(Debug, Default)]
@@ -95,6 +95,12 @@ impl<P: Protocol> Simulation<P> {
     /// The client will read this many more bytes.
     pub fn set_window(&mut self, window: usize) {
         self.client.window = window;
+        self.settle();
+    }
+
+    /// Another thread calls the protocol, as through a `Remote`.
+    pub fn call(&mut self, callback: impl FnOnce(&mut P, &mut Link<'_, P>)) {
+        self.connection.call(&mut self.host, callback);
         self.settle();
     }
 
