@@ -100,3 +100,10 @@ fn a_handshake_that_expects_100_gets_it_before_the_101() {
         assert_eq!(client.head().unwrap().status, status);
     }
 }
+
+#[test]
+fn the_answer_to_a_head_that_takes_too_long_has_a_date() {
+    let server = fixture("").start("--header-timeout 500ms");
+    let reply = server.connect().send("GET / HTTP/1.1\r\n").reply().unwrap();
+    assert_eq!((reply.status, reply.header("date").is_some()), (408, true));
+}

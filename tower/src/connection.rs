@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
@@ -22,8 +22,8 @@ use crate::supervise::{Interruption, Supervisor};
 
 /// Enough of HTTP/2's preface (RFC 9113, section 3.4) to tell it from any HTTP/1.1 request.
 const PREFACE: &[u8] = b"PRI * HTTP/2";
-const REQUEST_TIMEOUT: &[u8] =
-    b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+const REQUEST_TIMEOUT: &str =
+    "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n";
 /// How long a closing connection waits for a client that has fallen silent, outside a stop; and
 /// for one that goes on sending, in a stop.
 const LINGER: Duration = Duration::from_secs(2);
@@ -97,7 +97,9 @@ async fn serve(peer: Peer, incoming: Incoming) -> Result<()> {
             hub.take_over(stream.into_adoptee(peer.address, input, seat)?, takeover)
         }
         (Some(Interruption::Expired), _) if has_head_begun && !peer.is_http_2.get() => {
-            timeout(LINGER, stream.get().write_all(REQUEST_TIMEOUT)).await??;
+            let date = httpdate::fmt_http_date(SystemTime::now().max(SystemTime::UNIX_EPOCH));
+            let response = format!("{REQUEST_TIMEOUT}date: {date}\r\n\r\n");
+            timeout(LINGER, stream.get().write_all(response.as_bytes())).await??;
             linger(hub, stream).await?;
         }
         (Some(Interruption::Expired), _) if stream.backlog() == 0 => {
