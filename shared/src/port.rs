@@ -8,6 +8,7 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use nix::errno::Errno::{self, *};
 use socket2::Socket;
 
 use crate::sys;
@@ -24,4 +25,38 @@ pub fn seal(listener: &Socket) -> io::Result<Duration> {
     // filter, this needs no privilege (since Linux 5.7).
     sys::bind_to_interface(listener.as_fd(), i32::MAX)?;
     Ok(Duration::from_millis(if address.ip().is_loopback() { 20 } else { 200 }))
+}
+
+/// Whether an error of accept(2) concerns one client alone, so that the next can be accepted at once.
+pub fn is_one_clients(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error().map_or(UnknownErrno, Errno::from_raw),
+        ECONNABORTED
+            | EINTR
+            | ENETDOWN
+            | EPROTO
+            | ENOPROTOOPT
+            | EHOSTDOWN
+            | ENONET
+            | EHOSTUNREACH
+            | EOPNOTSUPP
+            | ENETUNREACH
+            | ETIMEDOUT
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_leaves_the_client_in_the_backlog_is_not_retried_at_once() {
+        for errno in [ECONNABORTED, EHOSTUNREACH, EOPNOTSUPP, ETIMEDOUT] {
+            assert!(is_one_clients(&errno.into()), "{errno}");
+        }
+        // A security module's `EPERM` comes before a client is taken, and so comes again.
+        for errno in [EAGAIN, EINVAL, EMFILE, ENFILE, ENOBUFS, ENOMEM, EPERM] {
+            assert!(!is_one_clients(&errno.into()), "{errno}");
+        }
+    }
 }

@@ -100,7 +100,7 @@ fn sweep(listener: &Listener, accepted: &mut Vec<(Record, Socket)>) -> bool {
                 record.peer = peer.as_socket();
                 accepted.push((record, socket));
             }
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) if port::is_one_clients(&error) => {}
             // Out of descriptors, most likely: passing on the accepted ones frees some.
             Err(error) if error.kind() != ErrorKind::WouldBlock && !accepted.is_empty() => {
                 return false;

@@ -356,9 +356,7 @@ impl Intake {
         match error.raw_os_error().map_or(UnknownErrno, Errno::from_raw) {
             // `EINVAL`: the master has shut the listener down, and its command is on the way.
             EAGAIN | EINVAL => self.sources.clear(source),
-            // accept(2): these are errors of one client's, and the next may be fine.
-            ECONNABORTED | EINTR | EPROTO | ENETDOWN | ENOPROTOOPT | EHOSTDOWN | ENONET
-            | EHOSTUNREACH | ENETUNREACH => {}
+            _ if port::is_one_clients(error) => {}
             _ => {
                 self.starved_until = now + STARVATION;
                 if self.starvation_log_at <= now {
