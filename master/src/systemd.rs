@@ -23,7 +23,6 @@ pub const VARIABLES: [&str; 7] = [
 const FIRST_DESCRIPTOR: i32 = 3;
 /// Keeps a notification well under the 4096 bytes that systemd reads.
 const STATUS_LIMIT: usize = 1000;
-const STATES: [&str; 3] = ["READY=1", "RELOADING=1", "STOPPING=1"];
 /// Notifications that wait while systemd's socket is full. One more pushes out the oldest.
 const UNSENT_LIMIT: usize = 16;
 const RETRY: Duration = Duration::from_millis(10);
@@ -110,8 +109,11 @@ impl Notifier {
 
     fn send(&mut self, message: String) {
         if self.target.is_some() {
-            // A change of state must arrive. Any other message is outdated by the next.
-            self.unsent.pop_back_if(|last| !STATES.iter().any(|state| last.starts_with(state)));
+            // A bare status is outdated by the next message, and any other by one of its own kind.
+            let kind = message.split('=').next().unwrap_or_default();
+            let is_outdated =
+                |last: &mut String| last.starts_with("STATUS=") || last.starts_with(kind);
+            while self.unsent.pop_back_if(is_outdated).is_some() {}
             if self.unsent.len() == UNSENT_LIMIT {
                 self.unsent.pop_front();
             }
@@ -152,7 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ready_arrives_though_the_socket_was_full() {
+    fn all_but_a_bare_status_arrives_though_the_socket_was_full() {
         let address =
             SocketAddr::from_abstract_name(format!("tine-notify-{}", std::process::id())).unwrap();
         let (systemd, socket) =
@@ -161,6 +163,8 @@ mod tests {
         let mut notifier = Notifier { target: Some((socket, address)), ..Notifier::default() };
         (0..5000).for_each(|_| notifier.notify("", "starting"));
         notifier.notify("READY=1\n", "serving");
+        notifier.send("WATCHDOG=1\n".to_owned());
+        notifier.notify("EXTEND_TIMEOUT_USEC=1\n", "slow");
         notifier.notify("", "later");
         assert!(notifier.advance(Moment::default()).is_some(), "the socket is not full");
 
@@ -169,6 +173,8 @@ mod tests {
             received.extend_from_slice(&buffer[..length]);
             notifier.advance(Moment::default());
         }
-        assert!(received.ends_with(b"READY=1\nSTATUS=serving\nSTATUS=later\n"));
+        let last =
+            "READY=1|STATUS=serving|WATCHDOG=1|EXTEND_TIMEOUT_USEC=1|STATUS=slow|STATUS=later|";
+        assert!(received.ends_with(last.replace('|', "\n").as_bytes()));
     }
 }
