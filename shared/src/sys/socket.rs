@@ -29,9 +29,16 @@ pub fn receive_with_descriptors(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io
     header.msg_control = control.as_mut_ptr().cast();
     header.msg_controllen = size_of_val(&control) as _;
 
-    // SAFETY: the header points at live buffers of the lengths that it states.
-    let length = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, libc::MSG_CMSG_CLOEXEC) };
-    let length = Errno::result(length)? as usize;
+    let length = loop {
+        // SAFETY: the header points at live buffers of the lengths that it states.
+        let length =
+            unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, libc::MSG_CMSG_CLOEXEC) };
+        match Errno::result(length) {
+            // An application's signal handler need not have `SA_RESTART`.
+            Err(Errno::EINTR) => {}
+            outcome => break outcome? as usize,
+        }
+    };
 
     let mut descriptors = Vec::new();
     // SAFETY: the kernel filled `control` with well-formed entries, walked as cmsg(3) shows.
@@ -84,4 +91,35 @@ fn output_count(socket: BorrowedFd<'_>, request: libc::Ioctl) -> u32 {
     // SAFETY: both requests write one `int`, or fail and write nothing.
     unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut count) };
     count.try_into().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::thread::JoinHandleExt;
+    use std::thread;
+    use std::time::Duration;
+
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+
+    use super::*;
+
+    #[test]
+    fn a_signal_does_not_end_the_wait_for_a_message() {
+        extern "C" fn nothing(_: libc::c_int) {}
+        let action =
+            SigAction::new(SigHandler::Handler(nothing), SaFlags::empty(), SigSet::empty());
+        // SAFETY: the handler does nothing.
+        unsafe { sigaction(Signal::SIGURG, &action) }.unwrap();
+        let (sender, receiver) = crate::packet::pair().unwrap();
+        let waiting =
+            thread::spawn(move || receive_with_descriptors(receiver.as_fd(), &mut [0; 8]));
+        for _ in 0..50 {
+            // SAFETY: the thread has been neither joined nor detached.
+            unsafe { libc::pthread_kill(waiting.as_pthread_t(), libc::SIGURG) };
+            thread::sleep(Duration::from_millis(1));
+        }
+        sender.send(b"late").unwrap();
+        assert_eq!(waiting.join().unwrap().unwrap().length, 4);
+    }
 }
