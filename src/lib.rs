@@ -46,7 +46,7 @@ pub mod engine {
     pub use tine_shared::record::Record;
     pub use tine_shared::scoreboard::HandOff;
     pub use tine_worker::{
-        ActiveRequest, Adoptee, Event, HandOffError, Incoming, Intake, Meter, Reactor, Seat,
+        ActiveRequest, Adoptee, Cut, Event, HandOffError, Incoming, Intake, Meter, Reactor, Seat,
         catch_handler,
     };
 }

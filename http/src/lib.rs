@@ -13,6 +13,7 @@ mod refusal;
 mod request;
 mod response;
 mod router;
+pub mod rules;
 mod session;
 mod upload;
 
@@ -20,7 +21,7 @@ pub use access_log::AccessLine;
 pub use app::App;
 pub use body::Body;
 pub use builtin::{answer_for_server, metrics};
-pub use h1::{Http, Idle, vet_head};
+pub use h1::{Http, Idle};
 pub use handler::{Handler, inline, serial, streamed};
 pub use http::{Method, StatusCode};
 pub use refusal::Refusal;

@@ -10,13 +10,13 @@ use hyper::server::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use tine_http::Idle;
 use tine_shared::Moment;
-use tine_worker::{Incoming, Phase, Result};
+use tine_worker::{Incoming, Linger, Phase, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 
 use crate::hub::{Departure, Hub};
 use crate::io::{Flow, Io};
-use crate::respond::Peer;
+use crate::peer::Peer;
 use crate::stream::Stream;
 use crate::supervise::{Interruption, Supervisor};
 
@@ -24,9 +24,6 @@ use crate::supervise::{Interruption, Supervisor};
 const PREFACE: &[u8] = b"PRI * HTTP/2";
 const REQUEST_TIMEOUT: &str =
     "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n";
-/// How long a closing connection waits for a client that has fallen silent, outside a stop; and
-/// for one that goes on sending, in a stop.
-const LINGER: Duration = Duration::from_secs(2);
 /// What hyper buffers by default. It must hold a head too.
 const BUFFER_LIMIT: usize = 400 << 10;
 
@@ -99,11 +96,11 @@ async fn serve(peer: Peer, incoming: Incoming) -> Result<()> {
         (Some(Interruption::Expired), _) if has_head_begun && !peer.is_http_2.get() => {
             let date = httpdate::fmt_http_date(SystemTime::now().max(SystemTime::UNIX_EPOCH));
             let response = format!("{REQUEST_TIMEOUT}date: {date}\r\n\r\n");
-            timeout(LINGER, stream.get().write_all(response.as_bytes())).await??;
+            timeout(Linger::PATIENCE, stream.get().write_all(response.as_bytes())).await??;
             linger(hub, stream).await?;
         }
         (Some(Interruption::Expired), _) if stream.backlog() == 0 => {
-            timeout(LINGER, stream.get().shutdown()).await??
+            timeout(Linger::PATIENCE, stream.get().shutdown()).await??
         }
         (Some(Interruption::Stalled), _) => {
             stream.into_socket()?.set_linger(Some(Duration::ZERO))?
@@ -209,7 +206,7 @@ async fn serve_http_2(
         });
         match serving.await {
             Err(Interruption::Expired) if supervisor.goaway.is_none() => {
-                (has_expired, supervisor.idle.deadline) = (true, Moment::now() + LINGER);
+                (has_expired, supervisor.idle.deadline) = (true, Moment::now() + Linger::PATIENCE);
             }
             outcome => return outcome.err(),
         }
@@ -218,25 +215,19 @@ async fn serve_http_2(
 
 /// Ends the output and discards the input, so that no reset destroys what the client has yet to read.
 async fn linger(hub: &Hub, mut stream: Stream) -> io::Result<()> {
-    let (settings, mut began, mut discarded) =
-        (hub.worker.settings(), Moment::now(), vec![0; 16 << 10]);
+    let (settings, mut discarded) = (hub.worker.settings(), vec![0; 16 << 10]);
     // hyper may have done this already.
-    let _ = timeout(LINGER, stream.get().shutdown()).await;
-    let mut backlog = u32::MAX;
+    let _ = timeout(Linger::PATIENCE, stream.get().shutdown()).await;
+    let mut linger = Linger::new(Moment::now(), hub.phase.get(), settings);
     loop {
-        let (silence, in_all) = match hub.phase.get() {
-            Phase::Drain if backlog == u32::MAX => (settings.idle_grace.min(LINGER), LINGER),
-            Phase::Drain => (LINGER, LINGER),
-            _ => (LINGER, settings.body_timeout),
-        };
-        match timeout(silence, stream.get().read(&mut discarded)).await.ok().transpose()? {
-            Some(0) => return Ok(()),
-            Some(_) if Moment::now() - began < in_all => {}
-            // A client that is working through the kernel's buffer is waited for as long as it advances.
-            Some(_) | None if (1..backlog).contains(&stream.backlog()) => {
-                (backlog, began) = (stream.backlog(), Moment::now())
-            }
-            Some(_) | None => return Ok(()),
+        match timeout(linger.deadline() - Moment::now(), stream.get().read(&mut discarded)).await {
+            Ok(Ok(1..)) => linger.renew(Moment::now(), hub.phase.get(), settings),
+            Ok(ended) => return ended.map(drop),
+            Err(_elapsed) => {}
+        }
+        let now = Moment::now();
+        if linger.deadline() <= now && !linger.extend(now, stream.backlog()) {
+            return Ok(());
         }
     }
 }

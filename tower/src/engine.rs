@@ -18,10 +18,6 @@ use crate::hub::{Departure, Hub};
 use crate::respond::{self, Application};
 use crate::{AsyncWorker, connection, sessions};
 
-/// The most events taken from the intake in one turn, so that open connections are not starved.
-const INTAKE_BUDGET: usize = 64;
-const RETRY: Duration = Duration::from_millis(2);
-
 /// Runs `set_up`, and serves its service until the worker has drained.
 pub fn serve<F, A>(worker: Worker, set_up: impl FnOnce(AsyncWorker) -> F) -> Result<()>
 where
@@ -61,11 +57,10 @@ impl Engine {
         let (intake, reactor) = (watch(&self.intake)?, watch(&self.reactor)?);
         let mut has_events = true;
         loop {
-            for _ in 0..INTAKE_BUDGET {
-                match has_events.then(|| self.intake.next_event()).flatten() {
-                    Some(Event::Phase(Phase::Cleanup)) => return self.cut(),
-                    Some(event) => self.on_event(event),
-                    None => has_events = false,
+            while has_events && let Some(event) = self.intake.next_event() {
+                match event {
+                    Event::Phase(Phase::Cleanup) => return self.cut(),
+                    event => self.on_event(event),
                 }
             }
             for (adoptee, takeover) in self.hub.takeovers.take() {
@@ -76,7 +71,7 @@ impl Engine {
                 );
             }
             if !self.reactor.is_empty() {
-                self.reactor.turn(&self.intake, false)?;
+                self.reactor.turn(&self.intake)?;
             }
             let has_woken = self.hand_off();
             if self.intake.is_exhausted()
@@ -88,9 +83,9 @@ impl Engine {
 
             let deadline = self.reactor.deadline().into_iter().chain(self.retry_at).min();
             let delay = deadline.map(|deadline| deadline - Moment::now());
-            if has_events || has_woken || delay == Some(Duration::ZERO) {
+            if has_woken || delay == Some(Duration::ZERO) {
                 tokio::task::yield_now().await;
-                has_events |= poll_fn(|context| Poll::Ready(has_fired(&intake, context))).await;
+                has_events = poll_fn(|context| Poll::Ready(has_fired(&intake, context))).await;
                 continue;
             }
             let (mut bell, mut alarm) =
@@ -110,27 +105,24 @@ impl Engine {
 
     fn on_event(&mut self, event: Event) {
         match event {
-            Event::Connection(incoming) => {
-                match incoming.record.as_deref().map(Idle::from_record) {
-                    None => connection::spawn(self.hub, incoming),
-                    Some(Some(_)) => {
-                        self.hub.meter.count_hand_off(HandOff::Moved);
-                        connection::spawn(self.hub, incoming);
-                    }
-                    Some(None) => self.reactor.admit(incoming, &self.intake),
-                }
+            Event::Connection(incoming) if incoming.record.is_none() => {
+                connection::spawn(self.hub, incoming)
+            }
+            Event::Connection(incoming)
+                if incoming.record.as_deref().and_then(Idle::from_record).is_some() =>
+            {
+                self.hub.meter.count_hand_off(HandOff::Moved);
+                connection::spawn(self.hub, incoming);
             }
             Event::Phase(phase) => {
                 self.hub.phase.set(phase);
                 self.hub.is_moving.set(phase == Phase::Retire);
                 self.hub.worker.enter(phase);
-                self.reactor.enter(phase, &self.intake);
+                self.reactor.handle(event, &self.intake);
                 self.hub.connections.borrow().iter().for_each(|(_, flow)| flow.wake());
             }
-            Event::Broadcast => self.reactor.broadcast(&self.intake),
-            Event::Sample => self.intake.submit_samples(&self.reactor.sample()),
-            Event::Trial(records) => self.intake.submit_trial(self.reactor.try_all(&records)),
-            _ => {}
+            // All else concerns sessions.
+            event => self.reactor.handle(event, &self.intake),
         }
     }
 
@@ -149,7 +141,7 @@ impl Engine {
             let Err(error) = self.intake.hand_off(&records, &sockets) else { continue };
             let is_full = error == HandOffError::Full;
             self.hub.is_moving.set(false);
-            self.retry_at = is_full.then(|| Moment::now() + RETRY);
+            self.retry_at = is_full.then(|| Moment::now() + Intake::RETRY);
             for Departure { socket, record, seat } in batch {
                 self.hub.meter.count_hand_off(if is_full {
                     HandOff::Delayed
@@ -170,15 +162,10 @@ impl Engine {
 
     /// Dropping the connections' tasks, which follows, closes their sockets.
     fn cut(&mut self) -> Result<()> {
-        let in_use = self
-            .hub
-            .connections
-            .borrow()
-            .iter()
-            .filter(|(_, flow)| flow.lock().is_in_use())
-            .count();
-        let (requests, sessions) = self.reactor.cut();
-        self.intake.report_cut(requests, sessions + in_use as u64);
+        let (mut cut, connections) = (self.reactor.cut(), self.hub.connections.borrow());
+        let in_use = connections.iter().filter(|(_, flow)| flow.lock().is_in_use());
+        cut.connections += in_use.count() as u64;
+        self.intake.report_cut(cut);
         Ok(())
     }
 }

@@ -12,15 +12,13 @@ use http::header::{CONTENT_TYPE, EXPECT};
 use http::{Request, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
 use tine_http::Refusal;
+use tine_http::rules::{SKIP_LIMIT, body_too_large, body_too_slow};
 use tine_worker::Error;
 use tokio::time::Sleep;
 
 use crate::AsyncWorker;
 use crate::io::Busy;
-use crate::respond::Peer;
-
-/// A body up to this size is read even if nobody wants it, so that the connection can be kept.
-const SKIP_LIMIT: u64 = 64 << 10;
+use crate::peer::Peer;
 
 /// Replaces `max-body` for one request, before its body is read. A route that streams its body
 /// calls this, in its handler or in a middleware.
@@ -92,10 +90,10 @@ struct Inbound {
 }
 
 impl Inbound {
-    fn refuse(&mut self, status: StatusCode, message: String) -> Error {
+    fn refuse(&mut self, refusal: Refusal) -> Error {
         self.may_skip = false;
         self.release();
-        self.verdict.refusal.get_or_init(|| Refusal::new(status, message)).clone().into()
+        self.verdict.refusal.get_or_init(|| refusal).clone().into()
     }
 
     /// Lets go of the body: after skipping the rest of it, or by having the connection end.
@@ -135,12 +133,7 @@ impl HttpBody for Inbound {
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let this = &mut *self;
         let limit = this.verdict.limit.load(Relaxed);
-        let too_large = |this: &mut Self| {
-            this.refuse(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is larger than {limit} bytes"),
-            )
-        };
+        let too_large = |this: &mut Self| this.refuse(body_too_large(limit));
         let Some(body) = &mut this.body else {
             return Poll::Ready(this.verdict.refusal().map(|refusal| Err(refusal.into())));
         };
@@ -153,9 +146,7 @@ impl HttpBody for Inbound {
                 Box::pin(tokio::time::sleep(this.worker.settings().body_timeout))
             });
             ready!(pause.as_mut().poll(context));
-            return Poll::Ready(Some(Err(
-                this.refuse(StatusCode::REQUEST_TIMEOUT, "the body paused for too long".to_owned())
-            )));
+            return Poll::Ready(Some(Err(this.refuse(body_too_slow()))));
         };
         this.pause = None;
         if (frame.is_none() || body.is_end_stream())
@@ -163,9 +154,9 @@ impl HttpBody for Inbound {
         {
             settle(busy, true);
         }
-        let frame = frame
-            .transpose()
-            .map_err(|error| this.refuse(StatusCode::BAD_REQUEST, error.to_string()))?;
+        let frame = frame.transpose().map_err(|error| {
+            this.refuse(Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))
+        })?;
         this.seen += frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| data.len() as u64);
         Poll::Ready(if this.seen > limit { Some(Err(too_large(this))) } else { frame.map(Ok) })
     }

@@ -11,6 +11,7 @@ mod hub;
 mod inbound;
 mod io;
 mod outbound;
+mod peer;
 mod respond;
 mod sessions;
 mod stream;
@@ -24,13 +25,10 @@ pub use sessions::ClientExt;
 pub use worker::{AsyncWorker, SerialExt};
 
 /// Polls a handler's future, and turns its panic into an error.
-async fn catch_future<T>(future: impl Future<Output = T>) -> tine_worker::Result<T> {
-    let mut future = std::pin::pin!(future);
-    std::future::poll_fn(|context| {
-        match tine_worker::catch_handler(|| future.as_mut().poll(context)) {
-            Ok(poll) => poll.map(Ok),
-            Err(panic) => std::task::Poll::Ready(Err(panic)),
-        }
+fn catch_future<T>(
+    mut future: std::pin::Pin<&mut impl Future<Output = T>>,
+) -> impl Future<Output = tine_worker::Result<T>> {
+    std::future::poll_fn(move |context| {
+        tine_worker::catch_handler(|| future.as_mut().poll(context))?.map(Ok)
     })
-    .await
 }

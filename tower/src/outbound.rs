@@ -12,7 +12,7 @@ use tine_shared::Moment;
 use tine_worker::{ActiveRequest, Error, Meter, catch_handler};
 
 use crate::io::Busy;
-use crate::respond::Peer;
+use crate::peer::Peer;
 
 /// One request, from its head to the end of its response.
 pub(crate) struct Ledger {

@@ -1,12 +1,10 @@
 //! From hyper's request to the application's response, with tine's own rules around it.
 
-use std::cell::{Cell, RefCell};
+use std::any::Any;
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
-use std::net::SocketAddr;
-use std::ops::Deref;
-use std::pin::Pin;
-use std::rc::Rc;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
@@ -14,20 +12,21 @@ use bytes::Bytes;
 use http::header::{CONNECTION, HeaderValue, UPGRADE};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
-use tine_http::{IntoResponse, Refusal, answer_for_server, vet_head};
+use tine_http::{IntoResponse, answer_for_server, rules};
 use tine_shared::journal::Causes;
 use tine_shared::note;
-use tine_worker::{Error, Phase, Result};
+use tine_worker::{Error, Result};
 use tower_service::Service;
 
-use crate::hub::Hub;
-use crate::io::Flow;
+use crate::inbound::{self, Verdict};
 use crate::outbound::{Ledger, Outbound};
+use crate::peer::Peer;
 use crate::sessions::{self, Takeover};
-use crate::{catch_future, grpc_health, inbound};
+use crate::{catch_future, grpc_health};
 
-type Responding<T> = Pin<Box<dyn Future<Output = T>>>;
-pub(crate) type Call = Box<dyn Fn(Request<Body>) -> Responding<Result<Response<Body>>>>;
+type Responding = Pin<Box<dyn Future<Output = Result<Response<Outbound>, Infallible>>>>;
+/// An [`Application`] of any type.
+pub(crate) type Call = Box<dyn Fn(Exchange, Request<Body>) -> Responding>;
 
 /// A tower service for HTTP, such as an `axum::Router` or tonic's `Routes`.
 pub trait Application:
@@ -45,137 +44,115 @@ where
     type Body = B;
 }
 
-pub(crate) fn erase(application: impl Application) -> Call {
-    Box::new(move |request| {
+pub(crate) fn erase(mut application: impl Application) -> Call {
+    // As in `axum::serve`: this builds the routes once, and not for each request.
+    if let Some(router) = (&mut application as &mut dyn Any).downcast_mut::<axum::Router>() {
+        *router = std::mem::take(router).with_state(());
+    }
+    Box::new(move |exchange, request| {
         let mut service = application.clone();
         Box::pin(async move {
-            poll_fn(|context| service.poll_ready(context)).await.map_err(Into::into)?;
-            Ok(service.call(request).await.map_err(Into::into)?.map(Body::new))
+            let outcome = catch_future(pin!(async {
+                poll_fn(|context| service.poll_ready(context)).await.map_err(Into::into)?;
+                Ok(service.call(request).await.map_err(Into::into)?.map(Body::new))
+            }))
+            .await;
+            match exchange.review(outcome.flatten()) {
+                Reviewed::Response(response) => Ok(exchange.finish(response)),
+                Reviewed::Session(takeover) => Box::pin(exchange.open_session(takeover)).await,
+            }
         })
     })
-}
-
-/// One client, as hyper's service.
-#[derive(Clone)]
-pub(crate) struct Peer(Rc<PeerState>);
-
-pub(crate) struct PeerState {
-    pub hub: &'static Hub,
-    pub flow: Flow,
-    pub address: Option<SocketAddr>,
-    is_tls: bool,
-    pub is_http_2: Cell<bool>,
-
-    /// Set when a request has reached a session's route.
-    pub takeover: RefCell<Option<Takeover>>,
-}
-
-impl Deref for Peer {
-    type Target = PeerState;
-
-    fn deref(&self) -> &PeerState {
-        &self.0
-    }
 }
 
 impl hyper::service::Service<Request<Incoming>> for Peer {
     type Response = Response<Outbound>;
     type Error = Infallible;
-    type Future = Responding<Result<Self::Response, Infallible>>;
+    type Future = Responding;
 
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
+    fn call(&self, request: Request<Incoming>) -> Responding {
         // Now, and not at the first poll: from here on the connection is not idle.
-        let (peer, ledger) = (self.clone(), Ledger::open(self, &request));
-        Box::pin(async move { Ok(peer.respond(request, ledger).await) })
+        let ledger = Ledger::open(self, &request);
+        let is_watch = grpc_health::is_watch(&request);
+        let (mut request, verdict) = inbound::wrap(request, self);
+        let mut exchange = Exchange { peer: self.clone(), ledger, verdict, is_watch };
+        if let Some(response) = own_answer(self, &mut request) {
+            drop(request);
+            return Box::pin(std::future::ready(Ok(exchange.finish(response))));
+        }
+        exchange.ledger.activate();
+        self.address.map(|address| request.extensions_mut().insert(ConnectInfo(address)));
+        (self.hub.call)(exchange, request)
     }
 }
 
-impl Peer {
-    pub fn new(hub: &'static Hub, flow: Flow, address: Option<SocketAddr>, is_tls: bool) -> Self {
-        let (is_http_2, takeover) = Default::default();
-        Self(Rc::new(PeerState { hub, flow, address, is_tls, is_http_2, takeover }))
+/// The response to a request that is not to reach the application.
+fn own_answer(peer: &Peer, request: &mut Request<Body>) -> Option<Response<Body>> {
+    if let Err(refusal) = rules::vet_head(request) {
+        peer.flow.lock().is_tainted |= !peer.is_http_2.get();
+        return Some(convert(refusal));
     }
+    let worker = peer.hub.worker;
+    let is_stopping = worker.is_server_stopping();
+    (is_stopping.then(|| grpc_health::not_serving(request, worker)).flatten()).or_else(|| {
+        answer_for_server(*worker, request.method(), request.uri().path(), is_stopping).map(convert)
+    })
+}
 
-    /// The state of TLS and of HTTP/2 is private to rustls and h2.
-    pub fn can_move(&self) -> bool {
-        !self.is_tls && !self.is_http_2.get()
-    }
+/// What is kept of a request while the application has it.
+pub(crate) struct Exchange {
+    peer: Peer,
+    ledger: Ledger,
+    verdict: Option<Arc<Verdict>>,
+    is_watch: bool,
+}
 
-    async fn respond(self, request: Request<Incoming>, mut ledger: Ledger) -> Response<Outbound> {
-        let worker = self.hub.worker;
-        let (mut request, verdict) = inbound::wrap(request, &self);
-        let mut response = match self.own_answer(&mut request) {
-            Some(response) => {
-                drop(request);
-                response
-            }
-            None => {
-                ledger.activate();
-                self.address.map(|address| request.extensions_mut().insert(ConnectInfo(address)));
-                let is_watch = grpc_health::is_watch(&request);
-                match catch_future((self.hub.call)(request)).await.flatten() {
-                    Ok(response) if is_watch => {
-                        response.map(|body| grpc_health::watch(body, worker))
-                    }
-                    Ok(response) => response,
-                    Err(error) => failure(&error),
-                }
-            }
-        };
+enum Reviewed {
+    Response(Response<Body>),
+    Session(Takeover),
+}
+
+impl Exchange {
+    #[inline]
+    fn review(&self, outcome: Result<Response<Body>>) -> Reviewed {
+        let mut response = outcome.unwrap_or_else(|error| failure(&error));
         // Whatever the handler made of the body's error, the client is told the cause.
-        if let Some(refusal) = verdict.and_then(|verdict| verdict.refusal()) {
-            response = convert(refusal.into_response());
+        if let Some(refusal) = self.verdict.as_ref().and_then(|verdict| verdict.refusal()) {
+            response = convert(refusal);
+        } else if self.is_watch {
+            response = response.map(|body| grpc_health::watch(body, self.peer.hub.worker));
         }
-        if let Some(takeover) = Takeover::asked_for(&mut response) {
-            if !self.is_http_2.get() {
-                self.takeover.replace(Some(takeover));
-                return pending().await;
-            }
-            response =
-                sessions::relay(&self, takeover).await.unwrap_or_else(|error| failure(&error));
-        }
+        Takeover::asked_for(&mut response).map_or(Reviewed::Response(response), Reviewed::Session)
+    }
 
+    async fn open_session(self, takeover: Takeover) -> Result<Response<Outbound>, Infallible> {
+        if self.peer.is_http_2.get() {
+            let response = sessions::relay(&self.peer, takeover).await;
+            return Ok(self.finish(response.unwrap_or_else(|error| failure(&error))));
+        }
+        // The connection's task takes it from here, and drops this future.
+        self.peer.takeover.replace(Some(takeover));
+        pending().await
+    }
+
+    #[inline]
+    fn finish(self, mut response: Response<Body>) -> Response<Outbound> {
         // After a 101 the connection is no longer HTTP's to close.
-        if self.is_last_response() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        if self.peer.is_last_response() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
             let has_upgrade = response.headers().contains_key(UPGRADE);
             let options = if has_upgrade { "close, Upgrade" } else { "close" };
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static(options));
         }
-
-        ledger.attach(response)
-    }
-
-    fn own_answer(&self, request: &mut Request<Body>) -> Option<Response<Body>> {
-        if let Err(refusal) = vet_head(request) {
-            self.flow.lock().is_tainted |= !self.is_http_2.get();
-            return Some(convert(refusal.into_response()));
-        }
-        let worker = self.hub.worker;
-        let is_stopping = worker.is_server_stopping();
-        (is_stopping.then(|| grpc_health::not_serving(request, worker)).flatten()).or_else(|| {
-            answer_for_server(*worker, request.method(), request.uri().path(), is_stopping)
-                .map(convert)
-        })
-    }
-
-    fn is_last_response(&self) -> bool {
-        let (phase, worker) = (self.hub.phase.get(), self.hub.worker);
-        let is_ending = worker.is_server_stopping()
-            || phase >= Phase::Drain
-            || (phase == Phase::Retire && self.is_tls);
-        !self.is_http_2.get()
-            && (is_ending || worker.settings().keep_alive.is_zero() || self.flow.lock().is_tainted)
+        self.ledger.attach(response)
     }
 }
 
 /// tine's own responses all have their bodies at hand.
-fn convert(response: tine_http::Response) -> Response<Body> {
-    response.into_http().unwrap_or_default().map(Body::from)
+fn convert(response: impl IntoResponse) -> Response<Body> {
+    response.into_response().into_http().unwrap_or_default().map(Body::from)
 }
 
 fn failure(error: &Error) -> Response<Body> {
     note!(Error, "a handler failed: {}", Causes(&**error));
-    convert(
-        Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "internal server error").into_response(),
-    )
+    convert(rules::handler_failed())
 }

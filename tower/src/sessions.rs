@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use axum::body::{Body, HttpBody};
@@ -18,7 +18,7 @@ use tine_worker::{Adoptee, Result};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, BufReader};
 use tokio::net::UnixStream;
 
-use crate::respond::Peer;
+use crate::peer::Peer;
 use crate::{AsyncWorker, catch_future};
 
 thread_local! {
@@ -63,7 +63,7 @@ impl<S: Session> ClientExt<S> for Client<'_, S> {
         done: impl FnOnce(&mut S, Result<T>, &mut Client<'_, S>) + Send + 'static,
     ) {
         let completion = self.defer(done);
-        tokio::spawn(async { completion.complete(catch_future(work).await) });
+        tokio::spawn(async { completion.complete(catch_future(pin!(work)).await) });
     }
 }
 

@@ -11,7 +11,7 @@ use tine_shared::scoreboard::HandOff;
 use tine_worker::Phase;
 use tokio::time::{Instant, Sleep};
 
-use crate::respond::Peer;
+use crate::peer::Peer;
 
 /// Why a connection is taken out of hyper's hands.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,6 +1,7 @@
 //! The worker's handle, with hooks and tasks that are async.
 
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -110,7 +111,7 @@ impl AsyncWorker {
     /// Waits, on another thread, for a future on the runtime.
     fn run<T: Send + 'static>(self, future: impl Future<Output = T> + Send + 'static) -> Result<T> {
         let (done, outcome) = mpsc::sync_channel(1);
-        self.0.runtime.spawn(async move { drop(done.send(catch_future(future).await)) });
+        self.0.runtime.spawn(async move { drop(done.send(catch_future(pin!(future)).await)) });
         outcome.recv()?
     }
 }

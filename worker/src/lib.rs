@@ -18,9 +18,10 @@ mod worker;
 
 pub use cluster::{PublishError, Serial, SerialError};
 pub use engine::{
-    Adoptee, Completion, Link, Protocol, Reactor, Remote, Save, SendError, Simulation, State, serve,
+    Adoptee, Completion, Linger, Link, Protocol, Reactor, Remote, Save, SendError, Simulation,
+    State, serve,
 };
-pub use intake::{Event, HandOffError, Incoming, Intake, Seat};
+pub use intake::{Cut, Event, HandOffError, Incoming, Intake, Seat};
 pub use lifecycle::{Phase, StopToken};
 pub use meter::{ActiveRequest, Meter};
 pub use panics::catch_handler;

@@ -4,6 +4,7 @@ use httparse::Status;
 
 use super::head::Framing;
 use crate::Refusal;
+use crate::rules::body_too_large;
 
 /// The longest line of a chunk's size and extensions, or of a trailer field, if `max-head` allows.
 const LINE_LIMIT: usize = 8 << 10;
@@ -32,7 +33,7 @@ impl Decoder {
     /// Refuses a body that says it is longer than `limit`.
     pub fn new(framing: Framing, limit: u64, trailer_limit: usize) -> Result<Self, Refusal> {
         let step = match framing {
-            Framing::Length(length) if length > limit => return Err(Refusal::too_large(limit)),
+            Framing::Length(length) if length > limit => return Err(body_too_large(limit)),
             Framing::Length(0) => Step::Done,
             Framing::Length(length) => Step::Data(length),
             Framing::Chunked => Step::ChunkSize,
@@ -97,7 +98,7 @@ impl Decoder {
         };
         self.declared =
             (self.declared.checked_add(size).filter(|&declared| declared <= self.limit))
-                .ok_or_else(|| Refusal::too_large(self.limit))?;
+                .ok_or_else(|| body_too_large(self.limit))?;
         Ok(if size == 0 { Step::Trailers(self.trailer_limit) } else { Step::Data(size) })
     }
 }

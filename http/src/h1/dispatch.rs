@@ -12,11 +12,10 @@ use super::reply::{After, Reply};
 use super::{Http, Mode, Waiting};
 use crate::body::Content;
 use crate::handler::Action;
+use crate::rules::SKIP_LIMIT;
 use crate::session::Opener;
 use crate::{IntoResponse, Refusal, Request, Response, answer_for_server};
 
-/// A body up to this size is read even if nobody wants it, so that the connection can be kept.
-const SKIP_LIMIT: u64 = 64 << 10;
 pub(super) const STREAM_WITH_BODY: &str = "a request for a stream has no body";
 
 impl Http {

@@ -1,7 +1,6 @@
 //! A request and its response while either is under way. The two directions run independently,
 //! so a handler can answer before it has read the body, or stream one into the other.
 
-use http::StatusCode;
 use tine_worker::{ActiveRequest, Link, catch_handler};
 
 use super::decode::Decoder;
@@ -12,7 +11,7 @@ use super::{Http, Mode};
 use crate::body::Content;
 use crate::handler::{Action, Blocking};
 use crate::upload::{self, Feed};
-use crate::{IntoResponse, Refusal, Request, Response};
+use crate::{IntoResponse, Refusal, Request, Response, rules};
 
 /// Why a body is read.
 pub(super) enum Purpose {
@@ -188,10 +187,7 @@ impl Exchange {
     }
 
     pub fn timer(&mut self, link: &mut Link<'_, Http>) {
-        self.end_body(
-            Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body paused for too long")),
-            link,
-        );
+        self.end_body(Err(rules::body_too_slow()), link);
     }
 
     pub fn end_of_input(&mut self, link: &mut Link<'_, Http>) {

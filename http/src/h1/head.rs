@@ -11,8 +11,8 @@ use crate::Refusal;
 
 /// A head with more headers than this is parsed a second time, on the heap.
 const USUAL_HEADERS: usize = 48;
-pub(super) const BAD_TARGET: &str = "the request target is not a path";
-pub(super) const BAD_HOST: &str = "a request needs exactly one valid Host header";
+pub(crate) const BAD_TARGET: &str = "the request target is not a path";
+pub(crate) const BAD_HOST: &str = "a request needs exactly one valid Host header";
 
 /// The request line, as positions in the head.
 #[derive(Clone, Debug)]
@@ -190,7 +190,7 @@ fn interpret(length: usize, line: Line, headers: &[Header<'_>]) -> Result<Head, 
     Ok(Head { length, line, framing, wants_keep_alive, expects_continue })
 }
 
-pub(super) fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
+pub(crate) fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
     match codings.iter().position(|coding| coding.eq_ignore_ascii_case(b"chunked")) {
         Some(0) if codings.len() == 1 => Ok(Framing::Chunked),
         Some(last) if last + 1 == codings.len() => Err(Refusal::new(

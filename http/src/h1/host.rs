@@ -14,7 +14,7 @@ const IN_NAME: [bool; 256] = {
 
 /// Whether `value` is `name`, `name:port` or `[address]:port`. Name and port may be empty.
 #[inline]
-pub(super) fn is_host(value: &[u8]) -> bool {
+pub(crate) fn is_host(value: &[u8]) -> bool {
     let mut rest = value;
     if let [b'[', literal @ ..] = value {
         let is_inside = |&&byte: &&u8| byte == b':' || IN_NAME[usize::from(byte)];
@@ -39,7 +39,7 @@ pub(super) fn is_host(value: &[u8]) -> bool {
 }
 
 /// Whether a target may begin with `scheme://authority` (RFC 9110, section 4.2).
-pub(super) fn is_origin(scheme: &str, authority: &str) -> bool {
+pub(crate) fn is_origin(scheme: &str, authority: &str) -> bool {
     ["http", "https"].iter().any(|known| known.eq_ignore_ascii_case(scheme))
         && !matches!(authority.as_bytes(), [] | [b':', ..])
         && is_host(authority.as_bytes())

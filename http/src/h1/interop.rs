@@ -1,51 +1,14 @@
-//! What another engine needs to refuse what this one does, and to exchange connections with it.
+//! What another engine needs to exchange connections with this one.
 
-use http::header::{HOST, TRANSFER_ENCODING};
-use http::{HeaderMap, Method, StatusCode, Version};
+use http::{HeaderMap, StatusCode};
 use tine_shared::Moment;
 use tine_shared::record::{self, Record};
 use tine_worker::{Link, Protocol, Result};
 
 use super::dispatch::STREAM_WITH_BODY;
-use super::host::{is_host, is_origin};
 use super::reply::Reply;
 use super::{Http, Saved, Waiting, head};
 use crate::{Refusal, Request};
-
-/// Applies the rules for a head that hyper leaves to its caller (RFC 9112, sections 3.2 and 6.1).
-/// The host of an absolute target replaces the `Host` header.
-pub fn vet_head<B>(request: &mut http::Request<B>) -> Result<(), Refusal> {
-    let (headers, target) = (request.headers(), request.uri());
-    let mut hosts = headers.get_all(HOST).iter();
-    let has_good_host = match (hosts.next(), hosts.next()) {
-        (None, _) => request.version() != Version::HTTP_11,
-        (Some(host), second) => second.is_none() && is_host(host.as_bytes()),
-    };
-    if !has_good_host {
-        return Err(Refusal::bad_request(head::BAD_HOST));
-    }
-    // HTTP/2 has no forms of target, and no transfer codings.
-    if request.version() >= Version::HTTP_2 {
-        return Ok(());
-    }
-    let has_good_target = match (target.scheme_str(), target.authority()) {
-        (Some(scheme), Some(authority)) => is_origin(scheme, authority.as_str()),
-        (None, Some(_)) => request.method() == Method::CONNECT,
-        (_, None) => target.path() != "*" || request.method() == Method::OPTIONS,
-    };
-    if !has_good_target {
-        return Err(Refusal::bad_request(head::BAD_TARGET));
-    }
-    if headers.contains_key(TRANSFER_ENCODING) {
-        let values = headers.get_all(TRANSFER_ENCODING).iter();
-        let codings: Vec<_> = values.flat_map(|value| head::elements(value.as_bytes())).collect();
-        head::chunked_alone(&codings)?;
-    }
-    if let Some(Ok(host)) = target.authority().map(|authority| authority.as_str().parse()) {
-        request.headers_mut().insert(HOST, host);
-    }
-    Ok(())
-}
 
 /// An HTTP/1.1 connection between two requests, in the record that both engines use for it.
 #[derive(Clone, Copy, Debug)]

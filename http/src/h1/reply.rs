@@ -9,7 +9,7 @@ use tine_worker::Link;
 use super::Http;
 use super::encode::{self, Extent, Persistence};
 use super::head::{Framing, Head};
-use crate::{AccessLine, IntoResponse, Refusal, Response};
+use crate::{AccessLine, IntoResponse, Response, rules};
 
 /// What becomes of the connection after a response.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,8 +79,7 @@ impl Reply {
             let cause =
                 response.failure.as_deref().unwrap_or("a 1xx status cannot end an exchange");
             note!(Error, "the handler of {} failed: {cause}", self.route);
-            *response = Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "internal server error")
-                .into_response();
+            *response = rules::handler_failed().into_response();
         }
     }
 

@@ -1,7 +1,6 @@
 //! One connection: when to read, to call its protocol, to write, to move and to close.
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use tine_shared::record::Record;
 use tine_shared::{Moment, note};
@@ -10,18 +9,11 @@ use super::buffer::Buffer;
 use super::link::{Host, Life, Wire};
 use super::mailbox::Letter;
 use super::transport::Transport;
-use super::{Link, Protocol};
+use super::{Linger, Link, Protocol};
 use crate::Phase;
 
-/// No input is delivered while this much output is unsent.
-const BACK_PRESSURE: usize = 64 << 10;
-/// No input is delivered while this many of the connection's jobs are out.
-const JOB_LIMIT: u32 = 16;
 /// Rounds of reading and writing before other connections get their turn.
 const ROUND_LIMIT: usize = 8;
-/// How long a closing connection waits for a client that has fallen silent, outside a stop; and
-/// for one that goes on sending, in a stop.
-const LINGER: Duration = Duration::from_secs(2);
 /// A shared output buffer that has grown beyond this is not kept.
 const SPARE_LIMIT: usize = 256 << 10;
 
@@ -42,16 +34,16 @@ pub(super) struct Connection<P: Protocol> {
     pub protocol: Option<P>,
     pub wire: Wire,
     pub input: Buffer,
-    /// When to give up on a client that reads nothing, or that never stops sending after a close.
+    /// When to give up on a client that reads nothing, or does not finish its handshake.
     pub give_up_at: Option<Moment>,
-    /// While it lingers: what the kernel had yet to send at the last look.
-    backlog: u32,
+    /// Of use only in [`Life::Lingering`].
+    linger: Linger,
     pub may_read: bool,
     pub may_write: bool,
     /// Whether the end of the input is known to be among what can be read.
     pub is_end_near: bool,
-    has_input_ended: bool,
-    is_end_told: bool,
+    pub has_input_ended: bool,
+    pub is_end_told: bool,
     /// Whether it takes no new input or timer, so that its jobs can come back and it can move.
     pub is_held: bool,
 }
@@ -63,7 +55,7 @@ impl<P: Protocol> Connection<P> {
             wire,
             input: Buffer::default(),
             give_up_at: None,
-            backlog: u32::MAX,
+            linger: Linger::default(),
             may_read: true,
             may_write: true,
             is_end_near: false,
@@ -153,7 +145,7 @@ impl<P: Protocol> Connection<P> {
                 self.give_up_at =
                     self.give_up_at.min(Some(host.now + host.worker.settings().idle_grace))
             }
-            Life::Lingering => self.linger(host),
+            Life::Lingering => self.linger.renew(host.now, host.phase, host.worker.settings()),
             Life::Open | Life::Closing { .. } | Life::Closed | Life::Reset => {}
         }
         self.call(host, P::drain);
@@ -186,20 +178,24 @@ impl<P: Protocol> Connection<P> {
     /// When [`on_time`](Self::on_time) is next needed.
     #[inline]
     pub fn deadline(&self) -> Option<Moment> {
-        let is_open = self.wire.life == Life::Open;
-        let timer = self.wire.timer.filter(|_| is_open && !self.is_held);
-        let close_at = self
-            .wire
-            .close_at
-            .filter(|_| (is_open && self.wire.jobs == 0) || self.wire.life == Life::Lingering);
-        [timer, close_at, self.give_up_at].into_iter().flatten().min()
+        match self.wire.life {
+            Life::Open => {
+                let timer = self.wire.timer.filter(|_| !self.is_held);
+                let close_at = self.wire.close_at.filter(|_| self.wire.jobs == 0);
+                [timer, close_at, self.give_up_at].into_iter().flatten().min()
+            }
+            Life::Lingering => Some(self.linger.deadline()),
+            Life::Handshaking | Life::Closing { .. } | Life::Closed | Life::Reset => {
+                self.give_up_at
+            }
+        }
     }
 
     /// Acts on what was due at `due`.
     pub fn on_time(&mut self, due: Moment, transport: &mut impl Transport, host: &mut Host<P>) {
         let has_passed = |moment: Option<Moment>| moment.is_some_and(|moment| moment <= due);
         if matches!(self.wire.life, Life::Handshaking | Life::Lingering) {
-            if has_passed(self.deadline()) && !self.is_still_reading(transport, host) {
+            if has_passed(self.deadline()) && !self.linger.extend(host.now, transport.backlog()) {
                 self.wire.life = Life::Closed;
             }
             return;
@@ -268,13 +264,13 @@ impl<P: Protocol> Connection<P> {
                     self.wire.life = Life::Lingering;
                     self.finish(host);
                     self.input = Buffer::default();
-                    self.linger(host);
+                    self.linger = Linger::new(host.now, host.phase, host.worker.settings());
                     true
                 }
                 Life::Lingering if !self.has_input_ended => {
                     let has_read = self.discard_input(transport, scratch);
                     if has_read {
-                        self.linger(host);
+                        self.linger.renew(host.now, host.phase, host.worker.settings());
                     }
                     has_read
                 }
@@ -291,26 +287,6 @@ impl<P: Protocol> Connection<P> {
             }
         }
         Next::Again
-    }
-
-    /// A client that is working through the kernel's buffer is waited for as long as it advances.
-    fn is_still_reading(&mut self, transport: &impl Transport, host: &Host<P>) -> bool {
-        let backlog = transport.backlog();
-        let has_advanced = (1..std::mem::replace(&mut self.backlog, backlog)).contains(&backlog);
-        if has_advanced {
-            (self.wire.close_at, self.give_up_at) = (None, Some(host.now + LINGER));
-        }
-        has_advanced
-    }
-
-    fn linger(&mut self, host: &Host<P>) {
-        let settings = host.worker.settings();
-        let (silence, in_all) = match host.phase {
-            Phase::Drain => (settings.idle_grace.min(LINGER), LINGER),
-            _ => (LINGER, settings.body_timeout),
-        };
-        self.wire.close_at = Some(host.now + silence);
-        self.give_up_at = self.give_up_at.into_iter().chain([host.now + in_all]).min();
     }
 
     #[inline]
@@ -338,107 +314,5 @@ impl<P: Protocol> Connection<P> {
                 self.give_up_at.get_or_insert_with(patience);
             }
         }
-    }
-
-    /// Reads once. Returns `None` if there was nothing to read.
-    #[inline]
-    fn read<'a>(
-        &mut self,
-        transport: &mut impl Transport,
-        scratch: &'a mut [u8],
-    ) -> Option<&'a [u8]> {
-        if !self.may_read || self.has_input_ended {
-            return None;
-        }
-        match transport.receive(scratch) {
-            Ok(length) => {
-                self.has_input_ended = length == 0;
-                // A short read has emptied the socket (epoll(7)), so no second one is needed.
-                self.may_read = length == scratch.len() || self.is_end_near;
-                return Some(&scratch[..length]);
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => self.may_read = false,
-            Err(_) => self.wire.life = Life::Reset,
-        }
-        None
-    }
-
-    fn discard_input(&mut self, transport: &mut impl Transport, scratch: &mut [u8]) -> bool {
-        self.read(transport, scratch).is_some()
-    }
-
-    #[inline]
-    pub fn wants_input(&self) -> bool {
-        let Wire { life, is_paused, jobs, ref output, .. } = self.wire;
-        life == Life::Open
-            && !is_paused
-            && !self.is_held
-            && jobs < JOB_LIMIT
-            && output.len() < BACK_PRESSURE
-    }
-
-    /// Gives the protocol what is buffered, or else what one read brings. Returns whether it did.
-    #[inline]
-    fn take_input(
-        &mut self,
-        transport: &mut impl Transport,
-        scratch: &mut [u8],
-        host: &mut Host<P>,
-    ) -> bool {
-        if !self.wants_input() {
-            return false;
-        }
-        if self.input.is_empty() || self.wire.needs_more {
-            let Some(fresh) = self.read(transport, scratch).filter(|fresh| !fresh.is_empty())
-            else {
-                return self.tell_end_of_input(host);
-            };
-            if self.input.is_empty() {
-                // The usual case: the protocol reads straight from the shared buffer.
-                let consumed = self.offer(fresh, host);
-                self.input.bytes.extend_from_slice(&fresh[consumed..]);
-                return true;
-            }
-            self.input.bytes.extend_from_slice(fresh);
-        }
-        let mut input = std::mem::take(&mut self.input);
-        let consumed = self.offer(input.as_slice(), host);
-        input.consume(consumed);
-        let settings = host.worker.settings();
-        if self.wire.needs_more && input.len() > settings.max_message.max(settings.max_head) {
-            note!(
-                Warn,
-                "closing a connection with {} bytes of unconsumed input (see --max-message)",
-                input.len()
-            );
-            self.call(host, |_, link| link.close());
-        } else if !input.is_empty() {
-            self.input = input;
-        }
-        true
-    }
-
-    #[inline]
-    fn offer(&mut self, input: &[u8], host: &mut Host<P>) -> usize {
-        let mut consumed = 0;
-        loop {
-            let (rest, mut taken) = (&input[consumed..], 0);
-            self.call(host, |protocol, link| taken = protocol.receive(rest, link).min(rest.len()));
-            consumed += taken;
-            self.wire.needs_more = taken == 0 && !self.wire.is_paused;
-            // In a retiring worker, each break between two messages is a chance to move.
-            if taken == 0 || consumed == input.len() || !self.wants_input() || host.is_moving {
-                return consumed;
-            }
-        }
-    }
-
-    fn tell_end_of_input(&mut self, host: &mut Host<P>) -> bool {
-        let is_due = self.has_input_ended && !self.is_end_told;
-        if is_due {
-            self.is_end_told = true;
-            self.call(host, P::end_of_input);
-        }
-        is_due
     }
 }

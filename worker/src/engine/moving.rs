@@ -7,7 +7,6 @@ use std::collections::{HashMap, VecDeque};
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tine_shared::record::Record;
 use tine_shared::scoreboard::HandOff;
@@ -17,8 +16,6 @@ use super::saving::restore;
 use super::{Protocol, Reactor};
 use crate::{HandOffError, Intake, Phase, catch_handler};
 
-/// A full queue may poll as writable (`ETOOMANYREFS`), so it is tried again on a timer.
-const RETRY: Duration = Duration::from_millis(2);
 /// Connections that are asked to move in one turn, between which the others are served.
 const TURN_LIMIT: usize = 256;
 /// The sample of one route ends at whichever it reaches first: these many states, or bytes.
@@ -128,7 +125,7 @@ impl<P: Protocol> Reactor<P> {
         self.host.is_moving = false;
         // When the queue is closed, the command to drain is on its way.
         let is_full = error == HandOffError::Full;
-        self.departures.retry_at = is_full.then(|| Moment::now() + RETRY);
+        self.departures.retry_at = is_full.then(|| Moment::now() + Intake::RETRY);
         if is_full && !std::mem::replace(&mut self.departures.has_been_full, true) {
             note!(
                 Info,
@@ -143,8 +140,8 @@ impl<P: Protocol> Reactor<P> {
         }
     }
 
-    /// Saves some live states of each route, for [`Intake::submit_samples`].
-    pub fn sample(&self) -> Vec<Record> {
+    /// Saves some live states of each route.
+    pub(super) fn sample(&self) -> Vec<Record> {
         let mut taken = HashMap::<String, (usize, usize)>::new();
         let records = self
             .entries
@@ -160,8 +157,8 @@ impl<P: Protocol> Reactor<P> {
             .collect()
     }
 
-    /// Restores states and drops them again, for [`Intake::submit_trial`].
-    pub fn try_all(&self, records: &[Record]) -> Result<(), String> {
+    /// Restores states and drops them again.
+    pub(super) fn try_all(&self, records: &[Record]) -> Result<(), String> {
         records.iter().try_for_each(|record| restore(record, &self.host).map(drop))
     }
 }

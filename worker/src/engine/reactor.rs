@@ -11,17 +11,16 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use slab::Slab;
-use socket2::Socket;
 use tine_shared::Moment;
 
+use super::Protocol;
 use super::connection::{Connection, Next};
 use super::link::{ConnectionId, Host, Wire};
 use super::mailbox::Mailbox;
 use super::moving::{Departure, Departures};
 use super::pool::Pool;
 use super::transport::Stream;
-use super::{Link, Protocol};
-use crate::{Incoming, Intake, Phase, Seat};
+use crate::{Cut, Event, Incoming, Intake, Phase, Seat};
 
 /// Other tokens are slots.
 const INTAKE: Token = Token(usize::MAX - 1);
@@ -38,36 +37,6 @@ pub(super) struct Entry<P: Protocol> {
     pub is_registered: bool,
     is_queued: bool,
     pub departure: Departure,
-}
-
-/// A connection for [`Reactor::adopt`].
-#[derive(Debug)]
-pub struct Adoptee {
-    stream: Stream,
-    peer: Option<SocketAddr>,
-    input: Vec<u8>,
-    seat: Option<Seat>,
-}
-
-impl Adoptee {
-    /// `input` is what has been read but not consumed. Without a `seat`, the socket is taken to be
-    /// internal to this worker, and never moves.
-    pub fn new(
-        socket: Socket,
-        peer: Option<SocketAddr>,
-        input: Vec<u8>,
-        seat: Option<Seat>,
-    ) -> Self {
-        Self { stream: Stream::plain(socket), peer, input, seat }
-    }
-
-    /// Goes on with a TLS session whose handshake is done.
-    #[cfg(feature = "tls")]
-    #[doc(hidden)]
-    pub fn with_tls(mut self, session: rustls::ServerConnection) -> Self {
-        self.stream.tls = Some(Box::new(session.into()));
-        self
-    }
 }
 
 /// The connections of the mio engine. Another engine can embed one, to serve some of its own.
@@ -120,8 +89,18 @@ impl<P: Protocol> Reactor<P> {
         self.entries.is_empty() && self.host.open_jobs == 0
     }
 
-    /// Begins to serve a connection.
-    pub fn admit(&mut self, incoming: Incoming, intake: &Intake) {
+    /// Acts on an event of the intake. For [`Phase::Cleanup`], call [`cut`](Self::cut).
+    pub fn handle(&mut self, event: Event, intake: &Intake) {
+        match event {
+            Event::Connection(incoming) => self.admit(incoming, intake),
+            Event::Phase(phase) => self.enter(phase, intake),
+            Event::Broadcast => self.broadcast(intake),
+            Event::Sample => intake.submit_samples(&self.sample()),
+            Event::Trial(records) => intake.submit_trial(self.try_all(&records)),
+        }
+    }
+
+    fn admit(&mut self, incoming: Incoming, intake: &Intake) {
         let Incoming { socket, peer, is_tls, record, seat } = incoming;
         let Some(stream) = Stream::accept(socket, is_tls, P::ALPN) else { return };
         let slot = self.insert(stream, peer, Some(seat));
@@ -131,21 +110,12 @@ impl<P: Protocol> Reactor<P> {
         });
     }
 
-    /// Takes over a connection that another engine has begun. `open` makes its protocol.
-    pub fn adopt(
+    pub(super) fn insert(
         &mut self,
-        adoptee: Adoptee,
-        open: impl FnOnce(&mut Link<'_, P>) -> P,
-        intake: &Intake,
-    ) {
-        let slot = self.insert(adoptee.stream, adoptee.peer, adoptee.seat);
-        self.act(slot, intake, |entry, host| {
-            entry.connection.input = adoptee.input.into();
-            entry.connection.open_with(open, host);
-        });
-    }
-
-    fn insert(&mut self, stream: Stream, peer: Option<SocketAddr>, seat: Option<Seat>) -> usize {
+        stream: Stream,
+        peer: Option<SocketAddr>,
+        seat: Option<Seat>,
+    ) -> usize {
         self.serial = self.serial.wrapping_add(1);
         let id = ConnectionId { slot: self.entries.vacant_key() as u32, serial: self.serial };
         let is_pinned = stream.is_tls() || seat.is_none();
@@ -160,8 +130,7 @@ impl<P: Protocol> Reactor<P> {
         })
     }
 
-    /// Follows the worker into a phase before [`Phase::Cleanup`].
-    pub fn enter(&mut self, phase: Phase, intake: &Intake) {
+    fn enter(&mut self, phase: Phase, intake: &Intake) {
         self.send_batch(intake);
         let was_retiring = std::mem::replace(&mut self.host.phase, phase) == Phase::Retire;
         match phase {
@@ -176,8 +145,8 @@ impl<P: Protocol> Reactor<P> {
         }
     }
 
-    /// Closes every connection, and returns how many requests and connections were in use.
-    pub fn cut(&mut self) -> (u64, u64) {
+    /// Closes every connection, and says what was in use.
+    pub fn cut(&mut self) -> Cut {
         self.pool.abandon();
         let requests = self.host.worker.0.row.active_requests.get().max(self.host.open_jobs);
         let mut connections = 0;
@@ -187,7 +156,7 @@ impl<P: Protocol> Reactor<P> {
             connections += u64::from(is_in_use);
             self.close(slot, is_in_use);
         }
-        (requests, connections)
+        Cut { requests, connections }
     }
 
     pub(super) fn slots(&self) -> Vec<usize> {
@@ -205,13 +174,24 @@ impl<P: Protocol> Reactor<P> {
             .min()
     }
 
-    /// Handles all that is ready, after waiting for something if `may_wait`. Returns whether a
-    /// watched intake has events.
-    pub fn turn(&mut self, intake: &Intake, may_wait: bool) -> io::Result<bool> {
+    /// Handles all that is ready, without waiting.
+    pub fn turn(&mut self, intake: &Intake) -> io::Result<()> {
+        self.turn_by(|_| Some(Moment::default()), intake).map(drop)
+    }
+
+    /// Returns whether the watched intake has events.
+    pub(super) fn wait_and_turn(&mut self, intake: &Intake) -> io::Result<bool> {
+        self.turn_by(Self::deadline, intake)
+    }
+
+    fn turn_by(
+        &mut self,
+        wake_at: fn(&Self) -> Option<Moment>,
+        intake: &Intake,
+    ) -> io::Result<bool> {
         self.pool.submit(&mut self.host.new_jobs);
         let mut events = self.events.take().unwrap_or_else(|| Events::with_capacity(EVENT_LIMIT));
-        let before = Moment::now();
-        let wake_at = if may_wait { self.deadline() } else { Some(before) };
+        let (before, wake_at) = (Moment::now(), wake_at(self));
         let is_complete = match self.poll.poll(&mut events, wake_at.map(|wake_at| wake_at - before))
         {
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),

@@ -159,8 +159,8 @@ impl<P: Protocol> Connection<P> {
 }
 
 impl<P: Protocol> Reactor<P> {
-    /// Delivers what has been published, for [`Event::Broadcast`](crate::Event::Broadcast).
-    pub fn broadcast(&mut self, intake: &Intake) {
+    /// Delivers what has been published.
+    pub(super) fn broadcast(&mut self, intake: &Intake) {
         // A record that waits in the batch has its position from before this scan.
         self.send_batch(intake);
         let before = self.host.audience.scanned;

@@ -1,27 +1,27 @@
 //! The seam between a worker and its engine: connections and phases come in, hand-offs go out.
 
+mod accept;
 mod balance;
+mod event;
 mod queue;
 mod samples;
 mod sources;
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
-use std::marker::PhantomData;
-use std::net::{Shutdown, SocketAddr};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use balance::Balance;
+pub use event::{Cut, Event, Incoming, Seat};
 use nix::sys::resource::{Resource, getrlimit};
 pub use queue::HandOffError;
 use socket2::Socket;
 use sources::Sources;
 use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
-use tine_shared::record::Record;
-use tine_shared::scoreboard::{QUEUE_SOURCE, Row};
-use tine_shared::{Moment, note, port};
+use tine_shared::scoreboard::QUEUE_SOURCE;
+use tine_shared::{Moment, port};
 
 use crate::lifecycle::Order;
 use crate::{Meter, Phase, Result, Worker};
@@ -30,7 +30,8 @@ use crate::{Meter, Phase, Result, Worker};
 const DEFERRAL: Duration = Duration::from_millis(2);
 /// How soon it looks again when it had no room.
 const STARVATION: Duration = Duration::from_millis(20);
-const STARVATION_LOG_INTERVAL: Duration = Duration::from_secs(60);
+/// The most events in a row, so that the engine's open connections are not starved.
+const TURN_LIMIT: u32 = 64;
 /// How many connections are taken from one listener before the others get a look.
 const STREAK_LIMIT: u32 = 32;
 
@@ -42,67 +43,6 @@ pub(crate) struct Supply {
     pub queue_receiver: Socket,
     pub samples: File,
     pub broadcast_bell: File,
-}
-
-/// What an engine has to act on.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// A connection to serve.
-    Connection(Incoming),
-    /// The worker has entered a phase.
-    Phase(Phase),
-    /// The broadcast log has grown. See [`Reactor::broadcast`](crate::Reactor::broadcast).
-    Broadcast,
-    /// A reload wants a sample of the live states. Answer with [`Intake::submit_samples`].
-    Sample,
-    /// These are states of the old generation. Try to restore them, without using them, and
-    /// answer with [`Intake::submit_trial`].
-    Trial(Vec<Record>),
-}
-
-/// A connection from a listener or from another worker.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Incoming {
-    /// A non-blocking TCP or unix socket.
-    pub socket: Socket,
-    /// The client's address, unless it came over a unix socket.
-    pub peer: Option<SocketAddr>,
-    /// Whether the client will begin with a TLS handshake.
-    pub is_tls: bool,
-    /// Set if the connection was handed off in mid-life.
-    pub record: Option<Box<Record>>,
-    /// To be kept for as long as the connection is open.
-    pub seat: Seat,
-}
-
-impl Incoming {
-    /// A plain connection that the engine has taken out of service, as if it had just arrived.
-    pub fn from_record(socket: Socket, record: Record, seat: Seat) -> Self {
-        Self { socket, peer: record.peer, is_tls: false, record: Some(Box::new(record)), seat }
-    }
-}
-
-/// Counts one open connection, for the balance between workers and for `max-connections`.
-#[derive(Debug)]
-#[must_use]
-pub struct Seat {
-    row: &'static Row,
-    on_one_thread: PhantomData<*const ()>,
-}
-
-impl Seat {
-    fn take(row: &'static Row) -> Self {
-        row.connections.add(1);
-        Self { row, on_one_thread: PhantomData }
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.row.connections.subtract(1);
-    }
 }
 
 /// A worker's listeners, hand-off queue and phases, behind one descriptor.
@@ -122,6 +62,8 @@ pub struct Intake {
     max_connections: u64,
     /// Connections taken since the sources were polled, or `None` if that is due.
     streak: Option<u32>,
+    /// Events that were given out since the last `None`.
+    given: u32,
     has_queue_ended: bool,
     /// Set without a master: when the sealed listeners' backlogs are complete.
     sweep_at: Option<Moment>,
@@ -153,6 +95,7 @@ impl Intake {
                 .max_connections
                 .map_or_else(affordable_connections, |limit| Ok(limit as u64))?,
             streak: None,
+            given: 0,
             has_queue_ended: false,
             sweep_at: None,
             starved_until: Moment::default(),
@@ -179,14 +122,27 @@ impl Intake {
         is_over && self.supply.listeners.is_empty() && self.events.is_empty()
     }
 
-    /// Tells what the engine cut at [`Phase::Cleanup`]. Idle connections do not count.
-    pub fn report_cut(&self, requests: u64, connections: u64) {
-        let _ = self.worker.0.lifecycle.cut.set((requests, connections));
+    /// Tells the master what the engine cut at [`Phase::Cleanup`].
+    pub fn report_cut(&self, cut: Cut) {
+        let _ = self.worker.0.lifecycle.cut.set(cut);
     }
 
-    /// Returns the next thing to act on, without blocking.
+    /// Returns the next thing to act on, without blocking. In a flood it returns `None` now and
+    /// then, so that the engine can serve what it has, and the descriptor polls readable anew.
     pub fn next_event(&mut self) -> Option<Event> {
         self.worker.0.row.heartbeat.add(1);
+        let event = if self.given < TURN_LIMIT {
+            self.find_event()
+        } else {
+            self.worker.0.lifecycle.orders.ring();
+            self.streak = None;
+            None
+        };
+        self.given = if event.is_some() { self.given + 1 } else { 0 };
+        event
+    }
+
+    fn find_event(&mut self) -> Option<Event> {
         let now = Moment::now();
         loop {
             if let Some(event) = self.events.pop_front() {
@@ -312,61 +268,6 @@ impl Intake {
         let listeners = self.supply.listeners.iter().map(|(info, listener)| (info.id, listener));
         for (source, socket) in listeners.chain([(QUEUE_SOURCE, &self.supply.queue_receiver)]) {
             self.sources.confirm(source, socket);
-        }
-    }
-
-    fn take_from(&mut self, source: u8) -> io::Result<()> {
-        let Some((info, listener)) =
-            self.supply.listeners.iter().find(|(info, _)| info.id == source)
-        else {
-            return self.receive_batch();
-        };
-        let (socket, peer) =
-            listener.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
-        let peer = peer.as_socket();
-        // The master's own listeners pass this option on.
-        if info.inherited && peer.is_some() {
-            let _ = socket.set_tcp_nodelay(true);
-        }
-        self.admit(socket, peer, info.is_plain, None);
-        Ok(())
-    }
-
-    fn admit(
-        &mut self,
-        socket: Socket,
-        peer: Option<SocketAddr>,
-        is_plain: bool,
-        record: Option<Box<Record>>,
-    ) {
-        let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
-        // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
-        let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
-        self.events.push_back(Event::Connection(Incoming {
-            socket,
-            peer,
-            is_tls,
-            record,
-            seat: Seat::take(self.worker.0.row),
-        }));
-    }
-
-    fn on_failure(&mut self, source: u8, error: &io::Error, now: Moment) {
-        use nix::errno::Errno::{self, *};
-        match error.raw_os_error().map_or(UnknownErrno, Errno::from_raw) {
-            // `EINVAL`: the master has shut the listener down, and its command is on the way.
-            EAGAIN | EINVAL => self.sources.clear(source),
-            _ if port::is_one_clients(error) => {}
-            _ => {
-                self.starved_until = now + STARVATION;
-                if self.starvation_log_at <= now {
-                    self.starvation_log_at = now + STARVATION_LOG_INTERVAL;
-                    note!(
-                        Warn,
-                        "cannot take connections for now, so they wait: {error} (raise the descriptor limit, or lower --max-connections)"
-                    );
-                }
-            }
         }
     }
 }

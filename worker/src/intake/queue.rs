@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use tine_shared::record::{self, BATCH, Record};
 use tine_shared::scoreboard::HandOff;
@@ -14,7 +15,7 @@ use super::Intake;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum HandOffError {
-    /// Try again in a few milliseconds.
+    /// Try again after [`Intake::RETRY`].
     #[error("the hand-off queue has no room")]
     Full,
     /// The server is stopping, so the connections are to be drained where they are.
@@ -25,6 +26,8 @@ pub enum HandOffError {
 impl Intake {
     /// The most connections in one [`hand_off`](Self::hand_off).
     pub const BATCH: usize = BATCH;
+    /// How long to wait when the queue is full. It may poll as writable even then (`ETOOMANYREFS`).
+    pub const RETRY: Duration = Duration::from_millis(2);
 
     /// Passes connections to the workers of the current generation: all of them, or none.
     ///

@@ -19,7 +19,7 @@ use tine_shared::scoreboard::Stage;
 use token::Latch;
 pub use token::StopToken;
 
-use crate::{Engine, Result, Worker, catch_handler, lock, panics};
+use crate::{Cut, Engine, Result, Worker, catch_handler, lock, panics};
 
 /// A hook or a task.
 pub(crate) type Callback = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -81,6 +81,10 @@ impl<T> Line<T> {
 
     fn send(&self, message: T) {
         let _ = self.sender.send(message);
+        self.ring();
+    }
+
+    pub fn ring(&self) {
         let _ = self.bell.write(1);
     }
 }
@@ -92,8 +96,7 @@ pub(crate) struct Lifecycle {
     stop: Latch,
     is_ready: AtomicBool,
     hooks: Mutex<Vec<(String, Callback)>>,
-    /// The requests and connections that the engine says it cut.
-    pub cut: OnceLock<(u64, u64)>,
+    pub cut: OnceLock<Cut>,
 }
 
 impl Lifecycle {

@@ -21,7 +21,7 @@ use tine_shared::{Moment, note, sys};
 use super::vitals::Vitals;
 use super::{Callback, Lifecycle, News, Order, Phase, hooks};
 use crate::worker::shorten;
-use crate::{Result, Worker, catch_handler, lock};
+use crate::{Cut, Result, Worker, catch_handler, lock};
 
 /// How long a worker that is told to leave waits for its set-up, which may be about to register
 /// the hook for something that it has opened.
@@ -248,7 +248,7 @@ impl Steward {
 
     fn clean_up(&mut self, ending: Ending) -> ! {
         let until = Moment::now() + ending.deadline.cleanup;
-        let (cut_requests, cut_connections) = self.cut();
+        let Cut { requests: cut_requests, connections: cut_connections } = self.cut();
         let mut failures = std::mem::take(&mut self.failures);
         failures.extend(self.running_tasks.iter().map(|name| format!("{name} was cut")));
         failures.extend(hooks::run(std::mem::take(&mut *lock(&self.shared.hooks)), until));
@@ -274,11 +274,12 @@ impl Steward {
         sys::exit_now(has_failed.into())
     }
 
-    /// Has the engine cut what is open, and returns how many requests and connections that was.
-    fn cut(&mut self) -> (u64, u64) {
+    /// Has the engine cut what is open.
+    fn cut(&mut self) -> Cut {
         let row = self.worker.0.row;
         // A stuck engine cannot say which of its connections were in use.
-        let all_open = (row.active_requests.get(), row.connections.get());
+        let all_open =
+            Cut { requests: row.active_requests.get(), connections: row.connections.get() };
         self.enter(Phase::Cleanup);
         let patience = Moment::now() + CUT_PATIENCE;
         while !self.has_engine_ended && self.shared.is_ready.load(SeqCst) {

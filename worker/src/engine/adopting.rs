@@ -1,0 +1,55 @@
+//! Taking over a connection that another engine has begun.
+
+use std::net::SocketAddr;
+
+use socket2::Socket;
+
+use super::transport::Stream;
+use super::{Link, Protocol, Reactor};
+use crate::{Intake, Seat};
+
+/// A connection for [`Reactor::adopt`].
+#[derive(Debug)]
+pub struct Adoptee {
+    stream: Stream,
+    peer: Option<SocketAddr>,
+    input: Vec<u8>,
+    seat: Option<Seat>,
+}
+
+impl Adoptee {
+    /// `input` is what has been read but not consumed. Without a `seat`, the socket is taken to be
+    /// internal to this worker, and never moves.
+    pub fn new(
+        socket: Socket,
+        peer: Option<SocketAddr>,
+        input: Vec<u8>,
+        seat: Option<Seat>,
+    ) -> Self {
+        Self { stream: Stream::plain(socket), peer, input, seat }
+    }
+
+    /// Goes on with a TLS session whose handshake is done.
+    #[cfg(feature = "tls")]
+    #[doc(hidden)]
+    pub fn with_tls(mut self, session: rustls::ServerConnection) -> Self {
+        self.stream.tls = Some(Box::new(session.into()));
+        self
+    }
+}
+
+impl<P: Protocol> Reactor<P> {
+    /// Takes over a connection that another engine has begun. `open` makes its protocol.
+    pub fn adopt(
+        &mut self,
+        adoptee: Adoptee,
+        open: impl FnOnce(&mut Link<'_, P>) -> P,
+        intake: &Intake,
+    ) {
+        let slot = self.insert(adoptee.stream, adoptee.peer, adoptee.seat);
+        self.act(slot, intake, |entry, host| {
+            entry.connection.input = adoptee.input.into();
+            entry.connection.open_with(open, host);
+        });
+    }
+}

@@ -1,0 +1,70 @@
+//! Taking one connection from a listener, and what each failure of that means.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use socket2::Socket;
+use tine_shared::record::Record;
+use tine_shared::{Moment, note, port};
+
+use super::{Event, Incoming, Intake, STARVATION, Seat};
+
+const STARVATION_LOG_INTERVAL: Duration = Duration::from_secs(60);
+
+impl Intake {
+    pub(super) fn take_from(&mut self, source: u8) -> io::Result<()> {
+        let Some((info, listener)) =
+            self.supply.listeners.iter().find(|(info, _)| info.id == source)
+        else {
+            return self.receive_batch();
+        };
+        let (socket, peer) =
+            listener.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
+        let peer = peer.as_socket();
+        // The master's own listeners pass this option on.
+        if info.inherited && peer.is_some() {
+            let _ = socket.set_tcp_nodelay(true);
+        }
+        self.admit(socket, peer, info.is_plain, None);
+        Ok(())
+    }
+
+    pub(super) fn admit(
+        &mut self,
+        socket: Socket,
+        peer: Option<SocketAddr>,
+        is_plain: bool,
+        record: Option<Box<Record>>,
+    ) {
+        let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
+        // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
+        let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+        self.events.push_back(Event::Connection(Incoming {
+            socket,
+            peer,
+            is_tls,
+            record,
+            seat: Seat::take(self.worker.0.row),
+        }));
+    }
+
+    pub(super) fn on_failure(&mut self, source: u8, error: &io::Error, now: Moment) {
+        use nix::errno::Errno::{self, *};
+        match error.raw_os_error().map_or(UnknownErrno, Errno::from_raw) {
+            // `EINVAL`: the master has shut the listener down, and its command is on the way.
+            EAGAIN | EINVAL => self.sources.clear(source),
+            _ if port::is_one_clients(error) => {}
+            _ => {
+                self.starved_until = now + STARVATION;
+                if self.starvation_log_at <= now {
+                    self.starvation_log_at = now + STARVATION_LOG_INTERVAL;
+                    note!(
+                        Warn,
+                        "cannot take connections for now, so they wait: {error} (raise the descriptor limit, or lower --max-connections)"
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What an intake gives to its engine, and what it is told at the end.
+
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+
+use socket2::Socket;
+use tine_shared::record::Record;
+use tine_shared::scoreboard::Row;
+
+use crate::Phase;
+
+/// What an engine has to act on.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A connection to serve.
+    Connection(Incoming),
+    /// The worker has entered a phase.
+    Phase(Phase),
+    /// The broadcast log has grown. Only a [`Reactor`](crate::Reactor) has a use for this.
+    Broadcast,
+    /// A reload wants a sample of the live states. Answer with [`submit_samples`](crate::Intake::submit_samples).
+    Sample,
+    /// These are states of the old generation. Try to restore them, without using them, and
+    /// answer with [`submit_trial`](crate::Intake::submit_trial).
+    Trial(Vec<Record>),
+}
+
+/// A connection from a listener or from another worker.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Incoming {
+    /// A non-blocking TCP or unix socket.
+    pub socket: Socket,
+    /// The client's address, unless it came over a unix socket.
+    pub peer: Option<SocketAddr>,
+    /// Whether the client will begin with a TLS handshake.
+    pub is_tls: bool,
+    /// Set if the connection was handed off in mid-life.
+    pub record: Option<Box<Record>>,
+    /// To be kept for as long as the connection is open.
+    pub seat: Seat,
+}
+
+impl Incoming {
+    /// A plain connection that the engine has taken out of service, as if it had just arrived.
+    pub fn from_record(socket: Socket, record: Record, seat: Seat) -> Self {
+        Self { socket, peer: record.peer, is_tls: false, record: Some(Box::new(record)), seat }
+    }
+}
+
+/// Counts one open connection, for the balance between workers and for `max-connections`.
+#[derive(Debug)]
+#[must_use]
+pub struct Seat {
+    row: &'static Row,
+    on_one_thread: PhantomData<*const ()>,
+}
+
+impl Seat {
+    pub(super) fn take(row: &'static Row) -> Self {
+        row.connections.add(1);
+        Self { row, on_one_thread: PhantomData }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.row.connections.subtract(1);
+    }
+}
+
+/// What an engine cut at [`Phase::Cleanup`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cut {
+    /// Requests that were being handled.
+    pub requests: u64,
+    /// Connections that were not idle.
+    pub connections: u64,
+}
