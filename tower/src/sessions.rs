@@ -79,6 +79,8 @@ impl Takeover {
         // A middleware that changes the status has turned the request down.
         let Self { head, .. } =
             response.extensions_mut().remove().filter(|_| response.status().is_success())?;
+        // This is the length of the marker, and not of the stream.
+        response.headers_mut().remove(CONTENT_LENGTH);
         Some(Self { head, headers: std::mem::take(response.headers_mut()) })
     }
 }
