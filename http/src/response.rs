@@ -50,6 +50,14 @@ impl Response {
         Self { failure: Some(cause.to_string().into()), ..Self::new("") }
     }
 
+    #[cold]
+    pub(crate) fn for_error(error: Error) -> Self {
+        match Refusal::within(&*error) {
+            Some(refusal) => refusal.clone().into_response(),
+            None => Self::failed(Causes(&*error)),
+        }
+    }
+
     /// Sets the status.
     pub fn status(self, status: StatusCode) -> Self {
         Self { status, ..self }
@@ -156,12 +164,6 @@ impl IntoResponse for Refusal {
 impl<T: IntoResponse, E: Into<Error>> IntoResponse for Result<T, E> {
     #[inline]
     fn into_response(self) -> Response {
-        match self.map_err(Into::into) {
-            Ok(value) => value.into_response(),
-            Err(error) => match Refusal::within(&*error) {
-                Some(refusal) => refusal.clone().into_response(),
-                None => Response::failed(Causes(&*error)),
-            },
-        }
+        self.map_or_else(|error| Response::for_error(error.into()), T::into_response)
     }
 }

@@ -23,14 +23,14 @@ impl Http {
     #[inline]
     pub(super) fn dispatch(
         &mut self,
-        head: Head,
+        head: Head<'_>,
         input: &[u8],
         began_after_stop: bool,
         link: &mut Link<'_, Self>,
     ) -> usize {
         let (app, length) = (link.context(), head.length);
         let mut reply = Reply::to(&head, input, link);
-        let (method, path) = (&head.line.method, head.line.path(input));
+        let (method, path) = (&head.line.method, head.path);
         let routed = match answer_for_server(app.worker, method, path, began_after_stop) {
             Some(response) => Err(Box::new(response)),
             None => app.router.find(method, path),
@@ -86,7 +86,7 @@ impl Http {
     /// Answers a request whose body nobody will read.
     fn answer_unread(
         &mut self,
-        head: &Head,
+        head: &Head<'_>,
         reply: Reply,
         response: Response,
         link: &mut Link<'_, Self>,
@@ -101,7 +101,7 @@ impl Http {
 
     fn begin(
         &mut self,
-        head: &Head,
+        head: &Head<'_>,
         limit: u64,
         reply: Reply,
         purpose: Purpose,

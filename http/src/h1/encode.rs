@@ -114,40 +114,46 @@ pub(crate) fn write_head(
             response.status.canonical_reason().unwrap_or("")
         );
     }
-    let mut field = |name: &[u8], value: &[u8]| {
-        out.extend_from_slice(name);
-        out.extend_from_slice(b": ");
-        out.extend_from_slice(value);
-        out.extend_from_slice(b"\r\n");
-    };
     if let Some(content_type) = response.content_type {
-        field(b"Content-Type", content_type.as_bytes());
+        write_field(out, b"Content-Type: ", content_type.as_bytes());
     }
+    let mut has_upgrade = false;
     // The framing is tine's to state: a handler's word for it could disagree with the bytes.
     for (name, value) in &response.headers {
+        has_upgrade |= name == UPGRADE;
         if ![CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, DATE].contains(name) {
-            field(name.as_ref(), value.as_bytes());
+            out.extend_from_slice(name.as_ref());
+            write_field(out, b": ", value.as_bytes());
         }
     }
     match extent {
         Extent::Length(length) => {
-            field(b"Content-Length", itoa::Buffer::new().format(length).as_bytes())
+            write_field(out, b"Content-Length: ", itoa::Buffer::new().format(length).as_bytes())
         }
-        Extent::Chunked => field(b"Transfer-Encoding", b"chunked"),
+        Extent::Chunked => write_field(out, b"Transfer-Encoding: ", b"chunked"),
         Extent::Absent | Extent::UntilClose => {}
     }
     // RFC 9110, section 7.8: whoever sends `Upgrade` names it here, in a 426 too.
-    match (persistence, response.headers.iter().any(|(name, _)| name == UPGRADE)) {
-        (Persistence::Implied, false) => {}
-        (Persistence::KeepAlive, false) => field(b"Connection", b"keep-alive"),
-        (Persistence::KeepAlive, true) => field(b"Connection", b"keep-alive, Upgrade"),
-        (Persistence::Close, false) => field(b"Connection", b"close"),
-        (Persistence::Close, true) => field(b"Connection", b"close, Upgrade"),
-        (Persistence::Implied, true) | (Persistence::Upgrade, _) => {
-            field(b"Connection", b"Upgrade")
-        }
+    let options = match (persistence, has_upgrade) {
+        (Persistence::Implied, false) => None,
+        (Persistence::KeepAlive, false) => Some("keep-alive"),
+        (Persistence::KeepAlive, true) => Some("keep-alive, Upgrade"),
+        (Persistence::Close, false) => Some("close"),
+        (Persistence::Close, true) => Some("close, Upgrade"),
+        (Persistence::Implied, true) | (Persistence::Upgrade, _) => Some("Upgrade"),
+    };
+    if let Some(options) = options {
+        write_field(out, b"Connection: ", options.as_bytes());
     }
     out.extend_from_slice(date);
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Inlined, the copies of fixed length need no call.
+#[inline(always)]
+fn write_field(out: &mut Vec<u8>, label: &[u8], value: &[u8]) {
+    out.extend_from_slice(label);
+    out.extend_from_slice(value);
     out.extend_from_slice(b"\r\n");
 }
 

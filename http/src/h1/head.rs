@@ -27,11 +27,7 @@ pub(crate) struct Line {
 impl Line {
     #[inline]
     pub fn path<'a>(&self, head: &'a [u8]) -> &'a str {
-        // Only an absolute target, `http://host`, can have no path.
-        str::from_utf8(&head[self.path_start..self.path_end])
-            .ok()
-            .filter(|path| !path.is_empty())
-            .unwrap_or("/")
+        or_root(str::from_utf8(&head[self.path_start..self.path_end]).ok())
     }
 
     pub fn query<'a>(&self, head: &'a [u8]) -> &'a str {
@@ -59,9 +55,11 @@ pub(crate) enum Framing {
 }
 
 #[derive(Debug)]
-pub(crate) struct Head {
+pub(crate) struct Head<'a> {
     pub length: usize,
     pub line: Line,
+    /// What [`Line::path`] gives, without checking its text again.
+    pub path: &'a str,
     pub framing: Framing,
     pub wants_keep_alive: bool,
     pub expects_continue: bool,
@@ -69,7 +67,7 @@ pub(crate) struct Head {
 
 /// Returns `None` if the head is incomplete, and fine so far.
 #[inline]
-pub(crate) fn parse(input: &[u8]) -> Result<Option<Head>, Refusal> {
+pub(crate) fn parse(input: &[u8]) -> Result<Option<Head<'_>>, Refusal> {
     let mut few = [const { MaybeUninit::uninit() }; USUAL_HEADERS];
     let mut many;
     let mut request = httparse::Request::new(&mut []);
@@ -80,13 +78,15 @@ pub(crate) fn parse(input: &[u8]) -> Result<Option<Head>, Refusal> {
     }
     match (outcome, request.method, request.path, request.version) {
         (Ok(Status::Complete(length)), Some(method), Some(target), Some(minor)) => {
-            interpret(length, request_line(method, target, minor)?, request.headers).map(Some)
+            let (line, path) = request_line(method, target, minor)?;
+            interpret(length, line, path, request.headers).map(Some)
         }
         (Ok(_), ..) => Ok(None),
         (Err(error), ..) => Err(malformed(input, error)),
     }
 }
 
+#[cold]
 fn malformed(input: &[u8], error: httparse::Error) -> Refusal {
     let version = input
         .split(|byte| b" \r\n".contains(byte))
@@ -101,28 +101,40 @@ fn malformed(input: &[u8], error: httparse::Error) -> Refusal {
 }
 
 #[inline]
-fn request_line(method: &str, target: &str, minor: u8) -> Result<Line, Refusal> {
+fn request_line<'a>(method: &str, target: &'a str, minor: u8) -> Result<(Line, &'a str), Refusal> {
     let target_start = method.len() + 1;
-    let method = Method::from_bytes(method.as_bytes())
-        .map_err(|_| Refusal::bad_request("invalid method"))?;
-    let path_start = match target.as_bytes() {
-        _ if method == Method::CONNECT => {
+    let method = match method {
+        "GET" => Method::GET,
+        "CONNECT" => {
             return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is no proxy"));
         }
-        // Some parsers drop a fragment and others keep it.
-        bytes if bytes.contains(&b'#') => return Err(Refusal::bad_request(BAD_TARGET)),
+        other => other.parse().map_err(|_| Refusal::bad_request("invalid method"))?,
+    };
+    let path_start = match target.as_bytes() {
         [b'/', ..] => 0,
         b"*" if method == Method::OPTIONS => 0,
         _ => end_of_authority(target).ok_or_else(|| Refusal::bad_request(BAD_TARGET))?,
     };
-    let path_end = target.bytes().position(|byte| byte == b'?').unwrap_or(target.len());
-    Ok(Line {
+    let path_end = target.bytes().position(|byte| matches!(byte, b'?' | b'#'));
+    // Some parsers drop a fragment and others keep it.
+    if path_end.is_some_and(|end| target[end..].contains('#')) {
+        return Err(Refusal::bad_request(BAD_TARGET));
+    }
+    let path_end = path_end.unwrap_or(target.len());
+    let line = Line {
         method,
         is_http_10: minor == 0,
         path_start: target_start + path_start,
         path_end: target_start + path_end,
         target_end: target_start + target.len(),
-    })
+    };
+    Ok((line, or_root(target.get(path_start..path_end))))
+}
+
+/// Only an absolute target, `http://host`, can have no path.
+#[inline]
+fn or_root(path: Option<&str>) -> &str {
+    path.filter(|path| !path.is_empty()).unwrap_or("/")
 }
 
 /// The elements of a header's comma-separated list.
@@ -144,7 +156,12 @@ pub(crate) fn content_length(value: &[u8]) -> Option<u64> {
 }
 
 #[inline]
-fn interpret(length: usize, line: Line, headers: &[Header<'_>]) -> Result<Head, Refusal> {
+fn interpret<'a>(
+    length: usize,
+    line: Line,
+    path: &'a str,
+    headers: &[Header<'_>],
+) -> Result<Head<'a>, Refusal> {
     let (mut hosts, mut declared, mut codings) = (0, None, None::<Vec<&[u8]>>);
     let (mut says_close, mut says_keep_alive, mut expects_continue) = (false, false, false);
     for &Header { name, value } in headers {
@@ -187,7 +204,7 @@ fn interpret(length: usize, line: Line, headers: &[Header<'_>]) -> Result<Head, 
         Some(codings) => chunked_alone(&codings)?,
     };
     let wants_keep_alive = !says_close && (says_keep_alive || !line.is_http_10);
-    Ok(Head { length, line, framing, wants_keep_alive, expects_continue })
+    Ok(Head { length, line, path, framing, wants_keep_alive, expects_continue })
 }
 
 pub(crate) fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {

@@ -40,7 +40,7 @@ pub(crate) struct Reply {
 impl Reply {
     /// `input` begins with the head.
     #[inline]
-    pub(super) fn to(head: &Head, input: &[u8], link: &Link<'_, Http>) -> Self {
+    pub(super) fn to(head: &Head<'_>, input: &[u8], link: &Link<'_, Http>) -> Self {
         let access = link.settings().access_log.then(|| {
             AccessLine::new(link.peer(), head.line.method.as_str(), head.line.target(input))
         });

@@ -50,11 +50,11 @@ impl Waiting {
 
     /// Returns the head once it is whole, and whether the request began after the stop signal.
     #[inline]
-    pub fn read_head(
+    pub fn read_head<'a>(
         &mut self,
-        input: &[u8],
+        input: &'a [u8],
         link: &mut Link<'_, Http>,
-    ) -> Result<Option<(Head, bool)>, Refusal> {
+    ) -> Result<Option<(Head<'a>, bool)>, Refusal> {
         let limit = link.settings().max_head;
         let window = &input[..input.len().min(limit)];
         let is_stopping = link.worker().is_server_stopping();

@@ -12,7 +12,7 @@ use super::{Session, handshake};
 use crate::h1::encode::{self, Extent, Persistence};
 use crate::h1::head;
 use crate::handler::{Action, Erased};
-use crate::{App, Handler, Http, IntoResponse, Request, Response};
+use crate::{App, Handler, Http, Request, Response};
 
 /// What the function that opens a session may return: a [`Session`], or a `Result` of one.
 ///
@@ -137,9 +137,8 @@ impl<S: Session> Opener for Endpoint<S> {
                 Persistence::Close,
             )
         };
-        let session = catch_handler(|| (self.open)(&request))
-            .flatten()
-            .map_err(|error| Err::<Response, _>(error).into_response())?;
+        let session =
+            catch_handler(|| (self.open)(&request)).flatten().map_err(Response::for_error)?;
         response.headers.extend(headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         if request.method() == Method::HEAD {
             return Err(Box::new(response));
