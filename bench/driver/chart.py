@@ -1,0 +1,2 @@
+def draw(samples):
+    return None

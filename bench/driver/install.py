@@ -1,0 +1,73 @@
+"""Installs and builds the programs that a run needs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .paths import BENCH, CARGO_TARGET, NODE_MODULES, PEERS, ROOT, TARGET, VENV
+from .progress import Failure, progress
+
+# A program or a file, its Debian package, and the servers that need it (None for all).
+DEBIAN = [
+    ("wrk", "wrk", None),
+    ("nginx", "nginx-light", {"nginx"}),
+    ("haproxy", "haproxy", {"haproxy", "haproxy-idle-close"}),
+    ("node", "nodejs", {"node"}),
+    (NODE_MODULES / "ws", "node-ws", {"node"}),
+]
+
+
+def find(program):
+    """Return the program's path, or None. Servers live in sbin, which few users have in PATH."""
+    if isinstance(program, Path):
+        return program if program.exists() else None
+    return shutil.which(program) or shutil.which(program, path="/usr/local/sbin:/usr/sbin")
+
+
+def prepare(options):
+    if options.build:
+        install_debian(missing(options.only).values())
+    if absent := missing(options.only):
+        raise Failure(
+            f"cannot find {', '.join(map(str, absent))} (on Debian: apt-get install "
+            f"{' '.join(absent.values())}; or leave servers out with --only)"
+        )
+    if options.build:
+        build(options)
+
+
+def missing(servers):
+    needed = ((name, package) for name, package, users in DEBIAN if not users or users & servers)
+    return {name: package for name, package in needed if not find(name)}
+
+
+def install_debian(packages):
+    if packages and find("apt-get"):
+        apt = ["sudo"] * (os.geteuid() != 0) + ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+        call(*apt, "update", "-qq")
+        call(*apt, "install", "-y", "-qq", "--no-install-recommends", *packages)
+
+
+def build(options):
+    if "gunicorn" in options.only:
+        if not (VENV / "bin/pip").exists():
+            call(sys.executable, "-m", "venv", VENV)
+        call(VENV / "bin/pip", "install", "--quiet", "--requirement", PEERS / "requirements.txt")
+    cargo = ["cargo", "build", "--release", "--locked", "--target-dir"]
+    call(*cargo, CARGO_TARGET, "--manifest-path", BENCH / "Cargo.toml")
+    if options.builds_examples:
+        # One at a time, or the demo would get the features of the other.
+        call(*cargo, TARGET, "--package", "tine", "--example", "demo")
+        if "axum_demo" in options.only:
+            call(*cargo, TARGET, *"--package tine-axum-demo --example axum_demo -F tower".split())
+
+
+def call(*command):
+    line = " ".join(map(str, command))
+    progress(f"$ {line}")
+    if not find(command[0]):
+        raise Failure(f"cannot find {command[0]}: install it")
+    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode != 0:
+        raise Failure(f"`{line}` failed")

@@ -1,0 +1,51 @@
+"""What a section returns, the targets that it is judged by, and their Markdown."""
+
+from dataclasses import dataclass
+
+# By the name of the section that measures it.
+TARGETS = {
+    "get": (
+        "CPU per request, `GET /`, 128 connections",
+        "at most 1.10 × the bare loop, and below every peer",
+    ),
+    "pipelined": ("the same, 16 pipelined", "at or below may_minihttp"),
+    "connect": ("a new connection per request", "below nginx"),
+    "pooled": ("`GET /pooled`", "at most 1.5 × `GET /`"),
+    "axum": ("`axum_demo`", "at most 1.05 × plain axum"),
+    "websocket": ("WebSocket echo, per message", "below tokio-tungstenite"),
+    "memory": ("memory per idle keep-alive connection, at 10,000", "at most 400 bytes"),
+    "pss": ("PSS of master, template and 2 idle workers", "at most 6 MB"),
+    "idle": ("an idle server", "under 0.1% of a core"),
+    "hand-off": ("moving 10,000 WebSockets", "at most 250 ms"),
+    "latency": ("p99 latency while reloading every 2 s", "at most 1.5 × steady state"),
+    "recovery": ("a killed worker's replacement serves", "within 10 ms"),
+}
+
+
+@dataclass
+class Result:
+    title: str
+    rows: list  # the first is the heading
+    samples: dict
+    # For a section with a target. `is_met` stays None if --only left out what it takes to judge.
+    measured: str = ""
+    is_met: bool | None = None
+
+    def markdown(self):
+        return f"## {self.title}\n\n{table(self.rows)}\n"
+
+
+def table(rows):
+    heading, *body = ("| " + " | ".join(map(str, row)) + " |" for row in rows)
+    return "\n".join([heading, "|" + "---|" * len(rows[0]), *body])
+
+
+def summary(results, failures):
+    rows = [["measure", "target", "measured", "verdict"]]
+    for name, (measure, target) in TARGETS.items():
+        if result := results.get(name):
+            verdict = {True: "met", False: "**MISSED**", None: "not judged"}[result.is_met]
+            rows.append([measure, target, result.measured, verdict])
+        else:
+            rows.append([measure, target, "", "**FAILED**" if name in failures else "not run"])
+    return Result("Targets", rows, {}).markdown()

@@ -1,0 +1,131 @@
+"""The server's CPU time per request, with one worker on one core and the load on another."""
+
+from contextlib import ExitStack
+from functools import partial
+from statistics import median
+
+from ..loads import CONNECTIONS, Load, wrk
+from ..peers import SERVERS
+from ..report import Result
+from ..rounds import interleave, number, ratios, spread
+
+WARM_UP = 1  # second, for caches, pools and compilers
+
+
+def get(options):
+    """CPU per request: GET / on 128 connections"""
+    peers = ["may", "actix", "axum", "nginx", "haproxy", "node", "gunicorn"]
+    samples = compare(options, ["bare", "tine", *peers])
+    result = judge("`GET /`, 128 connections", samples, "tine", "bare", lambda ratio: ratio <= 1.10)
+    if result and result.measured:
+        against = {peer: relative(samples, "tine", peer) for peer in peers if peer in samples}
+        if against:
+            best = max(against, key=lambda peer: median(against[peer]))
+            result.measured += f"; {spread(against[best])} × {label(best)}, the best peer"
+            result.is_met &= median(against[best]) < 1
+        if result.is_met and len(against) < len(peers):
+            result.is_met = None
+    return result
+
+
+def pipelined(options):
+    """the same, 16 requests at a time"""
+    names = ["bare", "tine", "may", "actix", "axum", "nginx", "node"]
+    samples = compare(options, names, pipelined=16)
+    return judge("`GET /`, 16 pipelined", samples, "tine", "may", lambda ratio: ratio <= 1)
+
+
+def connect(options):
+    """the same, with a new connection for each request"""
+    # may_minihttp is absent, since it ignores the header.
+    names = ["bare", "tine", "actix", "axum", "nginx"]
+    samples = compare(options, names, {"bare": ["--close"]}, headers=["Connection: close"])
+    return judge("A new connection per request", samples, "tine", "nginx", lambda ratio: ratio < 1)
+
+
+def pooled(options):
+    """a handler on the pool against an inline one"""
+    if "tine" not in options.only:
+        return None
+    with SERVERS["tine"](options) as server:
+        paths = {f"`GET {path}`": path for path in ("/", "/pooled")}
+        measures = {name: with_wrk(server, path=path) for name, path in paths.items()}
+        samples = interleave(options, measures)
+    return judge("The pool", samples, "`GET /pooled`", "`GET /`", lambda ratio: ratio <= 1.5)
+
+
+def axum(options):
+    """axum under tine against plain axum"""
+    samples = compare(options, ["axum", "axum_demo"])
+    return judge("axum, `GET /`", samples, "axum_demo", "axum", lambda ratio: ratio <= 1.05)
+
+
+def websocket(options):
+    """CPU per message: WebSocket echo on 128 connections"""
+    with ExitStack() as stack:
+        measures = {}
+        for name in ["tungstenite", "tine", "axum_demo"]:
+            if name in options.only:
+                server = stack.enter_context(SERVERS[name](options))
+                measures[name] = saturated(stack, server, "/ws/echo", CONNECTIONS)
+        samples = measures and interleave(options, measures)
+    title = "WebSocket echo, 128 connections (a request is a message of 13 bytes)"
+    return judge(title, samples, "tine", "tungstenite", lambda ratio: ratio < 1)
+
+
+def compare(options, names, flags=None, **load):
+    with ExitStack() as stack:
+        measures = {}
+        for name in names:
+            if name in options.only:
+                server = stack.enter_context(SERVERS[name](options, *(flags or {}).get(name, [])))
+                measures[name] = with_wrk(server, **load)
+        return measures and interleave(options, measures)
+
+
+def with_wrk(server, **load):
+    """Warm the server up, and return a measure of it."""
+    wrk(server, WARM_UP, **load)
+    return partial(per_request, server, partial(wrk, server, server.options.seconds, **load))
+
+
+def saturated(stack, server, path, connections):
+    """The same, on connections that stay open for as long as the stack does."""
+    load = stack.enter_context(Load("saturate", server, path, connections, server.options.seconds))
+    load.run()
+    return partial(per_request, server, load.run)
+
+
+def per_request(server, work):
+    cost = server.cost(work)
+    return {
+        "µs": cost["cpu"] / cost["requests"] * 1e6,
+        "requests/s": round(cost["requests"] / cost["seconds"]),
+        "% busy": cost["cpu"] / cost["seconds"] * 100,
+    }
+
+
+def label(name):
+    return SERVERS[name].label if name in SERVERS else name
+
+
+def relative(samples, name, reference):
+    return ratios(samples[name]["µs"], samples[reference]["µs"])
+
+
+def judge(title, samples, subject, reference, is_good):
+    """Tabulate against the first server, and judge the subject's ratio to the reference."""
+    if not samples:
+        return None
+    first = next(iter(samples))
+    rows = [["", f"CPU, × {label(first)}", "CPU per request, µs", "requests/s", "core busy"]]
+    for name, sample in samples.items():
+        ratio = "1" if name == first else spread(relative(samples, name, first))
+        rate, busy = median(sample["requests/s"]), median(sample["% busy"])
+        rows.append([label(name), ratio, spread(sample["µs"]), number(rate), f"{busy:.0f}%"])
+    result = Result(title, rows, samples)
+    if subject in samples and reference in samples:
+        values = relative(samples, subject, reference)
+        result.measured = f"{spread(values)} × {label(reference)}"
+        result.is_met = is_good(median(values))
+    return result

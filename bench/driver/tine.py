@@ -1,0 +1,63 @@
+"""How to run tine's examples, and to follow them in their log."""
+
+import re
+import shutil
+from datetime import datetime, timezone
+
+from .progress import Failure
+from .server import Server
+
+
+class Demo(Server):
+    label = "tine"
+    example = "demo"
+    complaint = "reload failed"
+    generation = 1
+
+    def install(self):
+        binary = self.options.examples / self.example
+        if not binary.exists():
+            raise Failure(f"cannot find {binary}: build it, or give --examples")
+        # A copy shares no pages with another server, and no build replaces it during a run.
+        self.binary = shutil.copy(binary, self.folder)
+        return [self.binary, "--bind", self.address, "--workers", self.workers]
+
+    def break_release(self):
+        (self.folder / self.example).unlink()
+        shutil.copy(shutil.which("false"), self.binary)
+
+    def is_ready(self):
+        return self.events(1, "is ready") and super().is_ready()
+
+    def events(self, generation, event):
+        """Return when each of the generation's workers did this, by pid, once all have."""
+        pattern = rf"^(\S+)Z .* worker\[(\d+)\] gen {generation} #\d+ {event}"
+
+        def logged():
+            lines = re.findall(pattern, self.log(), re.MULTILINE)
+            return len(lines) >= self.workers and lines
+
+        return {
+            int(pid): datetime.fromisoformat(stamp).replace(tzinfo=timezone.utc).timestamp()
+            for stamp, pid in self.wait_until(f"to log '{event}' for gen {generation}", logged)
+        }
+
+    def worker_pids(self):
+        return set(self.events(self.generation, "is ready"))
+
+    def begin_reload(self):
+        self.generation += 1
+        self.process.send_signal(self.reload_signal)
+
+    def finish_reload(self):
+        line = f"reload complete: gen {self.generation} "
+        self.wait_until("to reload", lambda: line in self.log())
+
+    def reload(self):
+        self.begin_reload()
+        self.finish_reload()
+
+
+class AxumDemo(Demo):
+    label = "tine with axum"
+    example = "axum_demo"

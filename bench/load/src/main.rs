@@ -1,0 +1,62 @@
+//! The kinds of load that wrk cannot make, as commands for the driver.
+//!
+//! Each opens its connections, prints `"ready"`, and takes its cues as lines on standard input.
+//! Each report is a line of JSON. The end of the input ends the program.
+
+mod connection;
+mod hold;
+mod paced;
+mod post;
+mod saturate;
+
+use std::io::{self, Error};
+use std::process::ExitCode;
+use std::str::FromStr;
+use std::time::Duration;
+
+use connection::Target;
+
+const USAGE: &str = "usage: load COMMAND URL CONNECTIONS [ARGUMENTS]
+  saturate URL N SECONDS      at each cue, keep one request or message in flight on each connection
+  paced URL N SECONDS RATE    at each cue, send RATE requests a second, and time the answers
+  hold URL N                  stay idle; at each cue, ask once on each connection
+  post URL N                  POST all the time and never retry; at each cue, report the counts
+URL is http://IP:PORT/PATH or ws://IP:PORT/PATH";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &[&str]) -> io::Result<()> {
+    let [command, url, count, rest @ ..] = arguments else { return Err(Error::other(USAGE)) };
+    let (target, count) = (Target::parse(url).ok_or(Error::other(USAGE))?, parse(count)?);
+    let seconds = |text| parse(text).map(Duration::from_secs);
+    match (*command, rest) {
+        ("saturate", [time]) => saturate::run(&target, count, seconds(time)?),
+        ("paced", [time, rate]) => paced::run(&target, count, seconds(time)?, parse(rate)?),
+        ("hold", []) => hold::run(&target, count),
+        ("post", []) => post::run(&target, count),
+        _ => Err(Error::other(USAGE)),
+    }
+}
+
+fn parse<T: FromStr>(text: &str) -> io::Result<T> {
+    text.parse().map_err(|_| Error::other(format!("`{text}` is not a whole number\n{USAGE}")))
+}
+
+/// Says that the load is ready, and then prints a report for each cue.
+fn on_each_cue(mut report: impl FnMut() -> io::Result<serde_json::Value>) -> io::Result<()> {
+    println!("\"ready\"");
+    for cue in io::stdin().lines() {
+        cue?;
+        println!("{}", report()?);
+    }
+    Ok(())
+}

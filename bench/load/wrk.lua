@@ -1,0 +1,12 @@
+-- Has wrk pipeline as many requests as the argument says, and end with its counts as JSON.
+
+function init(arguments)
+  local batch = wrk.format():rep(tonumber(arguments[1]))
+  request = function() return batch end
+end
+
+function done(summary)
+  local e = summary.errors
+  print(string.format('{"requests": %d, "seconds": %f, "errors": %d}', summary.requests,
+    summary.duration / 1e6, e.connect + e.read + e.write + e.status + e.timeout))
+end
