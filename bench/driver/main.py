@@ -1,6 +1,7 @@
 """Reads the command line, runs the sections, and writes the tables, the samples and the chart."""
 
 import argparse
+import http.client
 import json
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from .peers import SERVERS
 from .progress import Failure, progress
 from .sections import SECTIONS
 
-ERRORS = (Failure, OSError, subprocess.SubprocessError)
+ERRORS = (Failure, OSError, http.client.HTTPException, subprocess.SubprocessError)
 DESCRIPTION = """\
 Run tine beside its peers, on loopback, and judge it against its targets.
 

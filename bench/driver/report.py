@@ -30,9 +30,10 @@ class Result:
     # For a section with a target. `is_met` stays None if --only left out what it takes to judge.
     measured: str = ""
     is_met: bool | None = None
+    note: str = ""
 
     def markdown(self):
-        return f"## {self.title}\n\n{table(self.rows)}\n"
+        return f"## {self.title}\n\n{table(self.rows)}\n\n{self.note}".rstrip() + "\n"
 
 
 def table(rows):

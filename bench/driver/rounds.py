@@ -12,7 +12,8 @@ def interleave(options, measures):
     samples = {name: {} for name in names}
     for index in range(options.rounds):
         # Each round begins with another, so that none always follows the same.
-        for name in names[index % len(names) :] + names[: index % len(names)]:
+        for place in range(len(names)):
+            name = names[(index + place) % len(names)]
             sample = measures[name]()
             for key, value in sample.items():
                 samples[name].setdefault(key, []).append(value)
@@ -34,5 +35,5 @@ def number(value):
 
 
 def spread(values, unit=""):
-    middle = f"{number(median(values))} {unit}".strip()
+    middle = f"{number(median(values))} {unit}".strip().replace(" %", "%")
     return f"{middle} ({number(min(values))}–{number(max(values))})" if values[1:] else middle

@@ -15,6 +15,7 @@ from . import machine, processes
 from .progress import PATIENCE, Failure, wait_until
 
 GREETING = b"Hello, World!"
+RELOAD_TAIL = 1  # second, for the other workers to follow the first
 # Below the ephemeral ports, which the load uses up.
 PORTS = itertools.cycle(range(20_000, 30_000))
 
@@ -113,7 +114,7 @@ class Server:
         return self.get("/") == GREETING
 
     def reload(self):
-        """Reload, and return once a process that is new has taken a connection."""
+        """Reload, and make sure that a new process takes connections."""
         old = set(self.pids())
         self.process.send_signal(self.reload_signal)
 
@@ -125,6 +126,7 @@ class Server:
                 return port in processes.clients(set(self.pids()) - old, self.port)
 
         self.wait_until("to reload", is_served_by_new_process)
+        time.sleep(RELOAD_TAIL)
 
     def cost(self, work):
         """Return the report of `work()`, with the CPU time that the server spent meanwhile."""

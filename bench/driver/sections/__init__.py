@@ -1,12 +1,20 @@
-"""The sections, by name. Each takes the options and returns a Result, or None if it has no server."""
+"""The sections, by name. Each takes the options, and returns a Result if it has a server to run."""
 
-from . import cpu
+from . import cpu, footprint, growth, reload, replacement
 
 SECTIONS = {
+    "reload": reload.compare,
     "get": cpu.get,
     "pipelined": cpu.pipelined,
     "connect": cpu.connect,
     "pooled": cpu.pooled,
     "axum": cpu.axum,
     "websocket": cpu.websocket,
+    "memory": footprint.memory,
+    "pss": footprint.pss,
+    "idle": footprint.idle,
+    "hand-off": replacement.hand_off,
+    "latency": replacement.latency,
+    "recovery": replacement.recovery,
+    "growth": growth.growth,
 }

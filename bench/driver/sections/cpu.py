@@ -68,7 +68,7 @@ def websocket(options):
             if name in options.only:
                 server = stack.enter_context(SERVERS[name](options))
                 measures[name] = saturated(stack, server, "/ws/echo", CONNECTIONS)
-        samples = measures and interleave(options, measures)
+        samples = interleave(options, measures)
     title = "WebSocket echo, 128 connections (a request is a message of 13 bytes)"
     return judge(title, samples, "tine", "tungstenite", lambda ratio: ratio < 1)
 
@@ -80,7 +80,7 @@ def compare(options, names, flags=None, **load):
             if name in options.only:
                 server = stack.enter_context(SERVERS[name](options, *(flags or {}).get(name, [])))
                 measures[name] = with_wrk(server, **load)
-        return measures and interleave(options, measures)
+        return interleave(options, measures)
 
 
 def with_wrk(server, **load):

@@ -1,0 +1,83 @@
+"""What a server costs while it does nothing."""
+
+import time
+from functools import partial
+from statistics import median
+
+from .. import machine, processes
+from ..loads import Load
+from ..peers import SERVERS
+from ..progress import Failure
+from ..report import Result
+from ..rounds import interleave, spread
+
+IDLE_CONNECTIONS = 10_000
+SETTLING = 0.3  # seconds, for a server to finish what it was doing
+# Long enough to take in work that is done only every few seconds.
+IDLE_SPELL = 10
+SHARE = "% of a core"
+
+
+def memory(options):
+    """memory per idle keep-alive connection, at 10,000"""
+    names = ["tine", "axum_demo", "nginx"]
+    title = "Memory per idle keep-alive connection, at 10,000"
+    return survey(options, names, per_connection, title, "bytes", lambda size: size <= 400)
+
+
+def pss(options):
+    """memory of a server with 2 idle workers"""
+    names = ["tine", "axum_demo", "nginx", "node", "gunicorn"]
+    title = "PSS of all processes, with 2 idle workers"
+    return survey(options, names, at_rest, title, "MB", lambda size: size <= 6)
+
+
+def idle(options):
+    """CPU time of a server with 2 idle workers"""
+    rows, samples = [["", SHARE]], {}
+    for name in ["tine", "axum_demo"]:
+        if name in options.only:
+            with SERVERS[name](options, workers=2, cores=machine.ALL_CORES) as server:
+                time.sleep(SETTLING)
+                samples[name] = server.cost(lambda: time.sleep(IDLE_SPELL) or {})
+            samples[name][SHARE] = [samples[name]["cpu"] / IDLE_SPELL * 100]
+            rows.append([server.label, spread(samples[name][SHARE])])
+    title = f"CPU time of all processes, with 2 idle workers, over {IDLE_SPELL} s"
+    return judge(Result(title, rows, samples), SHARE, lambda share: share < 0.1)
+
+
+def per_connection(kind, options):
+    """The growth of the processes' own memory. The kernel's, for the sockets, is not in it."""
+    with kind(options) as server:
+
+        def size():
+            time.sleep(SETTLING)
+            return processes.memory(server.pids(), "Pss_Anon", "Pss_Shmem")
+
+        before = size()
+        with Load("hold", server, "/", IDLE_CONNECTIONS) as load:
+            after = size()
+            if (kept := len(load.run())) != IDLE_CONNECTIONS:
+                raise Failure(f"{server.label} kept only {kept} connections open")
+    return {"bytes": (after - before) / IDLE_CONNECTIONS}
+
+
+def at_rest(kind, options):
+    with kind(options, workers=2, cores=machine.ALL_CORES) as server:
+        time.sleep(SETTLING)
+        return {"MB": processes.memory(server.pids(), "Pss") / 1e6}
+
+
+def survey(options, names, measure, title, unit, is_good):
+    """Measure a new server of each kind in each round."""
+    kinds = {name: SERVERS[name] for name in names if name in options.only}
+    samples = interleave(options, {name: partial(measure, kinds[name], options) for name in kinds})
+    rows = [["", unit], *([kinds[name].label, spread(samples[name][unit])] for name in kinds)]
+    return judge(Result(title, rows, samples), unit, is_good)
+
+
+def judge(result, unit, is_good):
+    if "tine" in result.samples:
+        values = result.samples["tine"][unit]
+        result.measured, result.is_met = spread(values, unit), is_good(median(values))
+    return result if result.samples else None
