@@ -65,8 +65,9 @@ def reload_panel(canvas, samples):
     columns = [
         ("failed requests", counts("failed")),
         ("reconnects", counts("reconnects")),
-        ("WebSockets moved", counts("new", WEBSOCKETS)),
-        ("after a broken release", {name: (None, fate(samples[name])) for name in samples}),
+        ("WebSockets open", counts("open", WEBSOCKETS)),
+        ("on the new code", counts("new", WEBSOCKETS)),
+        ("broken release", {name: (None, fate(samples[name])) for name in samples}),
     ]
     reloads = next(iter(samples.values()))["reloads"]
     title = f"{reloads} reloads, under {CLIENTS} clients that POST and {WEBSOCKETS} WebSockets"
