@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use http::StatusCode;
-use tine_worker::{Completion, Serial, SerialError};
+use tine_worker::{Completion, Serial, SerialError, catch_handler};
 
 use crate::session::Opener;
 use crate::{IntoResponse, Refusal, Request, Response};
@@ -63,7 +63,9 @@ where
 ///
 /// It must never wait: while it runs, its worker serves nobody else.
 pub fn inline<R: IntoResponse>(mut handler: impl FnMut(Request) -> R + 'static) -> impl Handler {
-    Erased(Action::Inline(RefCell::new(Box::new(move |request| handler(request).into_response()))))
+    // Caught in here, where the handler's type is known, a panic's guard costs no copies.
+    let guarded = move |request| catch_handler(|| handler(request).into_response()).into_response();
+    Erased(Action::Inline(RefCell::new(Box::new(guarded))))
 }
 
 /// Runs `handler` on the pool as soon as the head has arrived, to read the body through

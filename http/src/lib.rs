@@ -9,6 +9,7 @@ mod body;
 mod builtin;
 mod h1;
 mod handler;
+mod head_copy;
 mod refusal;
 mod request;
 mod response;

@@ -12,12 +12,13 @@ use tine_worker::Worker;
 
 use crate::Refusal;
 use crate::h1::Line;
+use crate::head_copy::HeadCopy;
 use crate::upload::Upload;
 
 /// An HTTP request.
 pub struct Request {
-    /// The head as it arrived. Headers are looked up in it, so that a request is one allocation.
-    pub(crate) head: Box<[u8]>,
+    /// The head as it arrived. Headers are looked up in it, so that none is copied by itself.
+    pub(crate) head: HeadCopy,
     pub(crate) line: Line,
     pub(crate) params: Vec<(String, Vec<u8>)>,
     pub(crate) peer: Option<SocketAddr>,
@@ -30,7 +31,7 @@ impl Request {
     #[inline]
     pub(crate) fn new(head: &[u8], line: Line, peer: Option<SocketAddr>, worker: Worker) -> Self {
         Self {
-            head: head.into(),
+            head: HeadCopy::new(head),
             line,
             params: Vec::new(),
             peer,

@@ -33,15 +33,21 @@ impl Meter {
     /// Counts a response, by its HTTP status and the time that it took.
     #[inline]
     pub fn count_response(self, status: u16, latency: Duration) {
-        let micros = latency
-            .as_secs()
-            .saturating_mul(1_000_000)
-            .saturating_add(latency.subsec_micros().into());
-        let bucket = LATENCY_BOUNDS.iter().take_while(|&&bound| bound < micros).count();
-        self.row.responses[usize::from(status / 100).clamp(1, 5) - 1].add(1);
-        self.row.latencies[bucket].add(1);
-        self.row.latency_sum.add(micros);
+        self.count_latencies(1, latency);
+        self.count_status(status);
+    }
 
+    #[inline]
+    pub(crate) fn count_latencies(self, responses: u64, latency: Duration) {
+        let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
+        let bucket = LATENCY_BOUNDS.iter().take_while(|&&bound| bound < micros).count();
+        self.row.latencies[bucket].add(responses);
+        self.row.latency_sum.add(micros.wrapping_mul(responses));
+    }
+
+    #[inline]
+    pub(crate) fn count_status(self, status: u16) {
+        self.row.responses[usize::from(status / 100).clamp(1, 5) - 1].add(1);
         if let Some(limit) = self.worker.settings().max_requests
             && self.worker.requests() == limit as u64
         {

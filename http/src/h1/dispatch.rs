@@ -1,7 +1,7 @@
 //! From a request's head to whatever answers it.
 
 use http::HeaderMap;
-use tine_worker::{Link, catch_handler};
+use tine_worker::Link;
 
 use super::decode::Decoder;
 use super::encode::Extent;
@@ -44,13 +44,16 @@ impl Http {
         };
 
         reply.route = found.pattern;
-        let mut request =
-            Request::new(&input[..length], head.line.clone(), link.peer(), app.worker);
-        request.params = found.params;
+        let (peer, max_body) = (link.peer(), link.settings().max_body as u64);
+        let request = || {
+            let mut request = Request::new(&input[..length], head.line.clone(), peer, app.worker);
+            request.params = found.params;
+            request
+        };
         match found.action {
             Action::Inline(handler) if !reply.is_request_unread => {
                 let active = link.meter().begin_request();
-                let response = catch_handler(|| handler.borrow_mut()(request)).into_response();
+                let response = handler.borrow_mut()(request());
                 drop(active);
                 self.answer(reply, response, link);
             }
@@ -58,19 +61,13 @@ impl Http {
                 self.answer(reply, Refusal::bad_request(STREAM_WITH_BODY).into_response(), link);
             }
             Action::Session(opener) => {
-                self.open_stream(&**opener, request, HeaderMap::new(), reply, link)
+                self.open_stream(&**opener, request(), HeaderMap::new(), reply, link)
             }
             Action::Streamed { limit, .. } => {
-                self.begin(&head, *limit, reply, Purpose::Handle(found.action, request), link)
+                self.begin(&head, *limit, reply, Purpose::Handle(found.action, request()), link)
             }
             Action::Inline(_) | Action::Pooled(_) | Action::Deferred(_) => {
-                self.begin(
-                    &head,
-                    link.settings().max_body as u64,
-                    reply,
-                    Purpose::Handle(found.action, request),
-                    link,
-                );
+                self.begin(&head, max_body, reply, Purpose::Handle(found.action, request()), link);
             }
         }
         length

@@ -1,7 +1,7 @@
 //! A request and its response while either is under way. The two directions run independently,
 //! so a handler can answer before it has read the body, or stream one into the other.
 
-use tine_worker::{ActiveRequest, Link, catch_handler};
+use tine_worker::{ActiveRequest, Link};
 
 use super::decode::Decoder;
 use super::encode::CONTINUE;
@@ -123,9 +123,7 @@ impl Exchange {
         };
         request.body = body.into();
         match action {
-            Action::Inline(handler) => {
-                self.respond(catch_handler(|| handler.borrow_mut()(request)).into_response())
-            }
+            Action::Inline(handler) => self.respond(handler.borrow_mut()(request)),
             Action::Pooled(handler) | Action::Streamed { handler, .. } => {
                 offload(&**handler, request, link)
             }

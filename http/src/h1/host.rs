@@ -24,15 +24,15 @@ pub(crate) fn is_host(value: &[u8]) -> bool {
         }
     } else {
         loop {
-            rest = match rest {
-                [byte, after @ ..] if IN_NAME[usize::from(*byte)] => after,
+            rest = &rest[rest.iter().take_while(|&&byte| IN_NAME[usize::from(byte)]).count()..];
+            match rest {
                 [b'%', high, low, after @ ..]
                     if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() =>
                 {
-                    after
+                    rest = after
                 }
                 _ => break,
-            };
+            }
         }
     }
     rest.is_empty() || (rest[0] == b':' && rest[1..].iter().all(u8::is_ascii_digit))

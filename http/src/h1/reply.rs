@@ -127,6 +127,9 @@ impl Reply {
     /// Counts and logs the response.
     #[inline]
     pub fn record(&mut self, status: StatusCode, body_bytes: u64, link: &mut Link<'_, Http>) {
+        if self.started == link.now() && self.access.is_none() {
+            return link.count_prompt_response(status.as_u16());
+        }
         let latency = link.refresh_clock() - self.started;
         link.meter().count_response(status.as_u16(), latency);
         if let Some(line) = self.access.take() {

@@ -75,7 +75,13 @@ pub(super) struct Tether {
 }
 
 impl Tether {
-    pub fn new(request: Request, route: &'static str, framing: Framing, clocks: Clocks) -> Self {
+    pub fn new(
+        mut request: Request,
+        route: &'static str,
+        framing: Framing,
+        clocks: Clocks,
+    ) -> Self {
+        request.head.shrink();
         Self { request, route, framing, clocks, course: Course::Open, jobs: 0 }
     }
 

@@ -227,6 +227,7 @@ impl<P: Protocol> Connection<P> {
         host: &mut Host<P>,
     ) -> Next {
         let next = self.run_rounds(transport, scratch, host);
+        host.time_responses();
         if self.wire.output.is_empty() {
             let output = std::mem::take(&mut self.wire.output.bytes);
             if (1..=SPARE_LIMIT).contains(&output.capacity()) {
@@ -244,6 +245,7 @@ impl<P: Protocol> Connection<P> {
         host: &mut Host<P>,
     ) -> Next {
         for _ in 0..ROUND_LIMIT {
+            host.time_responses();
             self.write(transport, host);
             let has_advanced = match self.wire.life {
                 Life::Handshaking => self.shake_hands(transport, host),
@@ -297,7 +299,10 @@ impl<P: Protocol> Connection<P> {
             return;
         }
         let patience = || host.now + host.worker.settings().body_timeout;
-        match self.may_write.then(|| transport.send(self.wire.output.as_slice())) {
+        let (output, is_last) =
+            (self.wire.output.as_slice(), matches!(self.wire.life, Life::Closing { .. }));
+        let send = || if is_last { transport.send_last(output) } else { transport.send(output) };
+        match self.may_write.then(send) {
             Some(Ok(written)) => {
                 self.wire.output.consume(written);
                 self.may_write = self.wire.output.is_empty();

@@ -39,6 +39,8 @@ pub(super) struct Host<P: Protocol> {
     /// Lent to each connection in turn, so that one whose output is written at once allocates nothing.
     pub spare_output: Vec<u8>,
     pub audience: Audience,
+    /// Responses to requests that began at `now`, whose latency is yet to be counted.
+    untimed: u64,
     streams_closed: u32,
 }
 
@@ -61,7 +63,23 @@ impl<P: Protocol> Host<P> {
             open_jobs: 0,
             spare_output: Vec::new(),
             audience: Audience::new(worker),
+            untimed: 0,
             streams_closed: 0,
+        }
+    }
+
+    #[inline]
+    fn refresh_clock(&mut self) {
+        let before = self.now;
+        self.now = before.max(Moment::now());
+        self.meter.count_latencies(std::mem::take(&mut self.untimed), self.now - before);
+    }
+
+    /// Pipelined responses are written together, so one look at the clock times them all.
+    #[inline]
+    pub fn time_responses(&mut self) {
+        if self.untimed > 0 {
+            self.refresh_clock();
         }
     }
 }
@@ -172,8 +190,16 @@ impl<P: Protocol> Link<'_, P> {
     /// Reads the clock again, after work that may have taken a while.
     #[inline]
     pub fn refresh_clock(&mut self) -> Moment {
-        self.host.now = self.host.now.max(Moment::now());
+        self.host.refresh_clock();
         self.host.now
+    }
+
+    /// Counts a response to a request that began [now](Self::now). It is timed when it is written.
+    #[doc(hidden)]
+    #[inline]
+    pub fn count_prompt_response(&mut self, status: u16) {
+        self.host.untimed += 1;
+        self.host.meter.count_status(status);
     }
 
     /// Queues bytes for the client. See [`output`](Self::output).

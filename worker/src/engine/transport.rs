@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 
+use nix::libc::{MSG_MORE, MSG_NOSIGNAL};
 use socket2::Socket;
 
 /// A non-blocking stream of bytes.
@@ -16,6 +17,10 @@ pub(super) trait Transport {
     /// Taking less than `bytes` means that there is no more room for now. The next call must
     /// begin with the rest.
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize>;
+    /// Like [`send`](Self::send), for bytes that nothing will follow.
+    fn send_last(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.send(bytes)
+    }
     fn end_output(&mut self);
     /// Output that was taken, but has not left this host because the client reads slowly.
     fn backlog(&self) -> u32;
@@ -88,7 +93,17 @@ impl Transport for Stream {
     #[inline]
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if_tls!(self, tls => tls.send(&self.socket, bytes));
-        self.socket.send_with_flags(bytes, nix::libc::MSG_NOSIGNAL)
+        self.socket.send_with_flags(bytes, MSG_NOSIGNAL)
+    }
+
+    /// Holds the last segment back until `shutdown`, so that it carries the FIN: one packet less.
+    fn send_last(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if_tls!(self, tls => tls.send(&self.socket, bytes));
+        let written = self.socket.send_with_flags(bytes, MSG_NOSIGNAL | MSG_MORE)?;
+        if written == bytes.len() {
+            self.end_output();
+        }
+        Ok(written)
     }
 
     fn backlog(&self) -> u32 {
