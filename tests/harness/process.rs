@@ -1,6 +1,8 @@
 //! Looking at a process through `/proc`.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
@@ -52,6 +54,21 @@ impl Process {
         fs::read_dir(format!("/proc/{}/fd", self.0)).unwrap().count()
     }
 
+    /// The ports of the clients whose IPv4 connections it holds.
+    pub fn client_ports(self) -> BTreeSet<u16> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.0)).into_iter().flatten().flatten();
+        let held: BTreeSet<_> =
+            entries.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+        // One reading of a table that is changing can skip a row.
+        let table = self.read("net/tcp") + &self.read("net/tcp");
+        let port_if_held = |row: &str| {
+            let columns: Vec<_> = row.split_whitespace().collect();
+            held.get(Path::new(&format!("socket:[{}]", columns.get(9)?)))?;
+            u16::from_str_radix(columns[2].split_once(':')?.1, 16).ok()
+        };
+        table.lines().filter_map(port_if_held).collect()
+    }
+
     /// One file of each of its threads.
     fn per_thread(self, file: &str) -> Vec<String> {
         let threads =
@@ -74,11 +91,13 @@ impl Process {
         let _ = kill(Pid::from_raw(self.0), signal);
     }
 
-    /// Stops it, and waits until each of its threads has stopped.
+    /// Stops it, and waits until each of its threads has stopped or ended.
     pub fn freeze(self) {
         self.signal(Signal::SIGSTOP);
         crate::wait_until("a process to stop", || {
-            self.per_thread("status").iter().all(|status| status.contains("(stopped)"))
+            self.per_thread("status")
+                .iter()
+                .all(|status| status.contains("(stopped)") || status.contains("(zombie)"))
         });
     }
 }

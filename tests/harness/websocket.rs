@@ -1,9 +1,11 @@
 //! A WebSocket client, on tungstenite's implementation of the protocol.
 
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 
-use tungstenite::Message;
+use tungstenite::client::client_with_config;
 use tungstenite::protocol::WebSocketConfig;
+use tungstenite::{HandshakeError, Message};
 
 use crate::PATIENCE;
 
@@ -17,16 +19,28 @@ impl WebSocket {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
+        Self::over(stream, path).unwrap()
+    }
+
+    /// Completes the handshake on a connection that is open already.
+    pub fn over(stream: TcpStream, path: &str) -> io::Result<Self> {
         let config = WebSocketConfig::default().read_buffer_size(1024).write_buffer_size(0);
-        Self(
-            tungstenite::client::client_with_config(
-                format!("ws://test{path}"),
-                stream,
-                Some(config),
-            )
-            .unwrap()
-            .0,
-        )
+        match client_with_config(format!("ws://test{path}"), stream, Some(config)) {
+            Ok((socket, _)) => Ok(Self(socket)),
+            Err(HandshakeError::Interrupted(_)) => Err(io::ErrorKind::TimedOut.into()),
+            Err(HandshakeError::Failure(error)) => Err(io::Error::other(error)),
+        }
+    }
+
+    /// The bytes of a client's frame. Its first byte has the final bit and the opcode.
+    pub fn frame(first_byte: u8, mask: [u8; 4], payload: &[u8]) -> Vec<u8> {
+        let length = match payload.len() {
+            short @ ..126 => vec![0x80 | short as u8],
+            medium @ ..65_536 => [&[0xfe], &(medium as u16).to_be_bytes()[..]].concat(),
+            long => [&[0xff], &(long as u64).to_be_bytes()[..]].concat(),
+        };
+        let masked = payload.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask);
+        [first_byte].into_iter().chain(length).chain(mask).chain(masked).collect()
     }
 
     /// Sends a text.

@@ -15,7 +15,7 @@ use crate::fixture;
 /// Tests that need many descriptors take turns.
 pub static MANY_DESCRIPTORS: std::sync::Mutex<()> = std::sync::Mutex::new(());
 
-fn hand_offs(server: &Server, outcome: &str) -> f64 {
+pub fn hand_offs(server: &Server, outcome: &str) -> f64 {
     server.metric(&format!("tine_handoffs_total{{outcome=\"{outcome}\"}}"))
 }
 
@@ -58,10 +58,7 @@ fn chatter(mut socket: WebSocket, seed: u64, is_over: &AtomicBool) -> usize {
     let (mut random, mut pids) = (fastrand::Rng::with_seed(seed), Vec::new());
     for number in (1..).take_while(|_| !is_over.load(Relaxed)) {
         let text = format!("{number} é {}", "x".repeat(random.usize(..100)));
-        let mask = random.u32(..).to_be_bytes();
-        let masked = text.bytes().zip(mask.into_iter().cycle()).map(|(byte, mask)| byte ^ mask);
-        let frame: Vec<u8> =
-            [0x81, 0x80 | text.len() as u8].into_iter().chain(mask).chain(masked).collect();
+        let frame = WebSocket::frame(0x81, random.u32(..).to_be_bytes(), text.as_bytes());
         for part in frame.chunks(random.usize(1..=frame.len()).max(frame.len() / 4)) {
             socket.0.get_mut().write_all(part).unwrap();
             thread::sleep(Duration::from_millis(1));

@@ -5,6 +5,7 @@
 mod autobahn;
 mod balancer;
 mod browser;
+mod chaos;
 mod chat;
 mod clients;
 mod cluster;

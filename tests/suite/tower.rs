@@ -1,6 +1,7 @@
 //! The suite once more, against the tower engine, and what only that engine has.
 
 mod axum;
+mod chaos;
 mod cluster;
 mod conformance;
 mod hand_off;

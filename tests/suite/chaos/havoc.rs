@@ -1,0 +1,178 @@
+//! The upsets: what an operator, a bad release or the kernel does to a running server.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tine_tests::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGSTOP, SIGTERM, SIGTTIN, SIGTTOU};
+use tine_tests::{Process, Server, Site, WebSocket, assert_contains};
+
+use super::traffic::Traffic;
+use crate::fixture;
+
+/// The trait of each release that cannot start, and what its failure says.
+const BROKEN: [(&str, &str); 3] = [
+    ("main-panics", "DATABASE_URL is not set"),
+    ("preload-fails", "the catalogue is corrupt"),
+    ("set-up-fails", "the database is down"),
+];
+const GOOD: &str = "build=good";
+const MISFIT: &str = "cart=retyped";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Upset {
+    /// A reload that the next upsets run into.
+    Hup,
+    /// A reload that must succeed.
+    Reload,
+    /// A release that cannot start.
+    BrokenRelease,
+    /// A release that takes connections on probation, and is then rolled back.
+    MisfitRelease,
+    Scale,
+    Recycle,
+    /// SIGSTOP to a worker, and SIGCONT during the next upsets.
+    PauseWorker,
+    /// The same to any process, the master and the templates included.
+    PauseAny,
+    /// SIGKILL to a worker in any state.
+    KillAny,
+    /// SIGKILL to the worker with the most connections.
+    KillBusiest,
+}
+
+/// The upsets that must harm no connection. Those listed twice come twice as often.
+pub const GRACEFUL: [Upset; 11] = {
+    use Upset::*;
+    [
+        Hup,
+        Hup,
+        Reload,
+        BrokenRelease,
+        MisfitRelease,
+        Scale,
+        Scale,
+        Recycle,
+        Recycle,
+        PauseWorker,
+        PauseAny,
+    ]
+};
+
+/// A site with a file for each release, and `app` as a link to the good one.
+pub fn site() -> Arc<Site> {
+    let site = fixture("");
+    for release in BROKEN.map(|(release, _)| release).into_iter().chain([MISFIT, GOOD]) {
+        site.deploy(release);
+        fs::rename(site.path("app"), site.path(release)).unwrap();
+    }
+    switch(&site, GOOD);
+    site
+}
+
+fn switch(site: &Site, release: &str) {
+    symlink(release, site.path("next")).unwrap();
+    fs::rename(site.path("next"), site.path("app")).unwrap();
+}
+
+pub struct Havoc<'a> {
+    server: &'a Server,
+    traffic: &'a Traffic,
+    random: fastrand::Rng,
+    workers: usize,
+    pauses: Vec<JoinHandle<()>>,
+    /// Held to end a pause, and to keep a victim stopped until it is killed.
+    continuing: Arc<Mutex<()>>,
+}
+
+impl<'a> Havoc<'a> {
+    pub fn new(server: &'a Server, traffic: &'a Traffic, random: fastrand::Rng) -> Self {
+        let workers = server.workers().len();
+        Self { server, traffic, random, workers, pauses: Vec::new(), continuing: Arc::default() }
+    }
+
+    pub fn cause(&mut self, upset: Upset) {
+        // The same numbers are drawn whatever the server does, so a seed gives one sequence.
+        let (pick, millis) = (self.random.usize(..), self.random.u64(..300));
+        thread::sleep(Duration::from_micros(self.random.u64(..80_000)));
+        println!("{upset:?}");
+        self.traffic.check();
+        let one_of =
+            |processes: Vec<Process>| processes.get(pick % processes.len().max(1)).copied();
+        match upset {
+            Upset::Hup => self.server.master.signal(SIGHUP),
+            Upset::Reload => self.reload(GOOD).unwrap(),
+            Upset::BrokenRelease => {
+                let (release, cause) = BROKEN[pick % BROKEN.len()];
+                assert_contains(&self.reload(release).unwrap_err(), cause);
+            }
+            Upset::MisfitRelease => self.try_misfit(),
+            Upset::Scale => {
+                let grows = self.workers == 1 || (self.workers < 5 && pick % 2 == 0);
+                self.workers = if grows { self.workers + 1 } else { self.workers - 1 };
+                self.server.master.signal(if grows { SIGTTIN } else { SIGTTOU });
+            }
+            Upset::Recycle => {
+                one_of(self.server.workers()).into_iter().for_each(|worker| worker.signal(SIGTERM))
+            }
+            Upset::PauseWorker => self.pause(one_of(self.all_workers()), millis),
+            Upset::PauseAny => self.pause(one_of(self.server.site.processes()), millis),
+            Upset::KillAny => self.kill(one_of(self.all_workers())),
+            Upset::KillBusiest => self.kill(
+                self.all_workers().into_iter().max_by_key(|worker| worker.client_ports().len()),
+            ),
+        }
+    }
+
+    /// Lets all processes run again, and sees that the server settles.
+    pub fn end(mut self) {
+        self.pauses.drain(..).for_each(|pause| pause.join().unwrap());
+        self.reload(GOOD).unwrap();
+        assert_eq!(self.server.ctl("scale 2").code, 0);
+        self.server.await_workers(2, &[]);
+    }
+
+    fn all_workers(&self) -> Vec<Process> {
+        let mut processes = self.server.site.processes();
+        processes.retain(|process| process.read("cmdline").contains(": worker"));
+        processes
+    }
+
+    fn reload(&self, release: &str) -> Result<(), String> {
+        switch(&self.server.site, release);
+        let output = self.server.ctl("reload");
+        switch(&self.server.site, GOOD);
+        if output.code == 0 { Ok(()) } else { Err(output.text) }
+    }
+
+    /// The cart is only bait for the trial. It alone may be closed, if it reaches the other release.
+    fn try_misfit(&self) {
+        let mut cart = WebSocket::open(self.server.address, "/ws/cart");
+        cart.send("").0.read().unwrap();
+        match self.reload(MISFIT) {
+            Err(cause) => assert_contains(&cause, "route /ws/cart"),
+            // The cart was between two workers, and so in no sample.
+            Ok(()) => self.reload(GOOD).unwrap(),
+        }
+    }
+
+    fn pause(&mut self, process: Option<Process>, millis: u64) {
+        let (Some(process), continuing) = (process, Arc::clone(&self.continuing)) else { return };
+        process.signal(SIGSTOP);
+        self.pauses.push(thread::spawn(move || {
+            thread::sleep(Duration::from_millis(millis));
+            let _turn = continuing.lock();
+            process.signal(SIGCONT);
+        }));
+    }
+
+    /// The victim is stopped first, to learn from the kernel exactly which connections it holds.
+    fn kill(&self, victim: Option<Process>) {
+        let (Some(victim), _turn) = (victim, self.continuing.lock()) else { return };
+        victim.freeze();
+        self.traffic.doom(victim.client_ports());
+        victim.signal(SIGKILL);
+    }
+}

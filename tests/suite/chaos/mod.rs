@@ -1,0 +1,127 @@
+//! Every kind of traffic, checked to the byte, while the server is upset at random.
+//!
+//! | variable | default | meaning |
+//! |---|---|---|
+//! | `CHAOS_SEED` | random, and printed | Fixes the upsets and the payloads, but not their timing |
+//! | `CHAOS_SECONDS` | 8 | How long the upsets go on |
+//! | `CHAOS_RELOADS` | 50 | Over how many reloads memory and descriptors are watched |
+
+mod clients;
+mod havoc;
+mod traffic;
+
+use std::time::{Duration, Instant};
+
+use havoc::{GRACEFUL, Havoc, Upset};
+use tine_tests::{Process, Server, wait_for};
+use traffic::Traffic;
+
+use crate::fixture;
+use crate::hand_off::hand_offs;
+
+fn variable(name: &str, default: u64) -> u64 {
+    let value = std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    println!("{name}={value}");
+    value
+}
+
+fn seeded() -> fastrand::Rng {
+    fastrand::Rng::with_seed(variable("CHAOS_SEED", fastrand::u64(..)))
+}
+
+/// Goes through the upsets in rounds, each in a new order, so that even a short run has them all.
+/// Returns how many connections broke with a worker that was killed. No other may.
+fn run(upsets: &[Upset]) -> u64 {
+    let (mut random, seconds) = (seeded(), variable("CHAOS_SECONDS", 8));
+    let mut server = havoc::site().start("--workers 3 --max-requests 200");
+    let traffic = Traffic::start(server.address, &mut random);
+    let mut havoc = Havoc::new(&server, &traffic, random.fork());
+    let (end, mut round) = (Instant::now() + Duration::from_secs(seconds), upsets.to_vec());
+    while Instant::now() < end {
+        random.shuffle(&mut round);
+        round.iter().for_each(|&upset| havoc.cause(upset));
+        traffic.await_progress();
+    }
+    havoc.end();
+
+    let casualties = traffic.finish();
+    assert_all_moved(&server);
+    assert_eq!(server.stop(), 0);
+    casualties
+}
+
+fn assert_all_moved(server: &Server) {
+    let [moved, closed @ ..] =
+        ["moved", "unmovable", "lost"].map(|outcome| hand_offs(server, outcome));
+    println!("connections moved {moved} times");
+    assert!(moved > 0.0 && closed == [0.0; 2], "{closed:?}");
+}
+
+#[test]
+fn nothing_is_lost_and_no_connection_closes() {
+    assert_eq!(run(&GRACEFUL), 0);
+}
+
+#[test]
+fn a_killed_worker_takes_only_its_own_connections_with_it() {
+    assert!(run(&[&GRACEFUL[..], &[Upset::KillAny, Upset::KillBusiest]].concat()) > 0);
+}
+
+/// What some processes hold together.
+#[derive(Clone, Copy, Debug)]
+struct Size {
+    descriptors: usize,
+    kibibytes: u64,
+}
+
+impl Size {
+    fn of(processes: &[Process]) -> Self {
+        Self {
+            descriptors: processes.iter().map(|process| process.descriptors()).sum(),
+            kibibytes: processes.iter().map(|process| process.number("status", "RssAnon:")).sum(),
+        }
+    }
+}
+
+/// The sizes of the master, the template and the workers, once no older process is left.
+fn sizes(server: &Server, traffic: &Traffic) -> [Size; 3] {
+    let workers = server.await_workers(2, &[]);
+    let template =
+        wait_for("one template", || Some(server.templates()).filter(|all| all.len() == 1));
+    traffic.await_progress();
+    [&[server.master][..], &template, &workers].map(Size::of)
+}
+
+#[test]
+fn memory_and_descriptors_stay_flat_over_many_reloads_under_traffic() {
+    const STAGES: u64 = 5;
+    /// For the connections that come and go.
+    const SPARE_DESCRIPTORS: usize = 6;
+    /// For the allocator, and in the workers for the pool's threads and the messages under way.
+    const SPARE_KIBIBYTES: [u64; 3] = [384, 128, 6144];
+
+    let (mut random, reloads) = (seeded(), variable("CHAOS_RELOADS", 50));
+    let server = fixture("").start("--probation 5ms");
+    let traffic = Traffic::start(server.address, &mut random);
+    let mut done = 0;
+    let mut sizes_after = |count| {
+        (0..count).for_each(|_| _ = server.reload());
+        done += count;
+        let sizes @ [master, template, workers] = sizes(&server, &traffic);
+        println!("{done} reloads: master {master:?}, template {template:?}, workers {workers:?}");
+        sizes
+    };
+    let first = sizes_after(10);
+    for _ in 0..STAGES {
+        let later = sizes_after(reloads.div_ceil(STAGES));
+        for ((first, later), spare) in first.into_iter().zip(later).zip(SPARE_KIBIBYTES) {
+            assert!(
+                later.descriptors <= first.descriptors + SPARE_DESCRIPTORS
+                    && later.kibibytes <= first.kibibytes + spare,
+                "{first:?} grew to {later:?}"
+            );
+        }
+    }
+    assert_eq!(traffic.finish(), 0);
+    assert_all_moved(&server);
+}
