@@ -6,6 +6,8 @@
 
 pub mod broadcast;
 pub mod commons;
+#[cfg(test)]
+mod format_1;
 pub mod journal;
 pub mod lines;
 pub mod message;

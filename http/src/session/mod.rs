@@ -2,6 +2,8 @@
 
 mod client;
 mod endpoint;
+#[cfg(test)]
+mod format_1;
 mod handshake;
 mod live;
 mod message;

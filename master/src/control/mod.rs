@@ -3,6 +3,8 @@
 //! `ctl` is often a later build than the master, so this too only gains optional parts.
 
 mod client;
+#[cfg(test)]
+mod format_1;
 mod server;
 mod status;
 

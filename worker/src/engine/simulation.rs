@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tine_shared::{Moment, record};
+use tine_shared::Moment;
+use tine_shared::record::{self, Record};
 
 use super::connection::{Connection, Next};
 use super::link::{Host, Wire};
@@ -62,6 +63,8 @@ pub struct Simulation<P: Protocol> {
     client: Client,
     /// How often the connection has been handed off.
     pub moves: usize,
+    /// The message of the hand-off queue in which it last moved.
+    pub last_message: Vec<u8>,
 }
 
 impl<P: Protocol> Simulation<P> {
@@ -77,7 +80,16 @@ impl<P: Protocol> Simulation<P> {
             connection,
             client: Client { window: usize::MAX, ..Client::default() },
             moves: 0,
+            last_message: Vec::new(),
         }
+    }
+
+    /// The connection is replaced by the one in a message of the hand-off queue.
+    pub fn arrive(&mut self, message: &[u8]) {
+        let mut records: Vec<Record> = record::decode(message).expect("a record decodes");
+        self.connection = Connection::new(Wire::default());
+        self.connection.is_end_near = self.client.has_ended;
+        self.connection.start(records.pop(), &mut self.host);
     }
 
     /// The client sends bytes.
@@ -148,13 +160,11 @@ impl<P: Protocol> Simulation<P> {
                 Next::Wait if self.run_jobs() => {}
                 Next::Wait => return,
                 Next::Move(record) => {
-                    let sent = record::encode(&[record])
-                        .and_then(|bytes| record::decode::<Vec<_>>(&bytes));
+                    let message = record::encode(&[record]).expect("a record encodes");
                     (self.host.phase, self.host.is_moving, self.moves) =
                         (Phase::Serving, false, self.moves + 1);
-                    self.connection = Connection::new(Wire::default());
-                    self.connection.is_end_near = self.client.has_ended;
-                    self.connection.start(sent.expect("a record decodes").pop(), &mut self.host);
+                    self.arrive(&message);
+                    self.last_message = message;
                 }
                 Next::Close | Next::Reset => self.client.is_closed = true,
             }

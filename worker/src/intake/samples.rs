@@ -42,10 +42,25 @@ impl Intake {
     fn read_samples(&self) -> io::Result<Vec<Record>> {
         let mut bytes = vec![0; self.supply.samples.metadata()?.len() as usize];
         self.supply.samples.read_exact_at(&mut bytes, 0)?;
-        // A worker that is late may be in the middle of its write, so the last part can be torn.
-        let mut rest = bytes.as_slice();
-        Ok(std::iter::from_fn(|| ciborium::from_reader::<Vec<Record>, _>(&mut rest).ok())
-            .flatten()
-            .collect())
+        Ok(decode_batches(&bytes))
+    }
+}
+
+/// A worker that is late may be in the middle of its write, so the last batch can be torn.
+fn decode_batches(mut bytes: &[u8]) -> Vec<Record> {
+    std::iter::from_fn(|| ciborium::from_reader::<Vec<Record>, _>(&mut bytes).ok())
+        .flatten()
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_file_of_format_1_is_batches_end_to_end() {
+        let file = b"\x82\xa1eroutea1\xa1eroutea2\x80\x81\xa1eroutea3\x82\xa1eroutea4\xa1ero";
+        let routes: Vec<_> = decode_batches(file).into_iter().map(|record| record.route).collect();
+        assert_eq!(routes, ["1", "2", "3"]);
     }
 }

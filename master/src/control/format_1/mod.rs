@@ -1,0 +1,84 @@
+//! Pins version 1 of the control socket's messages. Never change a sample: add a line.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{LastReload, Reply, Request, Status, WorkerStatus};
+
+/// Whether `now` is `sample`, but for fields that have been added.
+fn holds(now: &Value, sample: &Value) -> bool {
+    match (now, sample) {
+        (Value::Object(now), Value::Object(sample)) => {
+            sample.iter().all(|(name, value)| now.get(name).is_some_and(|own| holds(own, value)))
+        }
+        (Value::Array(now), Value::Array(sample)) => {
+            now.len() == sample.len()
+                && now.iter().zip(sample).all(|(own, value)| holds(own, value))
+        }
+        _ => now == sample,
+    }
+}
+
+/// Each line of `samples` means the value in the same place, both ways.
+#[track_caller]
+fn assert_pinned<T: std::fmt::Debug + Serialize + DeserializeOwned>(samples: &str, values: &[T]) {
+    assert_eq!(samples.lines().count(), values.len());
+    for (sample, value) in samples.lines().zip(values) {
+        assert_eq!(
+            format!("{:?}", serde_json::from_str::<T>(sample).unwrap()),
+            format!("{value:?}")
+        );
+        let written = serde_json::to_value(value).unwrap();
+        assert!(holds(&written, &sample.parse().unwrap()), "{written} does not hold {sample}");
+    }
+}
+
+#[test]
+fn requests() {
+    use Request::*;
+    let values = [Status, Reload, Scale { workers: 4 }, Stop];
+    // A new kind does not compile until it is named here. Give it a sample too.
+    let (Status | Reload | Scale { .. } | Stop | Unknown) = values[0];
+    assert_pinned(include_str!("requests.jsonl"), &values);
+}
+
+#[test]
+fn replies() {
+    let worker = WorkerStatus {
+        pid: 57,
+        generation: 2,
+        index: 1,
+        state: "retiring".into(),
+        connections: 12,
+        active_requests: 3,
+        requests: 9041,
+        memory_bytes: 2_000_000,
+    };
+    let status = Status {
+        pid: 41,
+        state: "serving".into(),
+        generation: 3,
+        uptime_seconds: 125,
+        listeners: vec!["127.0.0.1:8080".into()],
+        binary: "/srv/shop".into(),
+        binary_changed: true,
+        last_reload: Some(LastReload { succeeded: true, seconds_ago: 40, message: "done".into() }),
+        workers: vec![worker],
+    };
+    let values = [
+        Reply::Accepted,
+        Reply::Progress { text: "on probation".into() },
+        Reply::Status { status },
+        Reply::Status { status: Status::default() },
+        Reply::Done { succeeded: false, text: "rolled back".into() },
+    ];
+    // A new kind does not compile until it is named here. Give it a sample too.
+    let (Reply::Accepted
+    | Reply::Progress { .. }
+    | Reply::Status { .. }
+    | Reply::Done { .. }
+    | Reply::Unknown) = values[0];
+    assert_pinned(include_str!("replies.jsonl"), &values);
+    assert!(matches!(serde_json::from_str(r#"{"type":"later","with":1}"#), Ok(Reply::Unknown)));
+}

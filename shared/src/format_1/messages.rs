@@ -1,0 +1,191 @@
+//! Every message of the template socket, the command pipe and the report pipe.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::holds;
+use crate::message::*;
+use crate::settings::{Address, Files};
+use crate::{Moment, lines};
+
+/// Asserts that each kind before the `;` is among the values. A kind that is not listed does not compile.
+macro_rules! assert_covers {
+    ($values:expr, $type:ident: $($kind:ident),+ $(; $catch_all:ident)?) => {{
+        let _is_whole = |value: &$type| match value {
+            $($type::$kind { .. } => (),)+
+            $($type::$catch_all => (),)?
+        };
+        $(assert!(
+            $values.iter().any(|value| matches!(value, $type::$kind { .. })),
+            concat!(stringify!($kind), " has no sample")
+        );)+
+    }};
+}
+
+/// Each line of `samples` means the value in the same place, both ways.
+#[track_caller]
+fn assert_pinned<T: Debug + Serialize + DeserializeOwned>(samples: &str, values: &[T]) {
+    assert_eq!(samples.lines().count(), values.len());
+    for (sample, value) in samples.lines().zip(values) {
+        let read: T = serde_json::from_str(sample).expect(sample);
+        // `Debug` leaves out the texts of `Files`.
+        assert_eq!(
+            (format!("{read:?}"), lines::encode(&read)),
+            (format!("{value:?}"), lines::encode(value))
+        );
+        let written = String::from_utf8(lines::encode(value)).unwrap();
+        let [now, then] = [&written, sample].map(|json| serde_json::from_str(json).unwrap());
+        assert!(holds(&now, &then), "{written} does not hold {sample}");
+    }
+}
+
+fn files() -> Files {
+    let (mut files, file) = (Files::default(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, "workers = 4\n").unwrap();
+    files.read("config", file.path()).unwrap();
+    files
+}
+
+#[test]
+fn a_template_is_told_so_in_the_same_way() {
+    assert_eq!((FORMAT_VERSION, TEMPLATE_VARIABLE), (1, "TINE_TEMPLATE_SOCKET"));
+}
+
+#[test]
+fn to_a_template() {
+    use Descriptor::*;
+    let listener = |id, is_plain| Listener(ListenerInfo { id, is_plain, inherited: !is_plain });
+    let descriptors = vec![
+        Commands,
+        Reports,
+        Scoreboard,
+        QueueSender,
+        QueueReceiver,
+        Samples,
+        Commons,
+        Publisher,
+        BroadcastBell,
+        listener(0, true),
+        listener(62, false),
+    ];
+    assert_covers!(descriptors, Descriptor: Commands, Reports, Scoreboard, QueueSender,
+        QueueReceiver, Samples, Commons, Publisher, BroadcastBell, Listener; Unknown);
+
+    let start = |files, captured_stderr: Option<_>| {
+        let (program, socket_activated) = ("shop".into(), captured_stderr.is_none());
+        ToTemplate::Start(Start {
+            version: 1,
+            master: 41,
+            program,
+            generation: 2,
+            files,
+            socket_activated,
+            captured_stderr,
+        })
+    };
+    let values = [
+        start(Files::default(), Some(CapturedStderr { inode: 7001, original: 4 })),
+        start(files(), None),
+        ToTemplate::Spawn(Spawn { index: 3, row: 5, descriptors }),
+    ];
+    assert_covers!(values, ToTemplate: Start, Spawn; Unknown);
+    assert_pinned(include_str!("to_template.jsonl"), &values);
+}
+
+#[test]
+fn from_a_template() {
+    let addresses = ["127.0.0.1:80", "[::1]:443", "unix:/run/shop.sock", "systemd", "systemd:web"]
+        .map(|text| text.parse::<Address>().unwrap());
+    assert_covers!(addresses, Address: Tcp, Unix, Systemd);
+    let binding = |address| Binding { is_plain: matches!(address, Address::Unix(_)), address };
+    let full = Plan {
+        bindings: addresses.map(binding).into(),
+        workers: 4,
+        surge: Some(2),
+        probation: Duration::from_millis(1500),
+        start_timeout: Duration::from_secs(60),
+        worker_timeout: Some(Duration::from_secs(30)),
+        drain_delay: Duration::from_secs(5),
+        drain_timeout: Duration::from_secs(20),
+        retire_timeout: Duration::from_secs(300),
+        cleanup_timeout: Duration::from_secs(4),
+        allow_state_loss: true,
+        user: Some("www".into()),
+        group: Some("33".into()),
+        control: Some("/run/control.sock".into()),
+        pidfile: Some("/run/master.pid".into()),
+    };
+    let bare = Plan {
+        bindings: Vec::new(),
+        surge: None,
+        worker_timeout: None,
+        allow_state_loss: false,
+        user: None,
+        group: None,
+        control: None,
+        pidfile: None,
+        ..full.clone()
+    };
+    let values = [
+        FromTemplate::Hello { version: 1, plan: Box::new(full), files: files() },
+        FromTemplate::Hello { version: 1, plan: Box::new(bare), files: Files::default() },
+        FromTemplate::Ready,
+        FromTemplate::Failed { cause: "no catalogue".into() },
+    ];
+    assert_covers!(values, FromTemplate: Hello, Ready, Failed; Unknown);
+    assert_pinned(include_str!("from_template.jsonl"), &values);
+}
+
+#[test]
+fn commands() {
+    use Command::*;
+    let cut_at = Moment::default() + Duration::from_secs(90);
+    let deadline = Deadline { cut_at, cleanup: Duration::from_millis(4500) };
+    let values = [
+        Promote,
+        Sample,
+        Try,
+        Ping,
+        CloseListener { id: 3 },
+        LameDuck,
+        Retire(deadline),
+        Drain(deadline),
+    ];
+    assert_covers!(values, Command: Promote, Sample, Try, Ping, CloseListener, LameDuck, Retire, Drain; Unknown);
+    assert_pinned(include_str!("commands.jsonl"), &values);
+}
+
+#[test]
+fn reports() {
+    use Report::*;
+    use Restart::*;
+    let reasons = [Crash, Watchdog, Panic, MaxRequests, MaxMemory, MaxAge, Signal, Other];
+    assert_covers!(reasons, Restart: Crash, Watchdog, Panic, MaxRequests, MaxMemory, MaxAge, Signal, Other);
+
+    let failures = vec!["a hook failed".into()];
+    let mut values = Vec::from(reasons.map(|reason| Replace { reason, cause: "why".into() }));
+    values.extend([
+        Adopted { pid: 57 },
+        Trouble { cause: "no database".into() },
+        Ready,
+        Pong,
+        Sampled,
+        Tried { misfit: None },
+        Tried { misfit: Some("route /ws".into()) },
+        Drained(Summary { finished_requests: 47, cut_requests: 1, cut_connections: 2, failures }),
+    ]);
+    assert_covers!(values, Report: Adopted, Trouble, Ready, Replace, Pong, Sampled, Tried, Drained; Unknown);
+    assert_pinned(include_str!("reports.jsonl"), &values);
+}
+
+#[test]
+fn a_kind_from_a_later_release_is_unknown_and_no_error() {
+    let later = r#"{"type":"later","with":[1]}"#;
+    assert!(matches!(serde_json::from_str(later), Ok(ToTemplate::Unknown)));
+    assert!(matches!(serde_json::from_str(later), Ok(Descriptor::Unknown)));
+    assert!(matches!(serde_json::from_str(later), Ok(FromTemplate::Unknown)));
+    assert!(matches!(serde_json::from_str(later), Ok(Command::Unknown)));
+}
