@@ -13,6 +13,7 @@ mod conformance;
 mod consumer;
 mod container;
 mod control;
+mod forgery;
 mod hand_off;
 mod http;
 mod metrics;

@@ -4,6 +4,7 @@ mod axum;
 mod chaos;
 mod cluster;
 mod conformance;
+mod forgery;
 mod hand_off;
 mod http;
 mod http2;
