@@ -1,7 +1,7 @@
 //! HTTP over real sockets: what only the kernel, the pool and real time can show. The framing
 //! rules are tested byte by byte in the `tine-http` crate.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::thread;
 
 use tine_tests::{assert_contains, wait_until};
@@ -64,53 +64,6 @@ fn large_bodies_stream_both_ways_in_bounded_memory() {
     client.head().unwrap();
     assert_eq!(io::copy(&mut client.0, &mut io::sink()).unwrap(), sending.join().unwrap());
     assert!(server.workers()[0].number("status", "VmHWM:") < 30_000);
-}
-
-#[test]
-fn clients_that_never_read_are_closed_and_hold_no_thread_and_little_memory() {
-    let server = fixture("").start("--workers 1 --threads 1 --body-timeout 1s");
-    let (mut downloader, mut pipeliner) = (server.connect(), server.connect());
-    downloader.ask("/bytes?n=100000000000");
-    let flooding = thread::spawn(move || {
-        let requests = "GET /live HTTP/1.1\r\nHost: test\r\n\r\n".repeat(1000);
-        (0..100_000)
-            .find_map(|_| pipeliner.0.get_mut().write_all(requests.as_bytes()).err())
-            .unwrap()
-            .kind()
-    });
-    assert_eq!(server.get("/pooled").status, 200);
-    assert_ne!(flooding.join().unwrap(), io::ErrorKind::WouldBlock);
-    server.await_total("connections", 0);
-    assert!(server.workers()[0].number("status", "VmHWM:") < 30_000);
-}
-
-#[test]
-fn silent_dribbling_stalled_and_idle_clients_are_closed() {
-    let server =
-        fixture("").start("--header-timeout 700ms --body-timeout 300ms --keep-alive 300ms");
-    let (mut silent, mut idle, mut dribbling) =
-        (server.connect(), server.connect(), server.connect());
-    idle.get("/");
-    dribbling
-        .send("GET / HTTP/1.1\r\nHost: test\r\nX: ")
-        .0
-        .get_ref()
-        .set_nonblocking(true)
-        .unwrap();
-    wait_until("the 408", || {
-        dribbling.send("x").0.get_ref().peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok()
-    });
-    assert_eq!(dribbling.head().unwrap().status, 408);
-    for path in ["/echo", "/upload"] {
-        let stalled = server
-            .connect()
-            .send(format!("POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\nx"))
-            .reply()
-            .unwrap();
-        assert!(stalled.status == 408 && stalled.closes(), "{stalled:?}");
-    }
-    silent.assert_closed();
-    idle.assert_closed();
 }
 
 #[test]
@@ -182,32 +135,6 @@ fn a_streamed_body_is_asked_for_only_when_read_and_limited_by_its_route() {
         .reply()
         .unwrap();
     assert_eq!(cut_short.status, 400);
-}
-
-#[test]
-fn the_default_limits_hold_to_the_byte() {
-    let server = fixture("").start("");
-    let head_of = |length: usize| {
-        format!("GET / HTTP/1.1\r\nHost: test\r\nX: {}\r\n\r\n", "x".repeat(length - 35))
-    };
-    assert_eq!(head_of(100).len(), 100);
-    assert_eq!(
-        [65_536, 65_537, 10_000_000].map(|length| server
-            .connect()
-            .send(head_of(length))
-            .reply()
-            .unwrap()
-            .status),
-        [200, 431, 431]
-    );
-    let echo = |length| {
-        server
-            .connect()
-            .post("/echo", &vec![1; length])
-            .map(|reply| (reply.status, reply.body.len() == length))
-            .unwrap()
-    };
-    assert_eq!([16 << 20, (16 << 20) + 1].map(echo), [(200, true), (413, false)]);
 }
 
 #[test]

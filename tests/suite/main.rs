@@ -16,6 +16,7 @@ mod control;
 mod forgery;
 mod hand_off;
 mod http;
+mod limits;
 mod metrics;
 mod raw;
 mod reload;

@@ -16,6 +16,8 @@ fn a_raw_protocol_keeps_its_count_and_its_half_read_line() {
         server.connect().send("last\n").end_input().line().unwrap(),
         format!("1 {} last", new[0].0)
     );
+    let longest = "x".repeat(100 << 10);
+    assert!(server.connect().send(&longest).send("\n").line().unwrap().ends_with(&longest));
     server.connect().send(vec![b'x'; 1 << 20]).assert_closed();
     assert_eq!(server.stop(), 0);
     client.assert_closed();

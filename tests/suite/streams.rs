@@ -1,12 +1,10 @@
 //! WebSockets and event streams within one worker, and at a stop.
 
-use std::io::Read;
 use std::thread;
 use std::time::Instant;
 
 use tine_tests::Signal::SIGTERM;
 use tine_tests::{WebSocket, assert_contains, wait_until};
-use tungstenite::Message;
 
 use crate::fixture;
 
@@ -109,24 +107,9 @@ fn a_client_that_answers_pings_stays_and_one_that_does_not_is_dropped() {
 }
 
 #[test]
-fn a_slow_reader_is_disconnected_at_the_limit() {
-    let server = fixture("").start("--workers 1 --max-unsent 1MiB");
-    let mut slow = WebSocket::open(server.address, "/ws/tool");
-    slow.send("flood");
-    server.await_log("reads too slowly");
-    wait_until("its close", || server.site.read("events") == "closed 1006\n");
-    assert!(slow.0.get_mut().read_to_end(&mut Vec::new()).is_err());
-    assert!(server.workers()[0].number("status", "VmHWM:") < 30_000);
-}
-
-#[test]
-fn a_message_over_the_limit_gets_1009_and_a_panic_1011() {
+fn a_panic_in_a_session_gets_1011_and_spares_the_worker() {
     let server = fixture("").start("--workers 1");
-    let (old, mut echo) = (server.workers(), WebSocket::open(server.address, "/ws/echo"));
-    echo.0.send(Message::binary(vec![7; 16 << 20])).unwrap();
-    assert_eq!(echo.0.read().unwrap().len(), 16 << 20);
-    echo.0.send(Message::binary(vec![7; (16 << 20) + 1])).unwrap();
-    assert_eq!(echo.close_code(), 1009);
+    let old = server.workers();
     assert_eq!(WebSocket::open(server.address, "/ws/tool").send("panic").close_code(), 1011);
     assert_eq!(server.workers(), old);
 }

@@ -8,6 +8,7 @@ mod forgery;
 mod hand_off;
 mod http;
 mod http2;
+mod limits;
 mod metrics;
 mod reload;
 mod site;
