@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 
-use tine_tests::Signal::SIGTTIN;
+use tine_tests::Signal::{SIGCONT, SIGSTOP, SIGTTIN};
 use tine_tests::{
     Connection, Server, WebSocket, assert_contains, raise_descriptor_limit, wait_until,
 };
@@ -66,6 +66,7 @@ fn a_sessions_input_waits_while_sixteen_of_its_jobs_are_out() {
 }
 
 #[test]
+#[ignore = "needs room for 5,000 threads"]
 fn from_1_to_1024_workers_run_and_any_other_count_is_refused() {
     raise_descriptor_limit(4096);
     let mut server = capped("");
@@ -78,10 +79,19 @@ fn from_1_to_1024_workers_run_and_any_other_count_is_refused() {
         control.send(format!("{{\"type\":\"scale\",\"workers\":{count}}}\n"));
         assert_contains(&control.line().unwrap(), "\"succeeded\":false");
     }
-    assert_eq!(server.ctl("scale 1024").code, 0);
+    for count in (128..=1024).step_by(128) {
+        assert_eq!(server.ctl(&format!("scale {count}")).code, 0);
+    }
     server.master.signal(SIGTTIN);
     wait_until("the signal", || server.log().matches("scaling to 1024 workers").count() == 2);
-    assert_eq!((server.workers().len(), server.get("/").status), (1024, 200));
+    let workers = server.workers();
+    assert_eq!((workers.len(), server.get("/").status), (1024, 200));
+
+    // Those past the kernel's limit on nested epoll instances take connections and commands too.
+    workers[..1023].iter().for_each(|worker| worker.signal(SIGSTOP));
+    workers[..1023].iter().for_each(|worker| worker.freeze());
+    assert_eq!(server.get("/whoami").json()["pid"], workers[1023].0);
+    workers.iter().for_each(|worker| worker.signal(SIGCONT));
     assert_eq!(server.stop(), 0);
 }
 

@@ -4,6 +4,7 @@ mod accept;
 mod balance;
 mod event;
 mod queue;
+mod relay;
 mod samples;
 mod sources;
 
@@ -17,6 +18,7 @@ use balance::Balance;
 pub use event::{Cut, Event, Incoming, Seat};
 use nix::sys::resource::{Resource, getrlimit};
 pub use queue::HandOffError;
+use relay::Relay;
 use socket2::Socket;
 use sources::Sources;
 use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
@@ -79,6 +81,9 @@ impl Intake {
             &worker.0.lifecycle.orders.bell,
             heartbeat_interval(settings.worker_timeout),
         )?;
+        if Relay::is_needed(worker) {
+            sources.start_relay()?;
+        }
         for (info, listener) in &supply.listeners {
             sources.add(info.id, listener)?;
         }

@@ -7,6 +7,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use super::relay::Relay;
+
 /// Tokens below these are sources: listeners' ids, and the queue's.
 const BELL: u64 = 64;
 const BROADCAST: u64 = 65;
@@ -15,6 +17,7 @@ const ALARM: u64 = 66;
 #[derive(Debug)]
 pub(super) struct Sources {
     epoll: Epoll,
+    relay: Option<Relay>,
     /// Rings at the heartbeat's interval, or sooner on request.
     alarm: TimerFd,
     heartbeat: Duration,
@@ -39,6 +42,7 @@ impl Sources {
         epoll.add(&alarm, edge(ALARM))?;
         Ok(Self {
             epoll,
+            relay: None,
             alarm,
             heartbeat,
             early_ring: None,
@@ -46,6 +50,11 @@ impl Sources {
             first: 0,
             has_broadcast: false,
         })
+    }
+
+    pub fn start_relay(&mut self) -> std::io::Result<()> {
+        self.relay = Some(Relay::start(self.epoll.0.as_fd())?);
+        Ok(())
     }
 
     pub fn add(&mut self, source: u8, socket: impl AsFd) -> nix::Result<()> {
@@ -66,6 +75,7 @@ impl Sources {
     pub fn poll(&mut self) -> bool {
         let mut events = [EpollEvent::empty(); ALARM as usize + 1];
         let count = self.epoll.wait(&mut events, PollTimeout::ZERO).unwrap_or(0);
+        self.relay.iter().for_each(Relay::rearm);
         let mut has_rung = false;
         for event in &events[..count] {
             match event.data() {
@@ -123,6 +133,6 @@ fn edge(token: u64) -> EpollEvent {
 
 impl AsFd for Sources {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.0.as_fd()
+        self.relay.as_ref().map_or(self.epoll.0.as_fd(), Relay::as_fd)
     }
 }
