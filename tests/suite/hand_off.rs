@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use nix::unistd::Uid;
 use tine_tests::Signal::{SIGCONT, SIGHUP, SIGTERM, SIGTTOU};
-use tine_tests::{Process, Server, WebSocket, assert_contains, raise_descriptor_limit, wait_for};
+use tine_tests::{
+    Process, Server, WebSocket, assert_contains, raise_descriptor_limit, wait_for, wait_until,
+};
 
 use crate::fixture;
 
@@ -237,7 +239,14 @@ fn receivers_short_of_descriptors_lose_no_connection() {
     let server = site.spawn(&mut command).ready();
     let mut sockets = counting_sockets(&server, 297);
     assert_eq!(server.ctl("scale 1").code, 0);
-    server.await_log("cannot take connections");
+    // Either way the one receiver has been offered more than it has descriptors for.
+    wait_until("the receiver to be full", || {
+        ["cannot take connections", "lost in hand-off"]
+            .iter()
+            .any(|text| server.log().contains(text))
+    });
     assert_eq!(server.ctl("scale 3").code, 0);
-    assert_all_count_on(&mut sockets, &server.await_workers(3, &[]));
+    let workers = server.await_workers(3, &[]);
+    assert!(!server.log().contains("lost in hand-off"), "the kernel closed connections in transit");
+    assert_all_count_on(&mut sockets, &workers);
 }

@@ -1,4 +1,4 @@
-//! Listeners, socket files, the pidfile, and running out of descriptors.
+//! Listeners, socket files and the pidfile.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -80,28 +80,4 @@ fn a_stale_pidfile_is_taken_over_and_a_second_instance_is_refused() {
     assert_contains(&second.text, &format!("already running, with pid {}", server.master.0));
     assert_eq!(server.stop(), 0);
     assert!(!site.path("pid").exists());
-}
-
-#[test]
-fn out_of_descriptors_a_worker_neither_spins_nor_floods_and_then_serves_the_backlog() {
-    for (flags, warnings) in [("--max-connections 1000", 1), ("", 0)] {
-        let site = Site::new(DEMO);
-        let server =
-            site.spawn(&mut site.wrapped(
-                &["sh", "-c", "ulimit -n 64; exec ./app --workers 1 \"$@\"", "sh"],
-                flags,
-            ))
-            .ready();
-        let (worker, mut first) = (server.workers()[0], server.connect());
-        first.get("/");
-        let mut crowd: Vec<_> = (0..150).map(|_| server.connect()).collect();
-        crowd.iter_mut().for_each(|connection| _ = connection.ask("/"));
-
-        let before = worker.cpu_ticks();
-        first.get("/sleep?ms=1000");
-        assert!(worker.cpu_ticks() - before < 25, "it spins");
-        assert!(server.per_worker("connections")[0] < 64);
-        assert_eq!(server.log().matches("cannot take connections").count(), warnings);
-        assert!(crowd.into_iter().all(|mut connection| connection.reply().unwrap().status == 200));
-    }
 }

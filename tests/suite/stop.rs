@@ -41,6 +41,17 @@ fn forty_seven_requests_in_flight_at_ctrl_c_all_finish() {
 }
 
 #[test]
+fn term_to_an_idle_server_or_to_its_group_ends_it_without_waiting() {
+    let site = fixture("");
+    assert_eq!(site.start(NO_DEADLINE).stop(), 0);
+    let mut server = site.start(NO_DEADLINE);
+    let mut slow = in_flight(&server, "/sleep?ms=1000", 1);
+    server.signal_group(SIGTERM);
+    assert_eq!(slow.remove(0).reply().unwrap().text(), "slept");
+    assert_eq!(server.exit_code(), 0);
+}
+
+#[test]
 fn term_to_every_process_acts_once() {
     let mut server = fixture("").start("");
     let connections = in_flight(&server, "/gated", 4);
@@ -80,6 +91,8 @@ fn no_kind_of_client_holds_up_the_exit() {
     halfway.send("GET / HT");
     kept.get("/");
     events.ask("/events").head().unwrap();
+    let mut quiet = server.connect();
+    quiet.ask("/events/quiet").head().unwrap();
     let _deaf = WebSocket::open(server.address, "/ws");
     let _looping = Load::start(server.address, 2, 0);
     assert_eq!(server.stop(), 0);

@@ -55,6 +55,7 @@ fn a_killed_template_comes_back_and_its_workers_serve_on() {
     template.signal(SIGKILL);
     wait_until("a new template", || !template.exists() && server.templates().len() == 1);
     assert_eq!(server.workers(), workers);
+    server.await_log("ended with signal: 9");
     load.assert_unharmed();
 }
 
@@ -77,7 +78,7 @@ fn when_the_master_is_killed_the_workers_drain_and_free_the_port() {
 }
 
 #[test]
-fn nothing_outlives_a_master_that_is_killed_while_starting_or_with_a_blocked_loop() {
+fn nothing_outlives_a_master_that_is_killed_while_starting_idle_or_with_a_blocked_loop() {
     for traits in ["preload-hangs", "set-up-waits"] {
         let site = fixture(traits);
         let server = site.spawn(&mut site.app(""));
@@ -85,12 +86,15 @@ fn nothing_outlives_a_master_that_is_killed_while_starting_or_with_a_blocked_loo
         server.master.signal(SIGKILL);
         wait_until("all processes to end", || site.processes().is_empty());
     }
-    let server = fixture("").start("--drain-timeout 200ms");
-    let mut blocked = server.connect();
-    blocked.ask("/block?ms=600000");
-    server.await_total("active_requests", 1);
-    server.master.signal(SIGKILL);
-    wait_until("all processes to end", || server.site.processes().is_empty());
+    for (flags, blocked) in [("--drain-timeout 10m", 0), ("--drain-timeout 200ms", 1)] {
+        let server = fixture("").start(flags);
+        let mut clients: Vec<_> = (0..blocked).map(|_| server.connect()).collect();
+        clients.iter_mut().for_each(|client| _ = client.ask("/block?ms=600000"));
+        server.await_total("active_requests", blocked);
+        server.master.signal(SIGKILL);
+        wait_until("all processes to end", || server.site.processes().is_empty());
+        wait_until("the port to be free", || TcpListener::bind(server.address).is_ok());
+    }
 }
 
 #[test]
@@ -147,6 +151,20 @@ fn the_watchdog_kills_a_silent_loop_but_not_a_slow_handler() {
     assert!(server.connect().ask("/block?ms=600000").reply().is_err());
     server.await_workers(1, &old);
     assert_eq!(restarts(&server, "watchdog"), 1.0);
+}
+
+#[test]
+fn the_watchdog_spares_a_slow_retirement_and_a_slow_drain() {
+    let mut server = fixture("").start("--workers 1 --worker-timeout 1s");
+    let (mut retiring, mut draining) = (server.connect(), server.connect());
+    retiring.ask("/sleep?ms=3000");
+    server.await_total("active_requests", 1);
+    server.reload();
+    wait_until("the move", || draining.get("/whoami").json()["generation"] == 2);
+    draining.ask("/sleep?ms=3000");
+    server.begin_stop(SIGTERM);
+    assert_eq!([retiring, draining].map(|mut slow| slow.reply().unwrap().status), [200, 200]);
+    assert_eq!(server.exit_code(), 0);
 }
 
 #[test]

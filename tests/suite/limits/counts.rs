@@ -1,4 +1,4 @@
-//! The limits on how many: connections, threads, jobs, workers, listeners, requests and log lines.
+//! The limits on how many: connections, descriptors, threads, jobs, workers, listeners, requests and log lines.
 
 use std::io::{BufRead, BufReader, Write};
 
@@ -29,6 +29,29 @@ fn beyond_max_connections_clients_wait_in_the_backlog_and_lose_nothing() {
     for mut connection in beyond {
         assert_eq!(connection.reply().unwrap().status, 200);
         assert!(server.per_worker("connections")[0] <= 10);
+    }
+}
+
+#[test]
+fn out_of_descriptors_a_worker_neither_spins_nor_floods_and_then_serves_the_backlog() {
+    for (flags, warnings) in [("--max-connections 1000", 1), ("", 0)] {
+        let site = fixture("");
+        let server =
+            site.spawn(&mut site.wrapped(
+                &["sh", "-c", "ulimit -n 64; exec ./app --workers 1 \"$@\"", "sh"],
+                flags,
+            ))
+            .ready();
+        let (worker, mut first) = (server.workers()[0], server.connect());
+        first.get("/");
+        let crowd = crowd(&server, 150, "/");
+
+        let before = worker.cpu_ticks();
+        first.get("/sleep?ms=1000");
+        assert!(worker.cpu_ticks() - before < 25, "it spins");
+        assert!(server.per_worker("connections")[0] < 64);
+        assert_eq!(server.log().matches("cannot take connections").count(), warnings);
+        assert!(crowd.into_iter().all(|mut connection| connection.reply().unwrap().status == 200));
     }
 }
 
