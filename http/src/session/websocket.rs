@@ -77,7 +77,7 @@ impl Decoder {
                         });
                     }
                     OpCode::Data(kind) => {
-                        let message = self.continue_with(kind, length, limit)?;
+                        let message = self.continue_with(kind)?;
                         (
                             Partial {
                                 remaining: length,
@@ -91,6 +91,11 @@ impl Decoder {
                 }
             }
         };
+        // Also within a frame, which may have begun in a worker with another limit.
+        if message.remaining.saturating_add(message.payload.len() as u64) > limit as u64 {
+            let reason = format!("a message is larger than {limit} bytes");
+            return Err(Closed::new(Closed::TOO_LARGE, reason));
+        }
         let consumed = start + message.append(&input[start..]);
         if message.remaining == 0 && message.is_last_frame {
             return Ok((consumed, Some(Incoming::Message(message.finish()?))));
@@ -101,21 +106,14 @@ impl Decoder {
     }
 
     /// The message that a data frame begins or continues.
-    fn continue_with(&mut self, kind: Data, length: u64, limit: usize) -> Result<Partial, Closed> {
-        let message = match (kind, self.message.take()) {
-            (Data::Continue, Some(message)) => *message,
+    fn continue_with(&mut self, kind: Data) -> Result<Partial, Closed> {
+        match (kind, self.message.take()) {
+            (Data::Continue, Some(message)) => Ok(*message),
             (Data::Text | Data::Binary, None) => {
-                Partial { is_text: kind == Data::Text, ..Partial::default() }
+                Ok(Partial { is_text: kind == Data::Text, ..Partial::default() })
             }
-            _ => return Err(violation("a fragment is out of place")),
-        };
-        if length.saturating_add(message.payload.len() as u64) > limit as u64 {
-            return Err(Closed::new(
-                Closed::TOO_LARGE,
-                format!("a message is larger than {limit} bytes"),
-            ));
+            _ => Err(violation("a fragment is out of place")),
         }
-        Ok(message)
     }
 }
 
