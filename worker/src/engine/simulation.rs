@@ -70,11 +70,16 @@ pub struct Simulation<P: Protocol> {
 impl<P: Protocol> Simulation<P> {
     /// A client connects.
     pub fn new(worker: Worker, context: &'static P::Context) -> Self {
+        Self::start(worker, context, None)
+    }
+
+    /// A connection begins: afresh, or from the record of a hand-off.
+    pub fn start(worker: Worker, context: &'static P::Context, record: Option<Record>) -> Self {
         // Far enough ahead that the real clock never overtakes it.
         let now = Moment::default() + Duration::from_secs(1 << 32);
         let mut host = Host::new(worker, context, Mailbox::new(None), now);
         let mut connection = Connection::new(Wire::default());
-        connection.start(None, &mut host);
+        connection.start(record, &mut host);
         Self {
             host,
             connection,
@@ -133,6 +138,14 @@ impl<P: Protocol> Simulation<P> {
     pub fn retire(&mut self) {
         (self.host.phase, self.host.is_moving) = (Phase::Retire, true);
         self.settle();
+    }
+
+    /// The record that the connection would move with now, if it can move.
+    pub fn record(&mut self) -> Option<Record> {
+        let was_moving = std::mem::replace(&mut self.host.is_moving, true);
+        let record = self.connection.try_to_move(&mut self.host);
+        self.host.is_moving = was_moving;
+        record
     }
 
     /// The server stops.

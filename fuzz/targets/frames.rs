@@ -1,0 +1,11 @@
+//! Fuzzes WebSocket frames, against tungstenite.
+
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../http/tests/parsers/check/mod.rs"]
+mod check;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    check::frames::check(input);
+});

@@ -1,0 +1,11 @@
+//! Fuzzes HTTP framing, against hyper.
+
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../http/tests/parsers/check/mod.rs"]
+mod check;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    check::requests::check(input);
+});
