@@ -7,6 +7,7 @@ use std::process::Child;
 use tine_tests::Signal::SIGTERM;
 use tine_tests::{Connection, Server, assert_contains, wait_for, wait_until};
 
+use crate::hand_off::hand_offs;
 use crate::{fixture, tls};
 
 /// Longer than the harness waits, so a test fails if it takes until a deadline.
@@ -47,7 +48,7 @@ impl Peer {
         self.send(HEADERS, END_STREAM | END_HEADERS, stream, &fields.concat());
     }
 
-    /// Skips to the next frame of a type, and returns its payload.
+    /// Skips to the next frame of a type, but not past a GOAWAY, and returns its payload.
     fn await_frame(&mut self, kind: u8) -> Vec<u8> {
         loop {
             let mut head = [0; 9];
@@ -57,6 +58,7 @@ impl Peer {
             if head[3] == kind {
                 return payload;
             }
+            assert_ne!(head[3], GOAWAY);
         }
     }
 
@@ -101,6 +103,18 @@ fn a_request_that_crosses_the_first_goaway_is_served() {
 }
 
 #[test]
+fn a_new_connection_gets_no_goaway_before_its_first_request() {
+    let server = fixture("").start("--idle-grace 10m --header-timeout 10m");
+    let mut peer = Peer::open(&server);
+    server.reload();
+    wait_until("the retirement", || hand_offs(&server, "unmovable") == 1.0);
+    peer.send(PING, 0, 0, &[0; 8]);
+    peer.await_frame(PING);
+    peer.ask(1, "/");
+    peer.await_goaway();
+}
+
+#[test]
 fn no_silent_peer_holds_up_a_stop() {
     let mut server = fixture("").start(NO_DEADLINE);
     let (mut halfway, mut unsettled) = (server.connect(), server.connect());
@@ -121,9 +135,11 @@ fn no_silent_peer_holds_up_a_stop() {
 fn a_peer_that_stirs_after_goaway_but_ignores_the_ping_has_until_the_deadline() {
     let mut server = fixture("").start("--idle-grace 2s --drain-timeout 3s");
     let mut peer = Peer::open(&server);
+    peer.ask(1, "/");
+    peer.await_frame(DATA);
     server.master.signal(SIGTERM);
     peer.await_goaway();
-    peer.ask(1, "/");
+    peer.ask(3, "/");
     assert_eq!(peer.await_frame(DATA), b"Hello, World!");
     assert_eq!(server.exit_code(), 0);
 }

@@ -12,7 +12,7 @@ use tine_http::Idle;
 use tine_shared::Moment;
 use tine_worker::{Incoming, Linger, Phase, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::hub::{Departure, Hub};
 use crate::io::{Flow, Io};
@@ -192,11 +192,13 @@ async fn serve_http_2(
             .max_header_list_size(settings.max_head.try_into().unwrap_or(u32::MAX))
             .serve_connection(TokioIo::new(io), peer.clone()),
     );
-    let mut has_expired = false;
+    let (mut has_expired, mut grace) = (false, pin!(sleep(settings.idle_grace)));
     loop {
         let serving = supervisor.run(|context, supervisor| {
             // Not in lame duck: a client would come straight back, and be sent away again.
-            let is_ending = peer.hub.phase.get() >= Phase::Retire;
+            // Nor just before its first request: clients take that for a failure of the server.
+            let is_ending = peer.hub.phase.get() >= Phase::Retire
+                && (supervisor.has_had_request || grace.as_mut().poll(context).is_ready());
             if (is_ending || has_expired) && supervisor.goaway.is_none() {
                 // hyper sends GOAWAY in two stages, with a ping between, so no call is refused.
                 connection.as_mut().graceful_shutdown();

@@ -31,6 +31,7 @@ pub(crate) struct Supervisor {
     pub idle: Idle,
     /// Whether HTTP/2's GOAWAY has been sent, and then whether the client has stirred since.
     pub goaway: Option<bool>,
+    pub has_had_request: bool,
     was_busy: bool,
     is_counted: bool,
     /// In a drain, since when the client has been silent.
@@ -48,6 +49,7 @@ impl Supervisor {
             peer,
             idle,
             goaway: None,
+            has_had_request: false,
             was_busy: false,
             is_counted: false,
             silent_since: None,
@@ -103,6 +105,7 @@ impl Supervisor {
             self.stalls_at.filter(|_| !has_written).unwrap_or(now + settings.body_timeout)
         });
         self.goaway = self.goaway.map(|has_stirred| has_stirred || has_read);
+        self.has_had_request |= flow.has_served;
         self.was_busy |= take(&mut flow.has_served) || !flow.is_idle();
 
         let (deadline, interruption) = if flow.is_idle() {
