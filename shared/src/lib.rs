@@ -13,6 +13,7 @@ pub mod lines;
 pub mod message;
 mod moment;
 pub mod packet;
+mod plural;
 pub mod port;
 pub mod record;
 pub mod scoreboard;
@@ -22,3 +23,4 @@ pub mod sys;
 pub mod title;
 
 pub use moment::Moment;
+pub use plural::count;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Moment;
 use crate::settings::{Address, Files, Settings};
+use crate::{Moment, count};
 
 /// The version of the whole stored format: messages, hand-off records and the scoreboard.
 pub const FORMAT_VERSION: u32 = 1;
@@ -330,12 +330,15 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "finished {} requests, ", self.finished_requests)?;
+        write!(out, "finished {}, ", count(self.finished_requests, "request"))?;
         match (self.cut_requests, self.cut_connections) {
             (0, 0) => write!(out, "cut none")?,
-            (requests, connections) => {
-                write!(out, "cut {requests} requests and {connections} connections")?
-            }
+            (requests, connections) => write!(
+                out,
+                "cut {} and {}",
+                count(requests, "request"),
+                count(connections, "connection")
+            )?,
         }
         self.failures.iter().try_for_each(|failure| write!(out, "; {failure}"))
     }

@@ -84,7 +84,7 @@ fn axums_own_websocket_is_counted_sees_the_drain_and_lives_until_the_deadline() 
         }
         drop(answers.then(|| socket.0.get_ref().shutdown(std::net::Shutdown::Both)));
         assert_eq!(server.exit_code(), i32::from(!answers));
-        assert_contains(&server.log(), if answers { "cut none" } else { "1 connections" });
+        assert_contains(&server.log(), if answers { "cut none" } else { "1 connection" });
     }
 }
 

@@ -222,7 +222,7 @@ fn a_retiring_worker_is_cut_at_its_own_deadline() {
     server.await_total("active_requests", 1);
     server.reload();
     assert!(stuck.reply().is_err());
-    server.await_log("cut 1 requests");
+    server.await_log("cut 1 request");
 }
 
 #[test]

@@ -144,8 +144,8 @@ fn a_handler_that_never_returns_is_cut_and_the_hooks_still_run() {
         let mut stuck = in_flight(&server, path, 1);
         assert_eq!(server.stop(), 1);
         assert!(stuck[0].reply().is_err());
-        assert_contains(&server.log(), "stopped: finished 0 requests, cut 1 requests");
-        assert!(server.log().matches("waiting for 1 requests").count() >= 2);
+        assert_contains(&server.log(), "stopped: finished 0 requests, cut 1 request");
+        assert!(server.log().matches("waiting for 1 request").count() >= 2);
         assert_eq!(server.site.read("events"), "hook last\nhook first\n");
     }
 }

@@ -172,7 +172,7 @@ fn stopping_comes_only_at_a_stop_and_asks_for_the_time_of_all_its_phases() {
     assert_eq!(server.ctl("scale 1").code, 0);
     let meanwhile = manager.pending();
     assert!(!meanwhile.iter().any(changes_state), "{meanwhile:?}");
-    assert_eq!(meanwhile.last().unwrap()["STATUS"], "serving: gen 1, 1 workers");
+    assert_eq!(meanwhile.last().unwrap()["STATUS"], "serving: gen 1, 1 worker");
 
     for (signal, phase, minutes) in [(SIGTERM, "lame duck", 35), (SIGINT, "draining", 25)] {
         server.master.signal(signal);
@@ -279,7 +279,7 @@ fn the_backlog_of_a_passed_socket_waits_for_the_next_instance() {
     first.await_total("active_requests", 1);
     first.begin_stop(SIGTERM);
     // The idle worker has left, and the busy one has had as long to stop accepting.
-    first.await_log("in 1 workers");
+    first.await_log("in 1 worker");
     let during_the_drain = ask();
     site.write("go", "");
     assert_eq!(gated.reply().unwrap().text(), "passed");

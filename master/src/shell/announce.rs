@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use log::Level;
 use tine_shared::scoreboard::{HandOff, Row, Stage};
-use tine_shared::{Moment, journal};
+use tine_shared::{Moment, count, journal};
 
 use super::Shell;
 use crate::control::Awaited;
@@ -58,9 +58,9 @@ impl Shell {
 
     fn tell_systemd(&mut self, notice: &Notice, text: &str) {
         let serving = format!(
-            "serving: gen {}, {} workers",
+            "serving: gen {}, {}",
             self.supervisor.generation(),
-            self.supervisor.wanted()
+            count(self.supervisor.wanted(), "worker")
         );
         let (assignments, status) = match notice {
             Notice::Ready { .. } | Notice::ReloadSucceeded { .. } => {
@@ -144,11 +144,11 @@ impl Shell {
     fn describe_unfinished(&self) -> String {
         let sum = |number: fn(&Row) -> u64| self.scoreboard.sum(number);
         format!(
-            "{} requests, {} connections and {} tasks in {} workers, {} of them in cleanup",
-            sum(|row| row.active_requests.get()),
-            sum(|row| row.connections.get()),
-            sum(|row| row.tasks.get()),
-            self.workers.len(),
+            "{}, {} and {} in {}, {} of them in cleanup",
+            count(sum(|row| row.active_requests.get()), "request"),
+            count(sum(|row| row.connections.get()), "connection"),
+            count(sum(|row| row.tasks.get()), "task"),
+            count(self.workers.len(), "worker"),
             sum(|row| (row.stage() == Some(Stage::Cleanup)).into()),
         )
     }

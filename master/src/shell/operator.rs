@@ -1,7 +1,7 @@
 //! Serving the requests of `ctl`.
 
-use tine_shared::Moment;
 use tine_shared::settings::WORKER_LIMIT;
+use tine_shared::{Moment, count};
 
 use super::Shell;
 use crate::control::{Awaited, LastReload, Request, Status, WorkerStatus};
@@ -41,7 +41,7 @@ impl Shell {
             self.control.finish(
                 Awaited::Scale,
                 true,
-                &format!("{} workers serve", self.supervisor.wanted()),
+                &format!("serving with {}", count(self.supervisor.wanted(), "worker")),
             );
         }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use humantime::format_duration;
+use tine_shared::count;
 use tine_shared::message::{Restart, Summary};
 
 /// How people know a worker.
@@ -88,9 +89,9 @@ pub enum Notice {
 impl fmt::Display for Notice {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Ready { workers } => write!(out, "serving with {workers} workers"),
+            Self::Ready { workers } => write!(out, "serving with {}", count(*workers, "worker")),
             Self::StartFailed { cause } => write!(out, "cannot start: {cause}"),
-            Self::Scaled { workers } => write!(out, "scaling to {workers} workers"),
+            Self::Scaled { workers } => write!(out, "scaling to {}", count(*workers, "worker")),
             Self::Failure { cause } => write!(out, "{cause}"),
             Self::BackingOff { generation, delay } => {
                 write!(

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use humantime::format_duration;
-use tine_shared::Moment;
 use tine_shared::message::{Command, Deadline, Report, Restart, Summary};
+use tine_shared::{Moment, count};
 
 use super::{Action, Exit, Goal, KILL_MARGIN, Notice, Supervisor, WorkerId, WorkerName};
 
@@ -150,7 +150,9 @@ impl Supervisor {
             Some(Exit { status, requests: 0, connections: 0 }) => format!("ended with {status}"),
             Some(Exit { status, requests, connections }) => {
                 format!(
-                    "ended with {status}, cutting {requests} requests and {connections} connections"
+                    "ended with {status}, cutting {} and {}",
+                    count(requests, "request"),
+                    count(connections, "connection")
                 )
             }
         };
