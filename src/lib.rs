@@ -41,7 +41,9 @@ pub mod tower {
     pub use tine_tower::{Application, AsyncWorker, ClientExt, SerialExt, set_body_limit};
 }
 
-/// The seam between a worker and its event loop, for [`Server::engine`]. Start at [`Intake`](engine::Intake).
+/// The seam between a worker and its event loop, for [`Server::engine`].
+///
+/// Start at [`Intake`](engine::Intake). The example `engine` is a whole engine on one screen.
 pub mod engine {
     pub use tine_shared::record::Record;
     pub use tine_shared::scoreboard::HandOff;
@@ -60,7 +62,6 @@ mod manual {
 
     pages! {
         readme: "../README.md",
-
         reload: "../docs/reload.md",
         shutdown: "../docs/shutdown.md",
     }

@@ -46,6 +46,7 @@ pub struct Record {
     /// When the client is given up on, if it reads none of `output`.
     pub stall: Option<Moment>,
     /// The topics that it subscribes to, and its place in the broadcast log.
+    #[doc(hidden)]
     pub subscriptions: Option<Subscriptions>,
 }
 

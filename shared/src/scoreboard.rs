@@ -204,6 +204,7 @@ pub enum HandOff {
 
 impl HandOff {
     /// The outcomes' names in metrics and logs, in order.
+    #[doc(hidden)]
     pub const LABELS: [&str; 6] =
         ["moved", "delayed", "stayed", "unmovable", "unrestorable", "lost"];
 }
