@@ -6,25 +6,45 @@ use std::process::Command;
 
 use tine_tests::Site;
 
+const MANIFEST: &str = "
+[package]
+name = 'consumer'
+edition = '2024'
+
+[features]
+axum = ['dep:axum', 'tine/tower']
+
+[profile.dev]
+debug = false
+
+[dependencies]
+axum = { version = '0.8', default-features = false, optional = true }
+";
+
 #[test]
 #[ignore = "needs git, and builds the last commit from scratch"]
-fn a_crate_elsewhere_builds_hello_from_a_git_url_and_serves() {
+fn a_crate_elsewhere_builds_hello_and_an_axum_app_from_a_git_url() {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let outside = tempfile::tempdir().unwrap();
-    let manifest = format!(
-        "[package]\nname = 'hello'\nedition = '2024'\n[dependencies]\ntine = {{ git = 'file://{}' }}\n[profile.dev]\ndebug = false\n",
-        checkout.display()
-    );
+    let manifest = format!("{MANIFEST}tine.git = 'file://{}'", checkout.display());
     fs::write(outside.path().join("Cargo.toml"), manifest).unwrap();
     fs::create_dir(outside.path().join("src")).unwrap();
-    fs::copy(checkout.join("examples/hello.rs"), outside.path().join("src/main.rs")).unwrap();
-    let build = Command::new(env!("CARGO"))
-        .args(["build", "--quiet", "--target-dir", "target"])
-        .current_dir(&outside)
-        .status();
-    assert!(build.unwrap().success());
 
-    let mut server = Site::new(outside.path().join("target/debug/hello")).start("");
-    assert_eq!(server.get("/").text(), "Hello, World!");
-    assert_eq!(server.stop(), 0);
+    let mut samples = include_str!("../../docs/axum.md").split("```rust,no_run");
+    let axum_app = samples.find(|sample| sample.contains("Server::tower")).unwrap();
+    for (source, features, answer) in [
+        (include_str!("../../examples/hello.rs"), "", "Hello, World!"),
+        (axum_app.split("```").next().unwrap(), "axum", "Hello"),
+    ] {
+        fs::write(outside.path().join("src/main.rs"), source).unwrap();
+        let build = Command::new(env!("CARGO"))
+            .args(["build", "--quiet", "--target-dir", "target", "--features", features])
+            .current_dir(&outside)
+            .status();
+        assert!(build.unwrap().success());
+
+        let mut server = Site::new(outside.path().join("target/debug/consumer")).start("");
+        assert_eq!(server.get("/").text(), answer);
+        assert_eq!(server.stop(), 0);
+    }
 }
