@@ -17,6 +17,7 @@ mod forgery;
 mod hand_off;
 mod http;
 mod limits;
+mod manual;
 mod metrics;
 mod raw;
 mod reload;
