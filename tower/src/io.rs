@@ -10,6 +10,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::stream::{Duplex, Stream};
 
+/// Up to this size, copying a response together costs less than `writev`'s way through the kernel.
+const JOIN_LIMIT: usize = 1024;
+
 /// What is going on in one connection. Bodies and upgraded connections can go to other threads.
 #[derive(Clone, Default)]
 pub(crate) struct Flow(Arc<Mutex<FlowState>>);
@@ -139,6 +142,14 @@ impl AsyncWrite for Io {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if let [head, body] = slices
+            && let length @ ..=JOIN_LIMIT = head.len() + body.len()
+        {
+            let mut joined = [0; JOIN_LIMIT];
+            joined[..head.len()].copy_from_slice(head);
+            joined[head.len()..length].copy_from_slice(body);
+            return self.poll_write(context, &joined[..length]);
+        }
         let outcome = self.stream()?.poll_write_vectored(context, slices);
         self.note_write(outcome)
     }

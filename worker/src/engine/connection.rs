@@ -16,6 +16,8 @@ use crate::Phase;
 const ROUND_LIMIT: usize = 8;
 /// A shared output buffer that has grown beyond this is not kept.
 const SPARE_LIMIT: usize = 256 << 10;
+/// So much output leaves at once, however slowly the client reads: it fits any segment and window.
+const FIRST_SEGMENT: u16 = 536;
 
 /// What the event loop should do with a connection next.
 #[derive(Debug)]
@@ -38,6 +40,8 @@ pub(super) struct Connection<P: Protocol> {
     pub give_up_at: Option<Moment>,
     /// Of use only in [`Life::Lingering`].
     linger: Linger,
+    /// At least as much as was ever written, up to the type's limit.
+    written: u16,
     pub may_read: bool,
     pub may_write: bool,
     /// Whether the end of the input is known to be among what can be read.
@@ -56,6 +60,7 @@ impl<P: Protocol> Connection<P> {
             input: Buffer::default(),
             give_up_at: None,
             linger: Linger::default(),
+            written: u16::MAX,
             may_read: true,
             may_write: true,
             is_end_near: false,
@@ -68,7 +73,10 @@ impl<P: Protocol> Connection<P> {
     /// Starts its protocol: afresh, or from the record of a hand-off.
     pub fn start(&mut self, record: Option<Record>, host: &mut Host<P>) {
         match record {
-            None => self.open_with(P::open, host),
+            None => {
+                self.written = 0;
+                self.open_with(P::open, host);
+            }
             Some(record) => {
                 self.resume(record, host);
                 self.drain_if_due(host);
@@ -260,7 +268,7 @@ impl<P: Protocol> Connection<P> {
                     self.may_write || self.discard_input(transport, scratch)
                 }
                 Life::Closing { linger }
-                    if !self.has_input_ended && (linger || transport.backlog() > 0) =>
+                    if !self.has_input_ended && (linger || self.has_backlog(transport)) =>
                 {
                     transport.end_output();
                     self.wire.life = Life::Lingering;
@@ -291,6 +299,10 @@ impl<P: Protocol> Connection<P> {
         Next::Again
     }
 
+    fn has_backlog(&self, transport: &impl Transport) -> bool {
+        self.written > FIRST_SEGMENT && transport.backlog() > 0
+    }
+
     #[inline]
     fn write(&mut self, transport: &mut impl Transport, host: &mut Host<P>) {
         if self.wire.output.is_empty()
@@ -305,6 +317,7 @@ impl<P: Protocol> Connection<P> {
         match self.may_write.then(send) {
             Some(Ok(written)) => {
                 self.wire.output.consume(written);
+                self.written = self.written.saturating_add(written.try_into().unwrap_or(u16::MAX));
                 self.may_write = self.wire.output.is_empty();
                 self.give_up_at = (!self.may_write).then(patience);
                 if self.may_write {
