@@ -40,8 +40,8 @@ def parse():
     )
     add = parser.add_argument
     add("sections", metavar="SECTION", nargs="*", help="what to measure (default: all)")
-    add("--rounds", metavar="N", type=positive, default=5, help="of each measure (default: 5)")
-    add("--seconds", metavar="N", type=positive, default=2, help="of load per round (default: 2)")
+    add("--rounds", metavar="N", type=positive, default=9, help="of each measure (default: 9)")
+    add("--seconds", metavar="N", type=positive, default=1, help="of load per round (default: 1)")
     add("--reloads", metavar="N", type=positive, default=10, help="in `reload` (default: 10)")
     add("--only", metavar="SERVER,...", default=",".join(SERVERS), help="leave out other servers")
     add("--no-build", dest="build", action="store_false", help="install and build nothing")

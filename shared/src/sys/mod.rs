@@ -1,9 +1,11 @@
 //! The home of all `unsafe` in tine: system calls that have no safe wrapper.
 
+mod descriptors;
 mod memory;
 mod process;
 mod socket;
 
+pub use descriptors::are_last_unused;
 pub use memory::{Shareable, map_shared, shared_file};
 pub use process::{
     Fork, ONE_THREAD_REMEDY, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,

@@ -104,6 +104,8 @@ impl<P: Protocol> Reactor<P> {
         let Incoming { socket, peer, is_tls, record, seat } = incoming;
         let Some(stream) = Stream::accept(socket, is_tls, P::ALPN) else { return };
         let slot = self.insert(stream, peer, Some(seat));
+        // A new client has usually spoken by now, and one that moves is usually silent.
+        self.entries[slot].connection.may_read = record.is_none();
         self.act(slot, intake, |entry, host| match record {
             _ if is_tls => entry.connection.await_handshake(host),
             record => entry.connection.start(record.map(|record| *record), host),

@@ -5,9 +5,11 @@ use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit};
+use socket2::Socket;
 use tine_shared::record::{self, BATCH, Record};
 use tine_shared::scoreboard::HandOff;
-use tine_shared::{note, packet};
+use tine_shared::{note, packet, sys};
 
 use super::Intake;
 
@@ -57,9 +59,7 @@ impl Intake {
             self.has_queue_ended = true;
             return Ok(());
         }
-        // The kernel closes the connections for which a receiver has no descriptor, so first
-        // prove that there is room for a whole batch and its memfd.
-        drop((0..=BATCH).map(|_| queue.try_clone()).collect::<io::Result<Vec<_>>>()?);
+        ensure_room(queue)?;
         let Some(packet) = packet::receive(queue, u64::MAX)? else { return Ok(()) };
 
         let records = record::decode::<Vec<Record>>(&packet.payload).unwrap_or_else(|error| {
@@ -81,4 +81,16 @@ impl Intake {
         }
         Ok(())
     }
+}
+
+/// The kernel closes the connections for which a receiver has no descriptor, so first prove that
+/// there is room for a whole batch and its memfd.
+fn ensure_room(queue: &Socket) -> io::Result<()> {
+    const NEEDED: usize = BATCH + 1;
+    let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0.try_into().unwrap_or(0);
+    // Numbers are given out from the bottom. Once the top is reached, only trying finds the gaps.
+    if !sys::are_last_unused::<NEEDED>(limit) {
+        drop((0..NEEDED).map(|_| queue.try_clone()).collect::<io::Result<Vec<_>>>()?);
+    }
+    Ok(())
 }
