@@ -24,6 +24,17 @@ const ACK: u8 = 1;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
 
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let length = (payload.len() as u32).to_be_bytes();
+    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+fn request(stream: u32, path: &str) -> Vec<u8> {
+    // HPACK for GET, http, the authority `test`, and a literal path.
+    let fields = [b"\x82\x86\x01\x04test\x04", &[path.len() as u8][..], path.as_bytes()];
+    frame(HEADERS, END_STREAM | END_HEADERS, stream, &fields.concat())
+}
+
 /// A client that sends no frame unless it is told to.
 struct Peer(Connection);
 
@@ -38,14 +49,11 @@ impl Peer {
     }
 
     fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
-        let length = (payload.len() as u32).to_be_bytes();
-        self.0.send([&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat());
+        self.0.send(frame(kind, flags, stream, payload));
     }
 
     fn ask(&mut self, stream: u32, path: &str) {
-        // HPACK for GET, http, the authority `test`, and a literal path.
-        let fields = [b"\x82\x86\x01\x04test\x04", &[path.len() as u8][..], path.as_bytes()];
-        self.send(HEADERS, END_STREAM | END_HEADERS, stream, &fields.concat());
+        self.0.send(request(stream, path));
     }
 
     /// Skips to the next frame of a type, but not past a GOAWAY, and returns its payload.
@@ -100,6 +108,21 @@ fn a_request_that_crosses_the_first_goaway_is_served() {
     peer.0.assert_closed();
     drop(peer);
     server.await_workers(2, &old);
+}
+
+#[test]
+fn a_request_right_behind_the_answer_to_the_ping_is_served() {
+    let server = fixture("").start(NO_DEADLINE);
+    let mut peer = Peer::open(&server);
+    peer.ask(1, "/");
+    peer.await_frame(DATA);
+    server.reload();
+    peer.await_goaway();
+    let ping = peer.await_frame(PING);
+    peer.0.send([frame(PING, ACK, 0, &ping), request(3, "/gated")].concat());
+    assert_eq!(peer.await_goaway(), 3);
+    server.site.write("go", "");
+    assert_eq!(peer.await_frame(DATA), b"passed");
 }
 
 #[test]

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::hub::{Departure, Hub};
 use crate::io::{Flow, Io};
+use crate::overtaking::Overtaking;
 use crate::peer::Peer;
 use crate::stream::Stream;
 use crate::supervise::{Interruption, Supervisor};
@@ -185,7 +186,7 @@ async fn serve_http_2(
     input: Vec<u8>,
 ) -> Option<Interruption> {
     let (peer, settings) = (supervisor.peer.clone(), supervisor.peer.hub.worker.settings());
-    io.replay = input.into();
+    (io.replay, io.overtaking) = (input.into(), Some(Box::new(Overtaking::new())));
     peer.is_http_2.set(true);
     let mut connection = Box::pin(
         http2::Builder::new(LocalExecutor)

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::overtaking::Overtaking;
 use crate::stream::{Duplex, Stream};
 
 /// Up to this size, copying a response together costs less than `writev`'s way through the kernel.
@@ -82,12 +83,14 @@ pub(crate) struct Io {
     stream: Option<Stream>,
     /// Input that was read before hyper started, and comes first.
     pub replay: Bytes,
+    /// Set for HTTP/2.
+    pub overtaking: Option<Box<Overtaking>>,
     flow: Flow,
 }
 
 impl Io {
     pub fn new(stream: Stream, flow: Flow) -> Self {
-        Self { stream: Some(stream), replay: Bytes::new(), flow }
+        Self { stream: Some(stream), replay: Bytes::new(), overtaking: None, flow }
     }
 
     fn stream(&mut self) -> io::Result<Pin<&mut (dyn Duplex + Send)>> {
@@ -113,6 +116,7 @@ impl AsyncRead for Io {
         if flow.holds_input && flow.busy == 0 {
             return Poll::Pending;
         }
+        let filled = buffer.filled().len();
         if this.replay.is_empty() {
             let stream = this.stream.as_mut().ok_or(ErrorKind::NotConnected)?;
             ready!(Pin::new(stream.get()).poll_read(context, buffer))?;
@@ -120,6 +124,9 @@ impl AsyncRead for Io {
             let length = this.replay.len().min(buffer.remaining());
             buffer.put_slice(&this.replay[..length]);
             this.replay.advance(length);
+        }
+        if let Some(overtaking) = &mut this.overtaking {
+            overtaking.apply(&mut buffer.filled_mut()[filled..]);
         }
         flow.has_read = true;
         flow.has_head_begun |= flow.busy == 0;

@@ -11,6 +11,7 @@ mod hub;
 mod inbound;
 mod io;
 mod outbound;
+mod overtaking;
 mod peer;
 mod respond;
 mod sessions;
