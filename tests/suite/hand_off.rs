@@ -47,8 +47,14 @@ fn ten_thousand_websockets_and_as_many_idle_connections_move() {
     assert_all_count_on(&mut sockets, &new);
     drop(sockets);
 
-    let mut idle: Vec<_> = (0..10_000).map(|_| server.connect()).collect();
-    idle.iter_mut().for_each(|connection| _ = connection.get("/"));
+    // Each speaks at once, since a silent one has only `header-timeout`.
+    let connections = (0..10_000).map(|_| server.connect());
+    let mut idle: Vec<_> = connections
+        .map(|mut connection| {
+            connection.get("/");
+            connection
+        })
+        .collect();
     server.reload();
     server.await_workers(4, &new);
     assert!(idle.iter_mut().all(|connection| connection.get("/whoami").json()["generation"] == 3));
