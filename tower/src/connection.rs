@@ -10,7 +10,7 @@ use hyper::server::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use tine_http::Idle;
 use tine_shared::Moment;
-use tine_worker::{Incoming, Linger, Phase, Result};
+use tine_worker::{Incoming, Linger, Phase, Result, report_stall};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::time::{sleep, timeout};
 
@@ -104,6 +104,7 @@ async fn serve(peer: Peer, incoming: Incoming) -> Result<()> {
             timeout(Linger::PATIENCE, stream.get().shutdown()).await??
         }
         (Some(Interruption::Stalled), _) => {
+            report_stall();
             stream.into_socket()?.set_linger(Some(Duration::ZERO))?
         }
         (

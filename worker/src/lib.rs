@@ -23,7 +23,7 @@ pub use engine::{
 };
 pub use intake::{Cut, Event, HandOffError, Incoming, Intake, Seat};
 pub use lifecycle::{Phase, StopToken};
-pub use meter::{ActiveRequest, Meter};
+pub use meter::{ActiveRequest, Meter, report_stall};
 pub use panics::catch_handler;
 pub use template::{Engine, Template};
 pub use worker::Worker;

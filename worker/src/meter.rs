@@ -78,3 +78,8 @@ impl Drop for ActiveRequest {
         self.row.active_requests.subtract(1);
     }
 }
+
+/// Logs that output is cut off. The client cannot be told, so the operator must be.
+pub fn report_stall() {
+    tine_shared::note!(Warn, "resetting a client that has stopped reading (see --body-timeout)");
+}

@@ -80,6 +80,7 @@ fn clients_that_never_read_are_closed_and_hold_no_thread_and_little_memory() {
     assert!(began.elapsed() >= Duration::from_secs(1));
     server.await_total("connections", Watched::CONNECTIONS);
     assert!(server.worker.number("status", "VmHWM:") < 30_000);
+    wait_until("both cuts to be logged", || server.log().matches("stopped reading").count() == 2);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::link::{Host, Life, Wire};
 use super::mailbox::Letter;
 use super::transport::Transport;
 use super::{Linger, Link, Protocol};
-use crate::Phase;
+use crate::{Phase, report_stall};
 
 /// Rounds of reading and writing before other connections get their turn.
 const ROUND_LIMIT: usize = 8;
@@ -213,6 +213,7 @@ impl<P: Protocol> Connection<P> {
             self.may_write = true;
             self.write(transport, host);
             if has_passed(self.give_up_at) {
+                report_stall();
                 self.wire.life = Life::Reset;
             }
         }
