@@ -59,6 +59,7 @@ fn answer(Incoming { socket, .. }: &Incoming) -> bool {
 
 /// Hands a connection to a current worker, and returns whether this one is done with it.
 fn leaves(connection: &Incoming, intake: &Intake) -> bool {
+    // A record without a protocol arrives as a new connection. `is_plain` rules out TLS.
     let mut record = Record::default();
     (record.peer, record.is_plain) = (connection.peer, true);
     intake.hand_off(&[record], &[connection.socket.as_fd()]) != Err(HandOffError::Full)
