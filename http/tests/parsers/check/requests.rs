@@ -47,7 +47,7 @@ fn read_with_hyper(input: &[u8]) -> (Vec<Accepted>, bool) {
     };
     let mut connection = pin!(
         hyper::server::conn::http1::Builder::new()
-            .serve_connection(Client(input), hyper::service::service_fn(|request| serve(request)))
+            .serve_connection(Client(input), hyper::service::service_fn(serve))
     );
     // hyper yields now and then, so it has finished only once several polls bring nothing.
     let has_closed = loop {
