@@ -22,13 +22,16 @@ axum = { version = '0.8', default-features = false, optional = true }
 ";
 
 #[test]
-#[ignore = "needs git, and builds the last commit from scratch"]
+#[ignore = "needs git, and builds the last commit"]
 fn a_crate_elsewhere_builds_hello_and_an_axum_app_from_a_git_url() {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let outside = tempfile::tempdir().unwrap();
     let manifest = format!("{MANIFEST}tine.git = 'file://{}'", checkout.display());
     fs::write(outside.path().join("Cargo.toml"), manifest).unwrap();
     fs::create_dir(outside.path().join("src")).unwrap();
+
+    // The workspace's own, so that the two share what they can.
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
 
     let mut samples = include_str!("../../docs/axum.md").split("```rust,no_run");
     let axum_app = samples.find(|sample| sample.contains("Server::tower")).unwrap();
@@ -38,12 +41,13 @@ fn a_crate_elsewhere_builds_hello_and_an_axum_app_from_a_git_url() {
     ] {
         fs::write(outside.path().join("src/main.rs"), source).unwrap();
         let build = Command::new(env!("CARGO"))
-            .args(["build", "--quiet", "--target-dir", "target", "--features", features])
+            .args(["build", "--quiet", "--features", features, "--target-dir"])
+            .arg(target)
             .current_dir(&outside)
             .status();
         assert!(build.unwrap().success());
 
-        let mut server = Site::new(outside.path().join("target/debug/consumer")).start("");
+        let mut server = Site::new(target.join("debug/consumer")).start("");
         assert_eq!(server.get("/").text(), answer);
         assert_eq!(server.stop(), 0);
     }
