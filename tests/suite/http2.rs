@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::process::Child;
+use std::time::{Duration, Instant};
 
 use tine_tests::Signal::SIGTERM;
 use tine_tests::{Connection, Server, assert_contains, wait_for, wait_until};
@@ -17,22 +18,29 @@ const PREFACE: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 // Frame types and flags, from RFC 9113, section 6.
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
 const PING: u8 = 6;
 const GOAWAY: u8 = 7;
+const WINDOW_UPDATE: u8 = 8;
 const ACK: u8 = 1;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
+/// What a server may send before the client allows more.
+const FIRST_WINDOW: usize = 65_535;
 
 fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u32).to_be_bytes();
     [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
+/// HPACK for GET, http, the authority `test`, and a literal path.
+fn fields(path: &str) -> Vec<u8> {
+    [b"\x82\x86\x01\x04test\x04", &[path.len() as u8][..], path.as_bytes()].concat()
+}
+
 fn request(stream: u32, path: &str) -> Vec<u8> {
-    // HPACK for GET, http, the authority `test`, and a literal path.
-    let fields = [b"\x82\x86\x01\x04test\x04", &[path.len() as u8][..], path.as_bytes()];
-    frame(HEADERS, END_STREAM | END_HEADERS, stream, &fields.concat())
+    frame(HEADERS, END_STREAM | END_HEADERS, stream, &fields(path))
 }
 
 /// A client that sends no frame unless it is told to.
@@ -56,6 +64,12 @@ impl Peer {
         self.0.send(request(stream, path));
     }
 
+    /// Asks with gRPC's content type.
+    fn call(&mut self, stream: u32, path: &str) {
+        let fields = [&fields(path)[..], b"\x0f\x10\x10application/grpc"].concat();
+        self.send(HEADERS, END_STREAM | END_HEADERS, stream, &fields);
+    }
+
     /// Skips to the next frame of a type, but not past a GOAWAY, and returns its payload.
     fn await_frame(&mut self, kind: u8) -> Vec<u8> {
         loop {
@@ -68,6 +82,20 @@ impl Peer {
             }
             assert_ne!(head[3], GOAWAY);
         }
+    }
+
+    fn await_data(&mut self, mut length: usize) {
+        while length > 0 {
+            length -= self.await_frame(DATA).len();
+        }
+    }
+
+    /// Lets the server send `length` more bytes on the first stream, and reads them.
+    fn take(&mut self, length: usize) {
+        for stream in [0, 1] {
+            self.send(WINDOW_UPDATE, 0, stream, &(length as u32).to_be_bytes());
+        }
+        self.await_data(length);
     }
 
     /// Returns the last stream that the server promises to serve.
@@ -165,6 +193,78 @@ fn a_peer_that_stirs_after_goaway_but_ignores_the_ping_has_until_the_deadline() 
     peer.ask(3, "/");
     assert_eq!(peer.await_frame(DATA), b"Hello, World!");
     assert_eq!(server.exit_code(), 0);
+}
+
+#[test]
+fn a_client_that_keeps_its_window_shut_is_cut_unless_it_speaks_grpc() {
+    let server = fixture("").start(&format!("--body-timeout 1s {NO_DEADLINE}"));
+    let mut grpc = Peer::open(&server);
+    grpc.call(1, "/large");
+    grpc.await_data(FIRST_WINDOW);
+
+    let began = Instant::now();
+    let [mut whole, mut streamed, mut never_open] = [(); 3].map(|()| Peer::open(&server));
+    whole.ask(1, "/large");
+    streamed.ask(1, "/bytes?n=100000000000");
+    // The setting INITIAL_WINDOW_SIZE, as 0.
+    never_open.send(SETTINGS, 0, 0, &[0, 4, 0, 0, 0, 0]);
+    never_open.ask(1, "/");
+    server.await_log("stopped reading");
+    assert!(began.elapsed() >= Duration::from_secs(1));
+    wait_until("all cuts to be logged", || server.log().matches("stopped reading").count() == 3);
+    server.await_total("connections", 1);
+    grpc.take((16 << 20) - FIRST_WINDOW);
+}
+
+#[test]
+fn a_client_that_opens_its_window_slowly_is_not_cut() {
+    let server = fixture("").start("--body-timeout 2s");
+    let mut peer = Peer::open(&server);
+    peer.ask(1, "/large");
+    peer.await_data(FIRST_WINDOW);
+    for _ in 0..30 {
+        std::thread::sleep(Duration::from_millis(100));
+        peer.take(1000);
+    }
+}
+
+#[test]
+fn a_stop_waits_for_a_response_that_waits_for_its_window() {
+    for ask in [Peer::ask, Peer::call] {
+        let mut server = fixture("").start(&format!("--idle-grace 10ms {NO_DEADLINE}"));
+        let mut peer = Peer::open(&server);
+        ask(&mut peer, 1, "/large");
+        peer.await_data(FIRST_WINDOW);
+        server.master.signal(SIGTERM);
+        peer.await_goaway();
+        // The client pauses for many times the grace.
+        std::thread::sleep(Duration::from_millis(500));
+        peer.take((16 << 20) - FIRST_WINDOW);
+        drop(peer);
+        assert_eq!(server.exit_code(), 0);
+    }
+}
+
+#[test]
+fn a_response_that_still_waits_for_its_window_at_the_deadline_is_reported() {
+    let mut server = fixture("").start("--idle-grace 10ms --drain-timeout 500ms");
+    let mut peer = Peer::open(&server);
+    peer.ask(1, "/large");
+    peer.await_data(FIRST_WINDOW);
+    assert_eq!(server.stop(), 1);
+    assert_contains(&server.log(), "cut 0 requests and 1 connection");
+}
+
+#[test]
+fn a_response_that_the_client_has_cancelled_holds_up_no_stop() {
+    let mut server = fixture("").start(&format!("--body-timeout 10m {NO_DEADLINE}"));
+    let mut peer = Peer::open(&server);
+    peer.ask(1, "/large");
+    peer.await_data(FIRST_WINDOW);
+    peer.send(RST_STREAM, 0, 1, &[0; 4]);
+    peer.send(PING, 0, 0, &[0; 8]);
+    peer.await_frame(PING);
+    assert_eq!(server.stop(), 0);
 }
 
 #[test]

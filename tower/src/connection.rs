@@ -14,8 +14,9 @@ use tine_worker::{Incoming, Linger, Phase, Result, report_stall};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::time::{sleep, timeout};
 
+use crate::flow::Flow;
 use crate::hub::{Departure, Hub};
-use crate::io::{Flow, Io};
+use crate::io::Io;
 use crate::overtaking::Overtaking;
 use crate::peer::Peer;
 use crate::stream::Stream;

@@ -10,7 +10,7 @@ use tine_worker::{Adoptee, Meter, Phase, Seat};
 use tokio::sync::Notify;
 
 use crate::AsyncWorker;
-use crate::io::Flow;
+use crate::flow::Flow;
 use crate::respond::Call;
 use crate::sessions::Takeover;
 

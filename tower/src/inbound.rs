@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, EXPECT};
+use http::header::EXPECT;
 use http::{Request, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
 use tine_http::Refusal;
@@ -17,7 +17,7 @@ use tine_worker::Error;
 use tokio::time::Sleep;
 
 use crate::AsyncWorker;
-use crate::io::Busy;
+use crate::flow::Busy;
 use crate::peer::Peer;
 
 /// Replaces `max-body` for one request, before its body is read. A route that streams its body
@@ -47,12 +47,8 @@ pub(crate) fn wrap(
     if request.body().is_end_stream() {
         return (request.map(|_| Body::empty()), None);
     }
-    // A gRPC stream may rightly be endless and quiet. tonic limits each message.
-    let is_grpc = request
-        .headers()
-        .get(CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-    if is_grpc && peer.is_http_2.get() {
+    // tonic limits each message.
+    if peer.is_grpc_call(&request) {
         return (request.map(Body::new), None);
     }
     let worker = peer.hub.worker;

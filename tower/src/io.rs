@@ -2,82 +2,17 @@
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::flow::Flow;
 use crate::overtaking::Overtaking;
 use crate::stream::{Duplex, Stream};
 
 /// Up to this size, copying a response together costs less than `writev`'s way through the kernel.
 const JOIN_LIMIT: usize = 1024;
-
-/// What is going on in one connection. Bodies and upgraded connections can go to other threads.
-#[derive(Clone, Default)]
-pub(crate) struct Flow(Arc<Mutex<FlowState>>);
-
-#[derive(Default)]
-pub(crate) struct FlowState {
-    /// Request bodies that are not read to their end, and responses that hyper has not taken whole.
-    busy: u32,
-    /// Whether hyper may hold output. Taking it apart before a flush would lose that.
-    pub is_unflushed: bool,
-    /// Whether a request's body was left unread, so that the connection must end.
-    pub is_tainted: bool,
-    pub is_upgraded: bool,
-    /// Whether it is among the hub's connections that wait for room to move.
-    pub awaits_room: bool,
-    /// Whether the next request is kept from hyper, so that it runs out of work.
-    pub holds_input: bool,
-    /// Whether input has arrived since the last request began.
-    pub has_head_begun: bool,
-    pub is_write_blocked: bool,
-    /// These three are cleared by the task when it looks.
-    pub has_read: bool,
-    pub has_written: bool,
-    pub has_served: bool,
-    /// The stream, once hyper or the application has dropped it.
-    pub returned: Option<Stream>,
-    pub waker: Option<Waker>,
-}
-
-impl FlowState {
-    pub fn is_idle(&self) -> bool {
-        self.busy == 0 && !self.is_unflushed
-    }
-
-    pub fn is_in_use(&self) -> bool {
-        self.is_upgraded || !self.is_idle()
-    }
-}
-
-impl Flow {
-    pub fn lock(&self) -> MutexGuard<'_, FlowState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Has the connection's task look again.
-    pub fn wake(&self) {
-        self.lock().waker.iter().for_each(Waker::wake_by_ref);
-    }
-
-    /// Keeps the connection from counting as idle, for as long as the guard lives.
-    pub fn occupy(&self) -> Busy {
-        let mut state = self.lock();
-        (state.busy, state.has_head_begun, state.has_served) = (state.busy + 1, false, true);
-        Busy(self.clone())
-    }
-}
-
-pub(crate) struct Busy(pub Flow);
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.0.lock().busy -= 1;
-    }
-}
 
 pub(crate) struct Io {
     stream: Option<Stream>,

@@ -6,6 +6,7 @@
 
 mod connection;
 mod engine;
+mod flow;
 mod grpc_health;
 mod hub;
 mod inbound;

@@ -11,13 +11,14 @@ use tine_http::AccessLine;
 use tine_shared::Moment;
 use tine_worker::{ActiveRequest, Error, Meter, catch_handler};
 
-use crate::io::Busy;
+use crate::flow::Busy;
 use crate::peer::Peer;
 
 /// One request, from its head to the end of its response.
 pub(crate) struct Ledger {
     busy: Busy,
     is_http_2: bool,
+    is_grpc_call: bool,
     meter: Meter,
     active: Option<ActiveRequest>,
     started: Moment,
@@ -32,6 +33,7 @@ impl Ledger {
         Self {
             busy: peer.flow.occupy(),
             is_http_2: peer.is_http_2.get(),
+            is_grpc_call: peer.is_grpc_call(request),
             meter: peer.hub.meter,
             active: None,
             started: Moment::now(),
@@ -49,6 +51,11 @@ impl Ledger {
     /// The request goes to the application, and so counts as active.
     pub fn activate(&mut self) {
         self.active = Some(self.meter.begin_request());
+    }
+
+    fn book(&mut self, data: Bytes) -> Bytes {
+        self.sent += data.len() as u64;
+        if self.is_http_2 { self.busy.0.track(data, !self.is_grpc_call) } else { data }
     }
 
     pub fn attach(mut self, response: Response<Body>) -> Response<Outbound> {
@@ -91,9 +98,7 @@ impl HttpBody for Outbound {
         let frame =
             std::task::ready!(catch_handler(|| Pin::new(&mut self.body).poll_frame(context))?)
                 .transpose()?;
-        self.ledger.sent +=
-            frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| data.len() as u64);
-        Poll::Ready(frame.map(Ok))
+        Poll::Ready(frame.map(|frame| Ok(frame.map_data(|data| self.ledger.book(data)))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -5,10 +5,12 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::rc::Rc;
 
+use http::Request;
+use http::header::CONTENT_TYPE;
 use tine_worker::Phase;
 
+use crate::flow::Flow;
 use crate::hub::Hub;
-use crate::io::Flow;
 use crate::sessions::Takeover;
 
 #[derive(Clone)]
@@ -41,6 +43,13 @@ impl Peer {
     /// The state of TLS and of HTTP/2 is private to rustls and h2.
     pub fn can_move(&self) -> bool {
         !self.is_tls && !self.is_http_2.get()
+    }
+
+    /// A gRPC stream may rightly be endless, quiet, or held back by its reader.
+    pub fn is_grpc_call<B>(&self, request: &Request<B>) -> bool {
+        self.is_http_2.get()
+            && (request.headers().get(CONTENT_TYPE))
+                .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
     }
 
     /// Whether the connection is to end after the response that is being made.

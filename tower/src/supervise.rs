@@ -101,7 +101,7 @@ impl Supervisor {
         if self.peer.takeover.borrow().is_some() && !flow.is_unflushed {
             return Poll::Ready(Interruption::TakeOver);
         }
-        self.stalls_at = flow.is_write_blocked.then(|| {
+        self.stalls_at = flow.is_held_back().then(|| {
             self.stalls_at.filter(|_| !has_written).unwrap_or(now + settings.body_timeout)
         });
         self.goaway = self.goaway.map(|has_stirred| has_stirred || has_read);
