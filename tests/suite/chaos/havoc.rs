@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use tine_tests::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGSTOP, SIGTERM, SIGTTIN, SIGTTOU};
-use tine_tests::{Process, Server, Site, WebSocket, assert_contains};
+use tine_tests::{Process, Server, Site, WebSocket, assert_contains, wait_until};
 
 use super::traffic::Traffic;
 use crate::fixture;
@@ -120,9 +120,7 @@ impl<'a> Havoc<'a> {
             Upset::PauseWorker => self.pause(one_of(self.all_workers()), millis),
             Upset::PauseAny => self.pause(one_of(self.server.site.processes()), millis),
             Upset::KillAny => self.kill(one_of(self.all_workers())),
-            Upset::KillBusiest => self.kill(
-                self.all_workers().into_iter().max_by_key(|worker| worker.client_ports().len()),
-            ),
+            Upset::KillBusiest => self.kill_busiest(),
         }
     }
 
@@ -166,6 +164,19 @@ impl<'a> Havoc<'a> {
             let _turn = continuing.lock();
             process.signal(SIGCONT);
         }));
+    }
+
+    /// A victim may hand off its connections just in time, and then another must follow.
+    fn kill_busiest(&self) {
+        let earlier = self.traffic.casualties();
+        let descriptors = |worker: &Process| {
+            fs::read_dir(format!("/proc/{}/fd", worker.0)).map_or(0, Iterator::count)
+        };
+        wait_until("a kill to break a connection", || {
+            self.kill(self.all_workers().into_iter().max_by_key(descriptors));
+            self.traffic.await_progress();
+            self.traffic.casualties() > earlier
+        });
     }
 
     /// The victim is stopped first, to learn from the kernel exactly which connections it holds.

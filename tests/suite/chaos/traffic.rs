@@ -93,6 +93,11 @@ impl Traffic {
         self.shared.doomed.lock().unwrap().extend(ports.into_iter().map(|port| (port, now)));
     }
 
+    /// How many doomed connections have broken.
+    pub fn casualties(&self) -> u64 {
+        self.shared.casualties.load(SeqCst)
+    }
+
     /// Panics if a client has.
     pub fn check(&self) {
         assert!(!self.threads.borrow().iter().any(JoinHandle::is_finished), "a client has failed");
@@ -113,7 +118,7 @@ impl Traffic {
         self.shared.is_over.store(true, SeqCst);
         self.threads.take().into_iter().for_each(|thread| thread.join().unwrap());
         let exchanges: u64 = self.exchanges.iter().map(|count| count.load(SeqCst)).sum();
-        let casualties = self.shared.casualties.load(SeqCst);
+        let casualties = self.casualties();
         println!(
             "{exchanges} exchanges were right; {casualties} connections were a killed worker's"
         );
