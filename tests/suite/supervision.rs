@@ -144,6 +144,15 @@ fn a_readiness_check_gates_a_new_worker() {
 }
 
 #[test]
+fn a_workers_memory_is_known_from_the_moment_that_it_serves() {
+    let server = fixture("").start("--workers 1 --probation 10m");
+    server.master.signal(SIGHUP);
+    server.await_log("is on probation");
+    let memory = server.per_worker("memory_bytes");
+    assert!(memory.len() == 2 && !memory.contains(&0), "{memory:?}");
+}
+
+#[test]
 fn the_watchdog_kills_a_silent_loop_but_not_a_slow_handler() {
     let server = fixture("").start("--workers 1 --worker-timeout 1s");
     let old = server.workers();

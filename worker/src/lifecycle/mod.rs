@@ -120,6 +120,8 @@ impl Lifecycle {
     }
 
     pub fn mark_ready(&self, worker: Worker) {
+        // The regular measuring begins at promotion, but health is answered from now on.
+        vitals::measure_memory(worker);
         self.is_ready.store(true, SeqCst);
         if !self.stop.is_set() {
             worker.0.row.set_stage(Stage::Serving);

@@ -20,7 +20,12 @@ impl Vitals {
     pub fn check(&mut self, worker: Worker, now: Moment) -> Moment {
         let settings = worker.settings();
         if self.measure_at <= now {
-            measure_memory(worker);
+            if let Some(private) = measure_memory(worker)
+                && settings.max_memory.is_some_and(|limit| private > limit as u64)
+            {
+                let cause = format!("its private memory is {}", ByteSize(private));
+                worker.ask_for_successor(Restart::MaxMemory, &cause);
+            }
             // Measuring walks the page tables. With much memory it is done less often, so that it
             // takes 1% of a core at most, or 0.05% if only the status needs it.
             let (least, factor) =
@@ -39,20 +44,15 @@ impl Vitals {
     }
 }
 
-fn measure_memory(worker: Worker) {
+/// Puts the worker's share of memory on the scoreboard, and returns the bytes that are its alone.
+pub(super) fn measure_memory(worker: Worker) -> Option<u64> {
     // Out of descriptors, the last figure stands.
-    let Ok(rollup) = std::fs::read_to_string("/proc/self/smaps_rollup") else { return };
+    let rollup = std::fs::read_to_string("/proc/self/smaps_rollup").ok()?;
     let bytes = |field: &str| {
         let line = rollup.lines().find_map(|line| line.strip_prefix(field));
         line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok()).unwrap_or(0)
             << 10
     };
     worker.0.row.memory.set(bytes("Pss:"));
-    let private = bytes("Private_Dirty:") + bytes("SwapPss:");
-    if worker.settings().max_memory.is_some_and(|limit| private > limit as u64) {
-        worker.ask_for_successor(
-            Restart::MaxMemory,
-            &format!("its private memory is {}", ByteSize(private)),
-        );
-    }
+    Some(bytes("Private_Dirty:") + bytes("SwapPss:"))
 }
