@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 use std::fs::File;
 
 use serde_json::{Value, json};
-use tine_tests::{Site, wait_for};
+use tine_tests::{Process, Site, wait_until};
 
 use crate::DEMO;
 
 /// How many cases the version in `.ci/install-autobahn` has, without those on compression.
 const CASES: usize = 301;
+
+/// From `utime` in proc_pid_stat(5), which counts hundredths.
+fn tenths_of_cpu_seconds(process: Process) -> u64 {
+    process.read("stat").split(' ').nth(13).unwrap().parse::<u64>().unwrap() / 10
+}
 
 /// Runs the fuzzing client to its end, and returns its verdict on each case.
 fn run_wstest(site: &Site, url: &str) -> BTreeMap<String, Value> {
@@ -31,12 +36,14 @@ fn run_wstest(site: &Site, url: &str) -> BTreeMap<String, Value> {
         .spawn()
         .expect("cannot run wstest (put the directory that .ci/install-autobahn prints on PATH)");
 
-    // The whole run may outlast one wait, so each case, which logs a line, gets its own.
-    let mut log = String::new();
+    // On a busy machine even one case may outlast a wait. Only a stall is a failure: no new case
+    // in the log, and no work within the case either.
+    let process = Process(wstest.id().cast_signed());
+    let progress = || (site.read("wstest.log"), tenths_of_cpu_seconds(process));
     while wstest.try_wait().unwrap().is_none() {
-        log = wait_for(&format!("wstest to go on after {:?}", log.lines().last()), || {
-            Some(site.read("wstest.log"))
-                .filter(|now| *now != log || wstest.try_wait().unwrap().is_some())
+        let earlier = progress();
+        wait_until(&format!("wstest to go on after {:?}", earlier.0.lines().last()), || {
+            wstest.try_wait().unwrap().is_some() || progress() != earlier
         });
     }
     // Its exit status is 0 whatever the cases did.
