@@ -11,11 +11,6 @@ use crate::DEMO;
 /// How many cases the version in `.ci/install-autobahn` has, without those on compression.
 const CASES: usize = 301;
 
-/// From `utime` in proc_pid_stat(5), which counts hundredths.
-fn tenths_of_cpu_seconds(process: Process) -> u64 {
-    process.read("stat").split(' ').nth(13).unwrap().parse::<u64>().unwrap() / 10
-}
-
 /// Runs the fuzzing client to its end, and returns its verdict on each case.
 fn run_wstest(site: &Site, url: &str) -> BTreeMap<String, Value> {
     let spec = json!({
@@ -37,9 +32,9 @@ fn run_wstest(site: &Site, url: &str) -> BTreeMap<String, Value> {
         .expect("cannot run wstest (put the directory that .ci/install-autobahn prints on PATH)");
 
     // On a busy machine even one case may outlast a wait. Only a stall is a failure: no new case
-    // in the log, and no work within the case either.
+    // in the log, and no tenth of a second of CPU time within the case either.
     let process = Process(wstest.id().cast_signed());
-    let progress = || (site.read("wstest.log"), tenths_of_cpu_seconds(process));
+    let progress = || (site.read("wstest.log"), process.cpu_ticks() / 10);
     while wstest.try_wait().unwrap().is_none() {
         let earlier = progress();
         wait_until(&format!("wstest to go on after {:?}", earlier.0.lines().last()), || {
