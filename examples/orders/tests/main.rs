@@ -130,8 +130,35 @@ fn an_order_outlives_a_crash_between_its_commit_and_its_message() {
 
 #[test]
 #[ignore = "needs PostgreSQL and Redis"]
+fn a_message_that_a_crashed_relay_had_sent_is_sent_again_and_takes_effect_once() {
+    const HOLD_THE_RELAYS_COMMIT: &str = "
+        CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER hold AFTER DELETE ON outbox INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION hold();
+        SELECT pg_advisory_lock(1)";
+    let services = Services::start();
+    let mut server = start(&services, "--workers 1");
+    let mut blocker = services.postgres();
+    blocker.batch_execute(HOLD_THE_RELAYS_COMMIT).unwrap();
+    order_tea(&server);
+    wait_until("the relay to block", || services.blocked_statements() == 1);
+    wait_until("the first message to be acknowledged", || {
+        services.redis().xlen("orders").unwrap() == 0
+    });
+    assert_eq!((services.messages_sent(), sold(&services)), (1, 2));
+
+    crash_worker(&server);
+    services.abort_blocked_statements();
+    drop(blocker);
+    await_empty_queue(&services);
+    assert_eq!((services.messages_sent(), sold(&services)), (2, 2));
+    assert_eq!(server.stop(), 0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and Redis"]
 fn the_message_of_a_crashed_consumer_is_reclaimed_and_takes_effect_once() {
-    const BLOCKED: &str = "FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
     for was_committed in [false, true] {
         let services = Services::start();
         let mut server = start(&services, "--workers 1");
@@ -139,12 +166,12 @@ fn the_message_of_a_crashed_consumer_is_reclaimed_and_takes_effect_once() {
         let mut blocker = services.postgres();
         blocker.batch_execute("BEGIN; INSERT INTO sales VALUES ('tea', 0)").unwrap();
         order_tea(&server);
-        wait_until("the consumer to block", || {
-            services.number(&format!("SELECT count(*) {BLOCKED}")) == 1
-        });
+        wait_until("the consumer to block", || services.blocked_statements() == 1);
+        // A crash before that would have the next relay send a second message.
+        wait_until("the relay to commit", || services.number("SELECT count(*) FROM outbox") == 0);
         crash_worker(&server);
         if !was_committed {
-            services.number(&format!("SELECT count(pg_terminate_backend(pid, 30000)) {BLOCKED}"));
+            services.abort_blocked_statements();
         }
         blocker.batch_execute("ROLLBACK").unwrap();
         wait_until("the dead worker's statement to end", || {

@@ -15,6 +15,8 @@ use tine_tests::{Process, Signal, Site, wait_until};
 /// Every connection to PostgreSQL but the one that asks.
 const OTHERS: &str =
     "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+/// The connections whose statement waits for a lock.
+const BLOCKED: &str = "FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
 
 pub struct Services {
     // Fields are dropped in order, and the directory must go last.
@@ -62,6 +64,15 @@ impl Services {
     /// The result of a query for one `bigint`.
     pub fn number(&self, query: &str) -> i64 {
         self.postgres().query_one(query, &[]).unwrap().get(0)
+    }
+
+    pub fn blocked_statements(&self) -> i64 {
+        self.number(&format!("SELECT count(*) {BLOCKED}"))
+    }
+
+    /// Rolls them back. A statement goes on waiting after its client has died.
+    pub fn abort_blocked_statements(&self) {
+        self.number(&format!("SELECT count(pg_terminate_backend(pid, 30000)) {BLOCKED}"));
     }
 
     /// How many entries were ever added to the stream.
