@@ -66,7 +66,8 @@ impl Process {
             held.get(Path::new(&format!("socket:[{}]", columns.get(9)?)))?;
             u16::from_str_radix(columns[2].split_once(':')?.1, 16).ok()
         };
-        table.lines().filter_map(port_if_held).collect()
+        // Other tests leave tens of thousands in TIME_WAIT, which would take seconds to split.
+        table.lines().filter(|row| !row.contains(" 06 ")).filter_map(port_if_held).collect()
     }
 
     /// One file of each of its threads.

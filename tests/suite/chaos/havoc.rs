@@ -83,14 +83,15 @@ pub struct Havoc<'a> {
     random: fastrand::Rng,
     workers: usize,
     pauses: Vec<JoinHandle<()>>,
-    /// Held to end a pause, and to keep a victim stopped until it is killed.
-    continuing: Arc<Mutex<()>>,
+    /// It stays stopped until it is killed. Any other pause ends on time: with the master stopped
+    /// for seconds, publishing rightly fails.
+    victim: Arc<Mutex<Option<Process>>>,
 }
 
 impl<'a> Havoc<'a> {
     pub fn new(server: &'a Server, traffic: &'a Traffic, random: fastrand::Rng) -> Self {
         let workers = server.workers().len();
-        Self { server, traffic, random, workers, pauses: Vec::new(), continuing: Arc::default() }
+        Self { server, traffic, random, workers, pauses: Vec::new(), victim: Arc::default() }
     }
 
     pub fn cause(&mut self, upset: Upset) {
@@ -157,12 +158,14 @@ impl<'a> Havoc<'a> {
     }
 
     fn pause(&mut self, process: Option<Process>, millis: u64) {
-        let (Some(process), continuing) = (process, Arc::clone(&self.continuing)) else { return };
+        let (Some(process), victim) = (process, Arc::clone(&self.victim)) else { return };
         process.signal(SIGSTOP);
         self.pauses.push(thread::spawn(move || {
             thread::sleep(Duration::from_millis(millis));
-            let _turn = continuing.lock();
-            process.signal(SIGCONT);
+            let victim = victim.lock().unwrap();
+            if *victim != Some(process) {
+                process.signal(SIGCONT);
+            }
         }));
     }
 
@@ -181,7 +184,8 @@ impl<'a> Havoc<'a> {
 
     /// The victim is stopped first, to learn from the kernel exactly which connections it holds.
     fn kill(&self, victim: Option<Process>) {
-        let (Some(victim), _turn) = (victim, self.continuing.lock()) else { return };
+        let Some(victim) = victim else { return };
+        *self.victim.lock().unwrap() = Some(victim);
         victim.freeze();
         self.traffic.doom(victim.client_ports());
         victim.signal(SIGKILL);
