@@ -189,12 +189,14 @@ fn an_added_field_restores_and_a_changed_one_fails_the_reload_unless_loss_is_all
 }
 
 /// Retires a worker with many sockets while its only sibling is stopped, so that the queue fills.
-/// Returns the sockets, and the two workers with the stopped one first.
-fn fill_the_queue(server: &Server) -> (Vec<WebSocket>, Vec<Process>) {
+/// Returns the server, the sockets, and the two workers with the stopped one first.
+fn fill_the_queue() -> (Server, Vec<WebSocket>, Vec<Process>) {
     raise_descriptor_limit(7000);
+    // On a busy machine, the stopped worker and the first sockets are silent for over 30 s.
+    let server = fixture("").start("--allow-state-loss --worker-timeout 10m --ping-interval off");
     let workers = server.workers();
     workers[0].freeze();
-    let mut sockets = counting_sockets(server, 6000);
+    let mut sockets = counting_sockets(&server, 6000);
     server.master.signal(SIGTTOU);
     server.await_log("the hand-off queue is full");
     assert_eq!(
@@ -202,14 +204,13 @@ fn fill_the_queue(server: &Server) -> (Vec<WebSocket>, Vec<Process>) {
         workers[1].0,
         "the last is served where it is"
     );
-    (sockets, workers)
+    (server, sockets, workers)
 }
 
 #[test]
 fn behind_a_full_queue_connections_are_served_and_a_reload_in_mid_move_takes_them() {
     let _turn = MANY_DESCRIPTORS.lock();
-    let server = fixture("").start("--allow-state-loss");
-    let (mut sockets, earlier) = fill_the_queue(&server);
+    let (server, mut sockets, earlier) = fill_the_queue();
     server.master.signal(SIGHUP);
     server.await_log("gen 2 passed probation");
     earlier[0].signal(SIGCONT);
@@ -220,8 +221,7 @@ fn behind_a_full_queue_connections_are_served_and_a_reload_in_mid_move_takes_the
 #[test]
 fn a_stop_in_mid_move_closes_every_websocket_properly() {
     let _turn = MANY_DESCRIPTORS.lock();
-    let mut server = fixture("").start("--allow-state-loss");
-    let (mut sockets, workers) = fill_the_queue(&server);
+    let (mut server, mut sockets, workers) = fill_the_queue();
     server.begin_stop(SIGTERM);
     workers[0].signal(SIGCONT);
     for socket in &mut sockets {
