@@ -5,9 +5,9 @@ use std::time::Duration;
 use tine_shared::Moment;
 use tine_shared::scoreboard::Row;
 
-/// How long a sibling may show no sign of life before it is no longer waited for. Less would
-/// mistake a sibling that waits for a CPU for a stuck one.
-const PATIENCE: Duration = Duration::from_millis(25);
+/// The bounds on how long a sibling may show no sign of life before it is no longer waited for.
+const LEAST_PATIENCE: Duration = Duration::from_millis(25);
+const MOST_PATIENCE: Duration = Duration::from_millis(250);
 /// A lead of this many connections, plus a 32nd, is not yet "clearly more".
 const SLACK: u64 = 3;
 
@@ -37,19 +37,19 @@ impl Balance {
         }
         // Every one is looked at, so that the waits for several stuck ones run side by side.
         let lighter = rows.iter().enumerate().filter(|(_, row)| has_clearly_fewer(row));
-        lighter.filter(|(number, row)| self.is_alive(*number, row.heartbeat.get(), now)).count()
-            == 0
+        lighter.filter(|(number, row)| self.is_alive(*number, row, now)).count() == 0
     }
 
-    fn is_alive(&mut self, row: usize, heartbeat: u64, now: Moment) -> bool {
-        let fresh = Sibling { row, heartbeat, since: now, is_stuck: false };
+    fn is_alive(&mut self, number: usize, row: &Row, now: Moment) -> bool {
+        let heartbeat = row.heartbeat.get();
+        let fresh = Sibling { row: number, heartbeat, since: now, is_stuck: false };
         match self
             .awaited
-            .binary_search_by_key(&row, |sibling| sibling.row)
+            .binary_search_by_key(&number, |sibling| sibling.row)
             .map(|found| &mut self.awaited[found])
         {
             Ok(sibling) if sibling.heartbeat == heartbeat => {
-                sibling.is_stuck = now - sibling.since >= PATIENCE;
+                sibling.is_stuck = now - sibling.since >= patience_with(row);
                 return !sibling.is_stuck;
             }
             Ok(sibling) => *sibling = fresh,
@@ -62,6 +62,12 @@ impl Balance {
     pub fn end_wait(&mut self) {
         self.awaited.retain(|sibling| sibling.is_stuck);
     }
+}
+
+/// A sibling that only waits for a CPU looks stuck too. Where connections last, and so pile up,
+/// that mistake leaves a lasting skew, which is worth a longer wait.
+fn patience_with(sibling: &Row) -> Duration {
+    Duration::from_millis(sibling.connections.get()).clamp(LEAST_PATIENCE, MOST_PATIENCE)
 }
 
 #[cfg(test)]
@@ -91,10 +97,22 @@ mod tests {
     fn a_stuck_sibling_is_waited_for_once_and_counts_again_when_it_stirs() {
         let (rows, mut balance, start) = (rows([100, 0]), Balance::default(), Moment::default());
         assert!(!balance.allows(1, &rows[0], &rows, start));
-        assert!(balance.allows(1, &rows[0], &rows, start + PATIENCE));
+        assert!(balance.allows(1, &rows[0], &rows, start + LEAST_PATIENCE));
         balance.end_wait();
-        assert!(balance.allows(1, &rows[0], &rows, start + PATIENCE));
+        assert!(balance.allows(1, &rows[0], &rows, start + LEAST_PATIENCE));
         rows[1].heartbeat.add(1);
-        assert!(!balance.allows(1, &rows[0], &rows, start + PATIENCE));
+        assert!(!balance.allows(1, &rows[0], &rows, start + LEAST_PATIENCE));
+    }
+
+    #[test]
+    fn a_silent_sibling_is_waited_for_longer_the_more_it_holds() {
+        for (held, millis) in [(0, 25), (100, 100), (465, 250), (50_000, 250)] {
+            let (rows, mut balance) = (rows([2 * held + 10, held]), Balance::default());
+            let allows_after = [0, millis - 1, millis].map(|millis| {
+                let now = Moment::default() + Duration::from_millis(millis);
+                balance.allows(1, &rows[0], &rows, now)
+            });
+            assert_eq!(allows_after, [false, false, true], "{held}");
+        }
     }
 }
