@@ -3,6 +3,7 @@
 mod client;
 mod load;
 mod process;
+mod release;
 mod server;
 mod websocket;
 
@@ -12,6 +13,7 @@ pub use client::{Connection, Reply};
 pub use load::{Load, Tally};
 pub use nix::sys::signal::Signal;
 pub use process::{Process, raise_descriptor_limit};
+pub use release::{assert_reloads_with_the_release, released, start_released};
 pub use server::{Output, Server, Site};
 pub use websocket::WebSocket;
 

@@ -20,6 +20,7 @@ mod limits;
 mod manual;
 mod metrics;
 mod raw;
+mod release;
 mod reload;
 mod settings;
 mod site;

@@ -5,6 +5,7 @@ mod chaos;
 mod cluster;
 mod conformance;
 mod forgery;
+mod frozen;
 mod hand_off;
 mod http;
 mod http2;
