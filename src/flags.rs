@@ -14,7 +14,19 @@ TIME is written 500ms, 20s or 2m, or as seconds. SIZE is written 512MiB or 10MB,
 Signals: TERM and INT stop gracefully, and QUIT at once. HUP and USR2 reload. TTIN and TTOU add \
 and remove a worker. USR1 logs the status.";
 
+/// The settings that [`Flags`] had in the first release. An application may have a flag of its own
+/// by any other name, and clap panics on a duplicate, so the others are `--tine-NAME` there.
+const UNPREFIXED: &str = "\
+bind workers threads health-path live-path access-log drain-delay drain-timeout cleanup-timeout \
+close-spread idle-grace reject-while-draining start-timeout surge probation retire-timeout \
+allow-state-loss worker-timeout max-requests max-memory max-age keep-alive header-timeout \
+body-timeout ping-interval max-head max-body max-message max-unsent max-connections tls-cert \
+tls-key plain-bind control pidfile user group env-file";
+
 /// tine's part of the command line, for an application that has a clap parser of its own.
+///
+/// So that it never clashes with the application's flags, a setting that a later release adds is
+/// `--tine-NAME` here, such as `--tine-queue-timeout`.
 ///
 /// ```no_run
 /// #[derive(clap::Parser)]
@@ -55,11 +67,18 @@ impl Flags {
             .bin_name(program)
             .max_term_width(100)
             .args_override_self(true);
-        let command = Self::augment_args(command)
+        let command = add_arguments(command, Owner::Tine)
             .about("A server that reloads without losing a connection")
             .after_help(AFTER_HELP);
         Self::from_arg_matches(&command.try_get_matches()?)
     }
+}
+
+/// Whose parser tine's arguments go into.
+#[derive(Clone, Copy)]
+enum Owner {
+    Tine,
+    Application,
 }
 
 /// Keeps tine's arguments apart from any of the application's that have the same field name.
@@ -71,15 +90,21 @@ fn flag(name: &str) -> Arg {
     Arg::new(id(name)).long(name.to_owned())
 }
 
-fn setting_flag(key: &Key, defaults: &Settings) -> Arg {
+fn setting_flag(key: &Key, defaults: &Settings, owner: Owner) -> Arg {
     let mut help = key.help.trim().trim_end_matches('.').replace('`', "");
     if !help.contains("y default") && key.form != Form::Switch {
         help += &format!(" [default: {}]", (key.show)(defaults));
     }
-    let flag = flag(&key.name()).help(help).help_heading(key.section).value_name(key.placeholder);
+    let name = key.name();
+    let flag = flag(&name).help(help).help_heading(key.section).value_name(key.placeholder);
+    let flag = match owner {
+        _ if UNPREFIXED.split(' ').any(|released| released == name) => flag,
+        Owner::Tine => flag.alias(id(&name)),
+        Owner::Application => flag.long(id(&name)),
+    };
     match key.form {
         // So that a negative number gets tine's message about its value.
-        Form::Single => flag.allow_negative_numbers(true).global(key.name() == "control"),
+        Form::Single => flag.allow_negative_numbers(true).global(name == "control"),
         Form::Switch => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
         Form::List => flag.action(ArgAction::Append),
     }
@@ -113,23 +138,27 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
     Some(Task::Control { request, json })
 }
 
+fn add_arguments(command: Command, owner: Owner) -> Command {
+    let defaults = Settings::default();
+    command
+        .arg(
+            flag("config")
+                .value_name("PATH")
+                .global(true)
+                .help("A TOML file of settings, read again at each reload"),
+        )
+        .arg(
+            flag("check")
+                .action(ArgAction::SetTrue)
+                .help("Validate the settings, print them, and exit"),
+        )
+        .args(KEYS.iter().map(|key| setting_flag(key, &defaults, owner)))
+        .subcommand(control_command())
+}
+
 impl Args for Flags {
     fn augment_args(command: Command) -> Command {
-        let defaults = Settings::default();
-        command
-            .arg(
-                flag("config")
-                    .value_name("PATH")
-                    .global(true)
-                    .help("A TOML file of settings, read again at each reload"),
-            )
-            .arg(
-                flag("check")
-                    .action(ArgAction::SetTrue)
-                    .help("Validate the settings, print them, and exit"),
-            )
-            .args(KEYS.iter().map(|key| setting_flag(key, &defaults)))
-            .subcommand(control_command())
+        add_arguments(command, Owner::Application)
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Termination};
 
 use tine_master::{Master, Request};
-use tine_shared::settings::{Files, Loaded, SettingsError, Sources};
-use tine_shared::{journal, note, sys, title};
+use tine_shared::settings::{BufferLimit, Files, Loaded, SettingsError, Sources, SystemdSockets};
+use tine_shared::{journal, sys, title};
 use tine_worker::Template;
 #[cfg(feature = "tls")]
 use tine_worker::tls::load as load_tls;
@@ -35,7 +35,7 @@ impl Exit {
 
     /// For an error that comes before there is a log.
     fn because(self, cause: impl Display) -> Self {
-        let _ = writeln!(io::stderr(), "error: {cause}");
+        journal::print_error(cause);
         self
     }
 }
@@ -64,7 +64,7 @@ pub(crate) fn run(server: Server) -> Exit {
     let loader = Loader {
         flags: &flags.values,
         changes: &server.changes,
-        socket_activated: tine_master::is_socket_activated(),
+        systemd_sockets: tine_master::systemd_sockets(),
     };
     match flags.task {
         Task::Serve => run_master(&loader, server.installs_logger),
@@ -81,7 +81,7 @@ fn program() -> String {
 struct Loader<'a> {
     flags: &'a BTreeMap<String, String>,
     changes: &'a [Configure],
-    socket_activated: bool,
+    systemd_sockets: SystemdSockets,
 }
 
 impl Loader<'_> {
@@ -95,62 +95,52 @@ impl Loader<'_> {
             builder: &|settings: &mut Settings| {
                 self.changes.iter().for_each(|change| change(settings))
             },
-            socket_activated: self.socket_activated,
+            systemd_sockets: &self.systemd_sockets,
         })
     }
 
     fn load(&self, files: &mut Files) -> Result<Loaded, SettingsError> {
-        let loaded = self.with_sources(|sources| sources.load(files))?;
-        load_tls(&loaded.settings, files)?;
+        let mut loaded = self.with_sources(|sources| sources.load(files))?;
+        loaded.warnings.extend(load_tls(&loaded.settings, files)?);
         Ok(loaded)
     }
 }
 
 #[cfg(not(feature = "tls"))]
-fn load_tls(settings: &Settings, _: &mut Files) -> Result<(), SettingsError> {
+fn load_tls(settings: &Settings, _: &mut Files) -> Result<Vec<String>, SettingsError> {
     if settings.tls_cert.is_none() && settings.tls_key.is_none() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let cause = "this binary has no TLS (build it with tine's feature `tls`)".to_owned();
     Err(SettingsError::Invalid { place: "--tls-cert".to_owned(), cause })
 }
 
 fn run_template(template: Template, server: Server) -> ! {
-    let socket_activated = template.is_socket_activated();
+    let systemd_sockets = template.systemd_sockets();
     let load = |files: &mut Files| {
         let flags = server.flags.map_or_else(|| Flags::parse(&program()), Ok)?;
-        Ok(Loader { flags: &flags.values, changes: &server.changes, socket_activated }
+        Ok(Loader { flags: &flags.values, changes: &server.changes, systemd_sockets }
             .load(files)?)
     };
-    template.run(load, || {
-        // Only now, so that the env file can set RUST_LOG.
+    let install_logger = || {
         if server.installs_logger {
             logger::install();
         }
-        (server.prepare)()
-    })
+    };
+    template.run(load, install_logger, server.prepare)
 }
 
 fn run_master(loader: &Loader<'_>, installs_logger: bool) -> Exit {
-    match sys::thread_count() {
-        Ok(1) => {}
-        Ok(count) => {
-            return Exit::FAILURE.because(format_args!(
-                "{count} threads run before Server::run(); {}",
-                sys::ONE_THREAD_REMEDY
-            ));
-        }
-        Err(error) => {
-            return Exit::FAILURE
-                .because(format_args!("cannot read /proc/self/task: {error} (mount /proc)"));
-        }
+    if let Err(error) = sys::require_one_thread(sys::Checkpoint::BeforeRun) {
+        return Exit::FAILURE.because(error);
     }
     let master = match Master::new() {
         Ok(master) => master,
         Err(error) => return Exit::FAILURE.because(error),
     };
     let mut files = Files::default();
-    let Loaded { settings, warnings, .. } = match loader.load(&mut files) {
+    // The first template finds the same warnings, and reports them.
+    let Loaded { settings, .. } = match loader.load(&mut files) {
         Ok(loaded) => loaded,
         Err(error) => return Exit::BAD_USAGE.because(error),
     };
@@ -161,17 +151,21 @@ fn run_master(loader: &Loader<'_>, installs_logger: bool) -> Exit {
     if installs_logger {
         logger::install();
     }
-    warnings.iter().for_each(|warning| note!(Warn, "{warning}"));
     let outcome =
-        master.run(program, (&settings).into(), files).inspect_err(|error| note!(Error, "{error}"));
+        master.run(program, (&settings).into(), files).inspect_err(|error| journal::fatal(error));
     journal::flush();
     if let Ok(true) = outcome { Exit::SUCCESS } else { Exit::FAILURE }
 }
 
+fn warn(warning: impl Display) {
+    let _ = writeln!(io::stderr(), "warning: {warning}");
+}
+
 fn check(loader: &Loader<'_>) -> Exit {
     match loader.load(&mut Files::default()) {
-        Ok(Loaded { settings, variables, warnings }) => {
-            warnings.iter().for_each(|warning| drop(writeln!(io::stderr(), "warning: {warning}")));
+        Ok(Loaded { mut settings, variables, warnings }) => {
+            warnings.iter().for_each(warn);
+            settings.max_buffered = Some(BufferLimit::new(&settings).among(settings.workers));
             // Their values may be secrets.
             let names = variables.keys().map(|name| format!("# the env file sets {name}\n"));
             let _ = write!(io::stdout(), "{settings}{}", names.collect::<String>());
@@ -187,8 +181,13 @@ fn control(loader: &Loader<'_>, request: Request, json: bool) -> Exit {
             .map_or_else(|cause| Exit::FAILURE.because(cause), |()| Exit::SUCCESS)
     };
     match loader.with_sources(|sources| sources.control_path()) {
-        Ok(Some(path)) => call(&path),
-        Ok(None) => Exit::BAD_USAGE.because("no control socket is set (give --control PATH, TINE_CONTROL or --config, here and to the server)"),
-        Err(error) => Exit::FAILURE.because(error),
+        (Some(path), mistake) => {
+            if let Some(mistake) = mistake {
+                warn(mistake);
+            }
+            call(&path)
+        }
+        (None, None) => Exit::BAD_USAGE.because("no control socket is set (give --control PATH, TINE_CONTROL or --config, here and to the server)"),
+        (None, Some(error)) => Exit::FAILURE.because(error),
     }
 }

@@ -9,7 +9,7 @@ use tine_shared::journal::{self, OneLine};
 /// Logs to standard error, as `RUST_LOG` says, unless another logger is installed.
 pub(crate) fn install() {
     let is_journald = is_stderr_journald();
-    let _ = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("info"))
+    let outcome = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("info"))
         .format(move |out, record| {
             if is_journald {
                 write!(out, "<{}>", syslog_priority(record.level()))?;
@@ -28,6 +28,9 @@ pub(crate) fn install() {
             writeln!(out, "{}", OneLine(record.args()))
         })
         .try_init();
+    if outcome.is_ok() {
+        journal::mark_logger_as_tines();
+    }
 }
 
 /// See `$JOURNAL_STREAM` in systemd.exec(5).

@@ -4,7 +4,7 @@ use http::{Method, StatusCode};
 use tine_shared::Moment;
 use tine_worker::Worker;
 
-use crate::{IntoResponse, Json, Refusal, Request, Response};
+use crate::{IntoResponse, Json, Request, Response, rules};
 
 /// A handler for `/metrics`: `router.get("/metrics", inline(tine::metrics))`.
 pub fn metrics(request: Request) -> Response {
@@ -12,27 +12,49 @@ pub fn metrics(request: Request) -> Response {
 }
 
 /// The response that a request gets without reaching the application, if any: health, liveness,
-/// and the 503 of `reject-while-draining` for one that `began_after_stop`.
+/// and that of `reject-while-draining` for one that `began_after_stop`. `header` looks one up.
 #[inline]
 pub fn answer_for_server(
     worker: Worker,
     method: &Method,
     path: &str,
     began_after_stop: bool,
+    header: impl Fn(&str) -> Option<String>,
 ) -> Option<Response> {
     let settings = worker.settings();
+    // HAProxy checks with OPTIONS, unless it is told otherwise.
     let is = |route: &Option<String>| {
-        route.as_deref() == Some(path) && matches!(*method, Method::GET | Method::HEAD)
+        route.as_deref() == Some(path)
+            && matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS)
     };
     if is(&settings.health_path) {
         Some(health(worker))
     } else if is(&settings.live_path) {
         Some("alive\n".into_response())
     } else if began_after_stop && settings.reject_while_draining {
-        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
-        Some(refusal.into_response().header("retry-after", "1"))
+        Some(reject(method, &header))
     } else {
         None
+    }
+}
+
+/// A browser's `EventSource` gives up for good at any status but 200, and tries again after a
+/// stream that ends (HTML Living Standard, section 9.2).
+#[cold]
+fn reject(method: &Method, header: &dyn Fn(&str) -> Option<String>) -> Response {
+    let accepts_events =
+        |accept: String| accept.to_ascii_lowercase().starts_with("text/event-stream");
+    if method != Method::GET || !header("accept").is_some_and(accepts_events) {
+        return rules::unavailable("the server is stopping");
+    }
+    let ended = Response::typed("text/event-stream", ": the server is stopping\n\n")
+        .header("cache-control", "no-store");
+    // The application's rules for other origins are not asked, and this tells a page nothing.
+    match header("origin") {
+        Some(origin) => ended
+            .header("access-control-allow-origin", origin)
+            .header("access-control-allow-credentials", "true"),
+        None => ended,
     }
 }
 

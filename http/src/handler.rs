@@ -1,14 +1,15 @@
 //! Handlers, and where each kind runs.
 
 use std::cell::RefCell;
+use std::sync::{Arc, Mutex};
 
-use http::StatusCode;
 use tine_worker::{Completion, Serial, SerialError, catch_handler};
 
 use crate::session::Opener;
-use crate::{IntoResponse, Refusal, Request, Response};
+use crate::{IntoResponse, Request, Response, rules};
 
 pub(crate) type Blocking = dyn Fn(Request) -> Response + Send + Sync;
+type Deferring = dyn Fn(Request, Completion<Response>) -> Arc<SerialCall>;
 
 /// What a route does with a request.
 pub(crate) enum Action {
@@ -20,7 +21,7 @@ pub(crate) enum Action {
     },
     Session(Box<dyn Opener>),
     /// It answers through the completion, from another thread.
-    Deferred(Box<dyn Fn(Request, Completion<Response>)>),
+    Deferred(Box<Deferring>),
 }
 
 mod sealed {
@@ -71,7 +72,8 @@ pub fn inline<R: IntoResponse>(mut handler: impl FnMut(Request) -> R + 'static) 
 /// Runs `handler` on the pool as soon as the head has arrived, to read the body through
 /// [`Request::reader`] in constant memory. `limit`, in bytes, takes the place of `max-body`.
 ///
-/// A slow client holds one of the pool's `threads` all that time, for up to `body-timeout` per pause.
+/// A slow client holds a thread all that time, for up to `body-timeout` per pause. So streamed
+/// routes have `threads` of their own, and cannot take those of the other routes.
 pub fn streamed<R: IntoResponse>(
     limit: u64,
     handler: impl Fn(Request) -> R + Send + Sync + 'static,
@@ -94,17 +96,52 @@ where
     let handler: &F = Box::leak(Box::new(handler));
     let state = state.clone();
     Erased(Action::Deferred(Box::new(move |request, completion| {
+        let call = Arc::new(SerialCall {
+            request: Mutex::new(Some(request)),
+            completion: Mutex::new(Some(completion)),
+        });
+        let (beginning, ending) = (Arc::clone(&call), Arc::clone(&call));
         state.call(
-            |state| handler(state, request).into_response(),
-            |outcome| completion.complete(outcome.or_else(refuse_serial)),
+            move |state| {
+                take(&beginning.request).map(|request| handler(state, request).into_response())
+            },
+            move |outcome| {
+                // Without a response it has been withdrawn, and the completion with it.
+                if let Some(outcome) = outcome.transpose()
+                    && let Some(completion) = take(&ending.completion)
+                {
+                    completion.complete(outcome.or_else(refuse_serial));
+                }
+            },
         );
+        call
     })))
 }
 
 fn refuse_serial(error: SerialError) -> tine_worker::Result<Response> {
-    if let SerialError::Failed(cause) = error {
-        return Err(cause);
+    match error {
+        SerialError::Failed(cause) => Err(cause),
+        error => Ok(rules::unavailable(error.to_string())),
     }
-    let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string());
-    Ok(refusal.into_response().header("retry-after", "1"))
+}
+
+/// A request for a serial handler. Whoever takes it first decides whether it runs.
+pub(crate) struct SerialCall {
+    request: Mutex<Option<Request>>,
+    completion: Mutex<Option<Completion<Response>>>,
+}
+
+impl SerialCall {
+    pub fn has_begun(&self) -> bool {
+        !self.request.lock().is_ok_and(|request| request.is_some())
+    }
+
+    /// Drops the request and its completion, unless it has begun. Returns whether it did.
+    pub fn withdraw(&self) -> bool {
+        take(&self.request).is_some() && take(&self.completion).is_some()
+    }
+}
+
+fn take<T>(slot: &Mutex<Option<T>>) -> Option<T> {
+    slot.lock().ok()?.take()
 }

@@ -6,6 +6,7 @@
 mod access_log;
 mod app;
 mod body;
+mod budget;
 mod builtin;
 mod h1;
 mod handler;

@@ -1,11 +1,13 @@
 //! The limits and refusals of HTTP that are the same on every engine.
 
+use std::borrow::Cow;
+
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::{Method, StatusCode, Version};
 
-use crate::Refusal;
-use crate::h1::head;
 use crate::h1::host::{is_host, is_origin};
+use crate::h1::{field, head};
+use crate::{IntoResponse, Refusal, Response};
 
 /// A body up to this size is read even if nobody wants it, so that the connection can be kept.
 pub const SKIP_LIMIT: u64 = 64 << 10;
@@ -18,6 +20,11 @@ pub fn body_too_large(limit: u64) -> Refusal {
 /// A body has paused for `body-timeout`.
 pub fn body_too_slow() -> Refusal {
     Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body paused for too long")
+}
+
+/// The server cannot take a request now, but may soon.
+pub fn unavailable(why: impl Into<Cow<'static, str>>) -> Response {
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why).into_response().header("retry-after", "1")
 }
 
 /// A handler has failed. The cause is for the log alone.
@@ -51,7 +58,7 @@ pub fn vet_head<B>(request: &mut http::Request<B>) -> Result<(), Refusal> {
     }
     if headers.contains_key(TRANSFER_ENCODING) {
         let values = headers.get_all(TRANSFER_ENCODING).iter();
-        let codings: Vec<_> = values.flat_map(|value| head::elements(value.as_bytes())).collect();
+        let codings: Vec<_> = values.flat_map(|value| field::elements(value.as_bytes())).collect();
         head::chunked_alone(&codings)?;
     }
     if let Some(Ok(host)) = target.authority().map(|authority| authority.as_str().parse()) {

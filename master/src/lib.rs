@@ -13,4 +13,4 @@ mod systemd;
 
 pub use control::{Request, call};
 pub use shell::{Master, StartError};
-pub use systemd::is_socket_activated;
+pub use systemd::systemd_sockets;

@@ -31,6 +31,11 @@ impl OwnedFile {
         Ok(Self { path: path.into(), file: pin(path)? })
     }
 
+    /// Its path, if that no longer leads to it.
+    pub fn lost_path(&self) -> Option<&Path> {
+        (!is_same_file(&self.file, &self.path)).then_some(&self.path)
+    }
+
     /// Writes this process's pid to a file that stays locked while it runs. The lock alone says
     /// whether a server runs: a stale pid may be a stranger's by now.
     pub fn pidfile(path: &Path) -> io::Result<Self> {
@@ -66,7 +71,7 @@ impl OwnedFile {
 
 impl Drop for OwnedFile {
     fn drop(&mut self) {
-        if is_same_file(&self.file, &self.path) {
+        if self.lost_path().is_none() {
             let _ = fs::remove_file(&self.path);
         }
     }

@@ -21,11 +21,13 @@ pub struct Launch {
 
 impl Launch {
     pub fn detect() -> io::Result<Self> {
-        let physical = env::current_dir()?;
-        let here = pin(Path::new("."))?;
+        // The working directory may have been deleted, or be closed to this user.
+        let physical = env::current_dir().unwrap_or_else(|_| ".".into());
+        let here = pin(Path::new("."));
+        let leads_here = |path: &Path| here.as_ref().is_ok_and(|here| is_same_file(here, path));
         let shells = env::var_os("PWD")
             .map(PathBuf::from)
-            .filter(|path| path.is_absolute() && is_same_file(&here, path));
+            .filter(|path| path.is_absolute() && leads_here(path));
 
         // After fexecve(3), the path names a descriptor that is gone.
         let is_lasting =
@@ -36,7 +38,7 @@ impl Launch {
         };
 
         // systemd sets no $PWD, but the binary's path often passes through the same link.
-        let is_link_to_here = |path: &&Path| *path != physical && is_same_file(&here, path);
+        let is_link_to_here = |path: &&Path| *path != physical && leads_here(path);
         let linked = shells.as_deref().into_iter().chain(binary.ancestors()).find(is_link_to_here);
         Ok(Self { directory: linked.unwrap_or(&physical).into(), binary })
     }
@@ -47,8 +49,9 @@ impl Launch {
         let path =
             fs::canonicalize(&self.binary).map_err(|error| cannot_open(&self.binary, error))?;
         let binary = pin(&path).map_err(|error| cannot_open(&path, error))?;
+        // Through `.`, so that it fails where changing into the directory would.
         let directory =
-            pin(&self.directory).map_err(|error| cannot_open(&self.directory, error))?;
+            pin(&self.directory.join(".")).map_err(|error| cannot_open(&self.directory, error));
         Ok(Release { path, binary, directory, files, is_planned: false })
     }
 }
@@ -58,7 +61,8 @@ impl Launch {
 pub struct Release {
     pub path: PathBuf,
     binary: File,
-    directory: File,
+    /// Or why it cannot be opened.
+    directory: Result<File, String>,
     pub files: Files,
     /// Whether one of its templates has reported its plan.
     pub is_planned: bool,
@@ -70,6 +74,14 @@ impl Release {
         is_same_file(&self.binary, &launch.binary)
     }
 
+    /// Says why it runs in the master's directory, if it does.
+    pub fn directory_warning(&self) -> Option<String> {
+        let cause = self.directory.as_ref().err()?;
+        Some(format!(
+            "{cause}; the workers keep the master's working directory, where relative paths may fail"
+        ))
+    }
+
     /// A command that runs this binary in its directory, and lets it inherit `kept`.
     pub fn command<'a>(&'a self, mut kept: Vec<BorrowedFd<'a>>) -> Command {
         let mut command = if is_same_file(&self.binary, &self.path) {
@@ -78,7 +90,7 @@ impl Release {
             kept.push(self.binary.as_fd());
             Command::new(format!("/proc/self/fd/{}", self.binary.as_raw_fd()))
         };
-        sys::prepare_child(&mut command, self.directory.as_fd(), &kept);
+        sys::prepare_child(&mut command, self.directory.as_ref().ok().map(File::as_fd), &kept);
         command
     }
 }

@@ -1,6 +1,6 @@
 //! Speaking to systemd: sd_notify(3), its watchdog, and sd_listen_fds(3).
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::{env, io};
 
 use socket2::{Socket, Type};
 use tine_shared::journal::OneLine;
+use tine_shared::settings::SystemdSockets;
 use tine_shared::{Moment, note, sys};
 
 /// The variables that are meant for the master alone.
@@ -37,9 +38,24 @@ fn activated_count() -> u64 {
         .unwrap_or(0)
 }
 
-/// Whether systemd passed sockets to this process.
-pub fn is_socket_activated() -> bool {
-    activated_count() > 0
+/// The name of each socket that systemd has passed to this process, in the order of their numbers.
+fn activated_names() -> Vec<String> {
+    let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
+    let names = names.split_terminator(':').chain(std::iter::repeat("unknown"));
+    // No process has more descriptors, and one that is missing fails the start.
+    names.take(activated_count().min(1 << 20) as usize).map(str::to_owned).collect()
+}
+
+/// The names of the sockets that systemd has passed to this process, each once.
+pub fn socket_names() -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    activated_names().into_iter().filter(|name| seen.insert(name.clone())).collect()
+}
+
+/// What systemd has passed to this process.
+pub fn systemd_sockets() -> SystemdSockets {
+    let names = socket_names();
+    if names.is_empty() { SystemdSockets::None } else { SystemdSockets::Named(names) }
 }
 
 /// A listener that systemd passed in.
@@ -51,12 +67,8 @@ pub struct ActivatedSocket {
 
 impl ActivatedSocket {
     pub fn take_all() -> io::Result<Vec<Self>> {
-        let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
-        let names = names.split_terminator(':').chain(std::iter::repeat("unknown"));
-        let adopt = |(raw, name): (i32, &str)| {
-            Ok(Self { name: name.to_owned(), socket: sys::adopt_inherited(raw)?.into() })
-        };
-        (FIRST_DESCRIPTOR..).zip(names).take(activated_count() as usize).map(adopt).collect()
+        let adopt = |(raw, name)| Ok(Self { name, socket: sys::adopt_inherited(raw)?.into() });
+        (FIRST_DESCRIPTOR..).zip(activated_names()).map(adopt).collect()
     }
 
     /// A copy that workers can accept from.
@@ -107,7 +119,8 @@ impl Notifier {
         ));
     }
 
-    fn send(&mut self, message: String) {
+    /// Sends assignments without a status line.
+    pub fn send(&mut self, message: String) {
         if self.target.is_some() {
             // A bare status is outdated by the next message, and any other by one of its own kind.
             let kind = message.split('=').next().unwrap_or_default();

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use serde::{Deserialize, Serialize};
 
 use crate::Moment;
+use crate::evictions::{Evictions, TopicKey};
 
 /// The most bytes in a message's topic and payload together.
 pub const MESSAGE_LIMIT: usize = 1 << 20;
@@ -35,7 +36,7 @@ pub struct Log {
 /// The place of the next message to be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
-    offset: u64,
+    pub(crate) offset: u64,
     sequence: u64,
 }
 
@@ -147,14 +148,15 @@ pub struct Writer {
     log: &'static Log,
     head: Position,
     tail: u64,
-    /// The size in words of each entry in the ring, oldest first.
-    sizes: VecDeque<u32>,
+    evictions: &'static Evictions,
+    /// The size in words and the topic of each entry in the ring, oldest first.
+    entries: VecDeque<(u32, TopicKey)>,
 }
 
 impl Writer {
     /// For a log that is empty.
-    pub fn new(log: &'static Log) -> Self {
-        Self { log, head: Position::default(), tail: 0, sizes: VecDeque::new() }
+    pub fn new(log: &'static Log, evictions: &'static Evictions) -> Self {
+        Self { log, head: Position::default(), tail: 0, evictions, entries: VecDeque::new() }
     }
 
     /// Appends a datagram from [`encode`]. Anything else is ignored.
@@ -166,10 +168,13 @@ impl Writer {
         }
         let size = 1 + datagram.len().div_ceil(8) as u64;
         let next = Position { offset: self.head.offset + size, sequence: self.head.sequence + 1 };
-        while next.offset - self.tail >= WORDS {
-            self.tail += self.sizes.pop_front().map_or(WORDS, u64::from);
+        while next.offset - self.tail >= WORDS
+            && let Some((size, topic)) = self.entries.pop_front()
+        {
+            self.tail += u64::from(size);
+            self.evictions.record(topic, self.tail);
         }
-        self.log.tail.store(self.tail, Relaxed);
+        self.log.tail.store(self.tail, Release);
         fence(Release);
         for (offset, bytes) in (self.head.offset + 1..).zip(datagram.chunks(8)) {
             let mut word = [0; 8];
@@ -178,7 +183,7 @@ impl Writer {
         }
         self.log.word(next.offset).store(next.sequence, Relaxed);
         self.log.head.store(next.offset, Release);
-        self.sizes.push_back(size as u32);
+        self.entries.push_back((size as u32, TopicKey::of(&datagram[16..16 + topic])));
         self.head = next;
     }
 }
@@ -195,7 +200,9 @@ mod tests {
         let log =
             &sys::map_shared::<Commons>(&sys::shared_file::<Commons>("test").unwrap()).unwrap().log;
         let payload = |number: u64| vec![number as u8; (number * 37 % 30_000) as usize];
-        let (mut position, mut buffer, mut writer) = (log.end(), Vec::new(), Writer::new(log));
+        let evictions = sys::map_shared(&sys::shared_file::<Evictions>("test").unwrap()).unwrap();
+        let (mut position, mut buffer) = (log.end(), Vec::new());
+        let mut writer = Writer::new(log, evictions);
         let mut write = move |number: u64| {
             writer.append(&encode(&number.to_string(), &payload(number), Moment::default()))
         };

@@ -25,13 +25,17 @@ pub struct Singleton {
     last_due: AtomicU64,
 }
 
+/// FNV-1a, which unlike the standard library's hash is the same in every build.
+pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
+    let mix = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
 impl Commons {
     /// Finds or claims the slot of a name. `None` if all are taken.
     pub fn singleton(&self, name: &str) -> Option<(usize, &Singleton)> {
-        // FNV-1a, which unlike the standard library's hash is the same in every build. 0 is free.
-        let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        }) | 1;
+        // 0 marks a free slot.
+        let hash = stable_hash(name.as_bytes()) | 1;
         let is_ours = |slot: &Singleton| {
             slot.name_hash
                 .compare_exchange(0, hash, SeqCst, SeqCst)

@@ -4,12 +4,15 @@
 //! so deadlines hold. A template never logs this way: it must not start a thread.
 
 use std::fmt::{self, Write};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::io::{self, Write as _};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 pub use log::Level;
+
+use crate::sys;
 
 /// The `log` target of every line from [`note!`](crate::note).
 pub const TARGET: &str = "tine";
@@ -18,12 +21,15 @@ const QUEUE_LIMIT: usize = 1024;
 /// How long an exit waits for the logger.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(200);
 
-static QUEUE: OnceLock<Sender<Entry>> = OnceLock::new();
+static QUEUE: OnceLock<(Sender<Entry>, Receiver<Entry>)> = OnceLock::new();
+static HAS_THREAD: AtomicBool = AtomicBool::new(false);
+static IS_LOGGER_TINES: AtomicBool = AtomicBool::new(false);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 static IDENTITY: RwLock<String> = RwLock::new(String::new());
 
 enum Entry {
     Line(Level, String),
+    StandardError(String),
     Flush(Sender<()>),
 }
 
@@ -46,34 +52,72 @@ pub fn identity() -> String {
     IDENTITY.read().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
+/// Records that the logger is tine's own, and so writes to standard error.
+pub fn mark_logger_as_tines() {
+    IS_LOGGER_TINES.store(true, Relaxed);
+}
+
 /// Queues a line. Use [`note!`](crate::note).
 pub fn push(level: Level, text: fmt::Arguments<'_>) {
-    if level > log::max_level() {
-        return;
+    if level <= log::max_level() {
+        enqueue(Entry::Line(level, format!("{}: {}", identity(), OneLine(text))));
     }
-    let queue = QUEUE.get_or_init(|| {
-        let (queue, entries) = bounded(QUEUE_LIMIT);
-        // Without the thread the queue is disconnected, and lines are dropped.
-        let _ = std::thread::Builder::new().name("log".into()).spawn(|| write_entries(entries));
-        queue
-    });
-    if queue.try_send(Entry::Line(level, format!("{}: {}", identity(), OneLine(text)))).is_err() {
+}
+
+/// Whether the logger takes tine's errors.
+pub fn logs_errors() -> bool {
+    log::log_enabled!(target: TARGET, Level::Error)
+}
+
+/// Says why the server ends, on standard error and once. An application's logger does not get it,
+/// since nothing tells whether that would drop it, write it elsewhere, or write it there again.
+pub fn fatal(cause: impl fmt::Display) {
+    if IS_LOGGER_TINES.load(Relaxed) && logs_errors() {
+        push(Level::Error, format_args!("{cause}"));
+    } else {
+        enqueue(Entry::StandardError(OneLine(&cause).to_string()));
+    }
+    if !HAS_THREAD.load(Relaxed) {
+        print_error(OneLine(cause));
+        // Or a thread that starts later would repeat it.
+        HAS_THREAD.store(true, Relaxed);
+    }
+}
+
+/// Writes an error straight to standard error, which may block.
+pub fn print_error(cause: impl fmt::Display) {
+    sys::allow_background_writes();
+    let _ = io::stderr().write_all(format!("error: {cause}\n").as_bytes());
+}
+
+fn enqueue(entry: Entry) {
+    let (queue, entries) = QUEUE.get_or_init(|| bounded(QUEUE_LIMIT));
+    if queue.try_send(entry).is_err() {
         DROPPED.fetch_add(1, Relaxed);
+    }
+    // At a limit on tasks the lines wait, and the next one tries again.
+    if !HAS_THREAD.swap(true, Relaxed) {
+        let thread =
+            std::thread::Builder::new().name("log".into()).spawn(|| write_entries(entries));
+        HAS_THREAD.store(thread.is_ok(), Relaxed);
     }
 }
 
 /// Waits, briefly, until the queued lines are written.
 pub fn flush() {
-    let (done, flushed) = bounded(1);
-    if QUEUE.get().is_some_and(|queue| queue.try_send(Entry::Flush(done)).is_ok()) {
+    if QUEUE.get().is_some() {
+        let (done, flushed) = bounded(1);
+        enqueue(Entry::Flush(done));
         let _ = flushed.recv_timeout(FLUSH_PATIENCE);
     }
 }
 
-fn write_entries(entries: Receiver<Entry>) {
+fn write_entries(entries: &Receiver<Entry>) {
+    sys::allow_background_writes();
     for entry in entries {
         match entry {
             Entry::Line(level, line) => log::log!(target: TARGET, level, "{line}"),
+            Entry::StandardError(cause) => print_error(cause),
             Entry::Flush(done) => {
                 log::logger().flush();
                 let _ = done.send(());

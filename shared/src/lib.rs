@@ -4,8 +4,10 @@
 //! a stored format: they only ever gain optional parts. Applications use the `tine` crate; nothing
 //! here is a stable interface of its own.
 
+mod ability;
 pub mod broadcast;
 pub mod commons;
+pub mod evictions;
 #[cfg(test)]
 mod format_1;
 pub mod journal;
@@ -20,7 +22,10 @@ pub mod scoreboard;
 pub mod settings;
 #[allow(unsafe_code)]
 pub mod sys;
+mod throttle;
 pub mod title;
 
+pub use ability::Ability;
 pub use moment::Moment;
 pub use plural::count;
+pub use throttle::Throttle;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Address, Files, Settings};
-use crate::{Moment, count};
+use crate::settings::{Address, Files, Settings, SystemdSockets};
+use crate::{Ability, Moment, count};
 
 /// The version of the whole stored format: messages, hand-off records and the scoreboard.
 pub const FORMAT_VERSION: u32 = 1;
@@ -53,6 +53,25 @@ pub struct Start {
     pub socket_activated: bool,
     /// Set if the template's standard error is a pipe to the master.
     pub captured_stderr: Option<CapturedStderr>,
+    /// The names of systemd's sockets.
+    #[serde(default)]
+    pub socket_names: Vec<String>,
+    /// What the master can do beyond the first release.
+    #[serde(default)]
+    pub abilities: Vec<Ability>,
+}
+
+impl Start {
+    /// What systemd has passed to the master.
+    pub fn systemd_sockets(&self) -> SystemdSockets {
+        if !self.socket_activated {
+            SystemdSockets::None
+        } else if self.socket_names.is_empty() {
+            SystemdSockets::Unnamed
+        } else {
+            SystemdSockets::Named(self.socket_names.clone())
+        }
+    }
 }
 
 /// The master reads what a new release prints before it reaches `run()`, to quote it if it fails.
@@ -97,6 +116,8 @@ pub enum Descriptor {
     Publisher,
     /// An eventfd that the master writes when the broadcast log has grown. Nobody reads it.
     BroadcastBell,
+    /// The file that tells of which topics the broadcast log has overwritten messages.
+    Evictions,
     /// A listening socket.
     Listener(ListenerInfo),
     /// A descriptor from a later release.
@@ -127,6 +148,9 @@ pub enum FromTemplate {
         plan: Box<Plan>,
         /// The files that the settings came from.
         files: Files,
+        /// What looks like a mistake in them.
+        #[serde(default)]
+        warnings: Vec<String>,
     },
     /// `preload` has run, and workers can be forked.
     Ready,
@@ -284,7 +308,7 @@ pub enum Report {
 pub enum Restart {
     /// It exited unasked, or did not start.
     Crash,
-    /// Its event loop fell silent.
+    /// Its event loop fell silent, or a serial call was overdue.
     Watchdog,
     /// It panicked outside a handler, or a task died.
     Panic,
@@ -305,6 +329,16 @@ impl Restart {
     /// The reasons' names in metrics, in order.
     pub const LABELS: [&str; 8] =
         ["crash", "watchdog", "panic", "max_requests", "max_memory", "max_age", "signal", "other"];
+
+    /// Whether the worker has failed, and has not merely reached a limit.
+    pub fn is_failure(self) -> bool {
+        match self {
+            Self::Crash | Self::Watchdog | Self::Panic => true,
+            Self::MaxRequests | Self::MaxMemory | Self::MaxAge | Self::Signal | Self::Other => {
+                false
+            }
+        }
+    }
 }
 
 /// What a drain finished and what it cut.

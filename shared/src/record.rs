@@ -14,6 +14,8 @@ use crate::{Moment, packet, sys};
 
 /// The most connections in one message. More are no faster, and spread worse over the workers.
 pub const BATCH: usize = 16;
+/// A message waits while as many of its size as are on the queue would hold more than this.
+const QUEUE_MEMORY: u64 = 32 << 20;
 
 /// Everything about a connection that is not in the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,11 @@ pub struct Record {
     pub subscriptions: Option<Subscriptions>,
 }
 
+/// About how many bytes a record takes.
+pub fn size(record: &Record) -> usize {
+    record.state.len() + record.input.len() + record.output.len()
+}
+
 /// Encodes a value as CBOR.
 pub fn encode(value: &(impl Serialize + ?Sized)) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -62,20 +69,26 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> io::Result<Vec<u8>> {
 
 /// Puts up to [`BATCH`] connections on the queue: all of them, or none.
 pub fn send(queue: &Socket, records: &[Record], sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
-    if !has_room(queue)? {
+    if !has_room(queue, records.iter().map(size).sum())? {
         return Err(io::ErrorKind::WouldBlock.into());
     }
     packet::send(queue, &encode(records)?, sockets)
 }
 
-/// A user may have no more descriptors in flight than `RLIMIT_NOFILE` (unix(7)). If the queue took
-/// them all, the master could not send the spawn requests for the workers that would empty it.
-fn has_room(queue: &Socket) -> io::Result<bool> {
+/// At least as many messages as are on the queue, given its sending side.
+pub fn queued_messages(queue: &Socket) -> u64 {
     /// Less than the kernel charges for the smallest message.
     const MESSAGE_MEMORY: u32 = 512;
-    let most_in_flight =
-        u64::from(sys::queued_memory(queue.as_fd()) / MESSAGE_MEMORY) * (BATCH as u64 + 1);
-    Ok(most_in_flight <= getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2)
+    u64::from(sys::queued_memory(queue.as_fd()).div_ceil(MESSAGE_MEMORY))
+}
+
+/// A user may have no more descriptors in flight than `RLIMIT_NOFILE` (unix(7)). If the queue took
+/// them all, the master could not send the spawn requests for the workers that would empty it. Nor
+/// does the socket's own limit count a large message, which is in a memfd.
+fn has_room(queue: &Socket, size: usize) -> io::Result<bool> {
+    let queued = queued_messages(queue);
+    Ok(queued * (BATCH as u64 + 1) <= getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2
+        && queued.saturating_mul(size as u64) <= QUEUE_MEMORY)
 }
 
 /// Decodes CBOR. The payload of a message from [`send`] is a `Vec<Record>`.

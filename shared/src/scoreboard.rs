@@ -51,6 +51,12 @@ impl Cell {
     pub fn subtract(&self, amount: u64) {
         self.set(self.get().saturating_sub(amount));
     }
+
+    /// Changes a number that several threads write.
+    #[inline]
+    pub fn adjust(&self, change: i64) {
+        self.0.fetch_add(change.cast_unsigned(), Relaxed);
+    }
 }
 
 /// The whole file.
@@ -92,6 +98,8 @@ pub struct Header {
     pub reloads_failed: Cell,
     /// Replaced workers, by [`Restart`](crate::message::Restart), with room for more reasons.
     pub restarts: [Cell; 16],
+    /// How many workers are wanted, or 0 under a master of the first release.
+    pub workers: Cell,
 }
 
 impl Header {
@@ -131,6 +139,14 @@ pub struct Row {
     pub latency_sum: Cell,
     /// Responses by the first of [`LATENCY_BOUNDS`] that their latency is within.
     pub latencies: [Cell; LATENCY_BOUNDS.len() + 1],
+    /// The worker's generation. One of the first release leaves it 0, and counts none of the below.
+    pub generation: Cell,
+    /// Connections that were taken from a listener.
+    pub accepted: Cell,
+    /// Requests and other work that wait for a thread.
+    pub queued: Cell,
+    /// At most this many connections have left the hand-off queue, and are not yet counted as open.
+    pub arriving: Cell,
 }
 
 impl Row {
@@ -150,6 +166,26 @@ impl Row {
         for gauge in [stage, sources, connections, tasks, memory, active_requests] {
             gauge.set(0);
         }
+        for gauge in [&self.generation, &self.queued, &self.arriving] {
+            gauge.set(0);
+        }
+    }
+
+    /// The length of the worker's queue for threads, if it keeps that figure.
+    pub fn queue_length(&self) -> Option<u64> {
+        self.has_later_gauges().then(|| self.queued.get())
+    }
+
+    /// The connections that the worker holds or is about to.
+    pub fn connections_and_arrivals(&self) -> u64 {
+        // First, since a connection is counted as open before it leaves this count.
+        let arriving = if self.has_later_gauges() { self.arriving.get() } else { 0 };
+        self.connections.get().saturating_add(arriving)
+    }
+
+    /// A master of the first release leaves those of a worker that has gone.
+    fn has_later_gauges(&self) -> bool {
+        self.stage.get() != 0 && self.generation.get() != 0
     }
 
     /// All responses that were counted in this row.
@@ -196,7 +232,7 @@ pub enum HandOff {
     Stayed,
     /// It has no state that can be saved. It was left to finish, or closed properly.
     Unmovable,
-    /// The receiver could not restore its state, and closed it properly.
+    /// The receiver could not restore its state or had no descriptor for it, and closed it properly.
     Unrestorable,
     /// The kernel closed it in transit, because the receiver had no descriptor left.
     Lost,
@@ -237,5 +273,7 @@ mod tests {
             words!(Row: active_requests, responses, latency_sum, latencies),
             [16, 17, 22, 23]
         );
+        assert_eq!(words!(Header: workers), [22]);
+        assert_eq!(words!(Row: generation, accepted, queued, arriving), [39, 40, 41, 42]);
     }
 }

@@ -2,8 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
+use std::os::fd::AsFd;
 use std::path::Path;
+use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::PATIENCE;
@@ -53,13 +56,25 @@ impl Connection {
         Ok(connection)
     }
 
+    /// Connects over TCP, as a client whose kernel takes little of what it does not read.
+    pub fn with_small_window(address: SocketAddr) -> Self {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        socket.set_recv_buffer_size(16 << 10).unwrap();
+        // The server's kernel sizes its buffer by this.
+        socket.set_tcp_mss(1460).unwrap();
+        Self::over(socket, &address.into()).unwrap()
+    }
+
     /// Connects to a unix socket.
     pub fn open_unix(path: &Path) -> io::Result<Self> {
         Self::to(Domain::UNIX, &SockAddr::unix(path)?)
     }
 
     fn to(domain: Domain, address: &SockAddr) -> io::Result<Self> {
-        let socket = Socket::new(domain, Type::STREAM, None)?;
+        Self::over(Socket::new(domain, Type::STREAM, None)?, address)
+    }
+
+    fn over(socket: Socket, address: &SockAddr) -> io::Result<Self> {
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
         socket.connect(address)?;
@@ -99,6 +114,16 @@ impl Connection {
     pub fn end_input(&mut self) -> &mut Self {
         self.0.get_ref().shutdown(Shutdown::Write).unwrap();
         self
+    }
+
+    /// Closes the connection with a reset.
+    pub fn reset(self) {
+        self.0.get_ref().set_linger(Some(Duration::ZERO)).unwrap();
+    }
+
+    /// Whether a read would not block.
+    pub fn has_input(&self) -> bool {
+        !self.0.buffer().is_empty() || is_readable(self.0.get_ref())
     }
 
     /// Reads a line, without its ending.
@@ -162,4 +187,8 @@ impl Connection {
     pub fn assert_closed(&mut self) {
         assert_eq!(String::from_utf8_lossy(self.0.fill_buf().unwrap()), "");
     }
+}
+
+pub(crate) fn is_readable(socket: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO).unwrap() > 0
 }

@@ -36,6 +36,11 @@ impl Process {
         line.split_whitespace().next().unwrap().parse().unwrap()
     }
 
+    /// The most memory that it has had resident, in bytes.
+    pub fn peak_memory(self) -> u64 {
+        self.number("status", "VmHWM:") << 10
+    }
+
     /// The CPU time that it has used, in hundredths of a second.
     pub fn cpu_ticks(self) -> u64 {
         let stat = self.read("stat");

@@ -4,10 +4,10 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 
 use tungstenite::client::client_with_config;
-use tungstenite::protocol::WebSocketConfig;
+use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{HandshakeError, Message};
 
-use crate::PATIENCE;
+use crate::{Connection, PATIENCE};
 
 /// One WebSocket to a server.
 #[derive(Debug)]
@@ -30,6 +30,17 @@ impl WebSocket {
             Err(HandshakeError::Interrupted(_)) => Err(io::ErrorKind::TimedOut.into()),
             Err(HandshakeError::Failure(error)) => Err(io::Error::other(error)),
         }
+    }
+
+    /// Goes on with a connection on which the 101, and nothing more, has been read.
+    pub fn after_handshake(connection: Connection) -> Self {
+        let stream = connection.0.into_inner().into();
+        Self(tungstenite::WebSocket::from_raw_socket(stream, Role::Client, None))
+    }
+
+    /// Whether the socket has bytes to read.
+    pub fn has_input(&self) -> bool {
+        crate::client::is_readable(self.0.get_ref())
     }
 
     /// The bytes of a client's frame. Its first byte has the final bit and the opcode.

@@ -95,3 +95,12 @@ fn axums_own_websocket_opens_on_a_server_that_keeps_no_connection_alive() {
     server.master.signal(SIGTERM);
     assert_eq!(socket.text(), "draining");
 }
+
+#[test]
+fn axums_own_streams_are_counted_as_unmovable() {
+    let server = fixture("").start("");
+    let (_socket, mut events) = (WebSocket::open(server.address, "/ws/native"), server.connect());
+    events.ask("/events/native").head().unwrap();
+    server.reload();
+    wait_until("both to be counted", || crate::hand_off::hand_offs(&server, "unmovable") == 2.0);
+}

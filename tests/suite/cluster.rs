@@ -105,6 +105,10 @@ fn a_subscriber_that_falls_off_the_end_is_told_how_much_it_missed() {
     (0..60).for_each(|number| {
         assert_eq!(publisher.post("/publish", message(number).as_bytes()).unwrap().status, 204)
     });
+    // Publishing returns before the master has taken a message, and a reader could keep up with that.
+    let mut marker = WebSocket::open(server.address, "/ws/news?end");
+    publisher.post("/publish?end", b"").unwrap();
+    marker.text();
     let (mut next, mut missed) = (0, 0);
     while next < 60 {
         let text = slow.text();

@@ -11,7 +11,20 @@ fn a_head_that_breaks_a_rule_is_refused_and_ends_the_connection() {
     let with_host = |host| (400, format!("GET / HTTP/1.1|Host: {host}||"));
     let with_target = |target| (400, format!("GET {target} HTTP/1.1|Host: a||"));
     let post = |status, rest| (status, format!("POST /echo HTTP/1.1|Host: a|{rest}"));
-    let hosts = ["a b", "a/b", "u@a", "a:b", "a:1:2", "[::1", "[::1]a", "[]", "a%2", "a|Host: a"];
+    let hosts = [
+        "a b",
+        "a/b",
+        "u@a",
+        "a:b",
+        "a:1:2",
+        "[::1",
+        "[::1]a",
+        "[]",
+        "[zz]",
+        "[1.2.3.4]",
+        "a%2",
+        "a|Host: a",
+    ];
     let targets = ["*", "a:1", "ftp://a/", "http://u@a/", "http://:1/", "http://a:b/"];
     let others = [
         (400, "GET / HTTP/1.1||".to_owned()),
@@ -106,4 +119,14 @@ fn the_answer_to_a_head_that_takes_too_long_has_a_date() {
     let server = fixture("").start("--header-timeout 500ms");
     let reply = server.connect().send("GET / HTTP/1.1\r\n").reply().unwrap();
     assert_eq!((reply.status, reply.header("date").is_some()), (408, true));
+}
+
+#[test]
+fn health_is_answered_to_the_options_request_of_haproxy() {
+    let server = fixture("").start("--drain-delay 10m");
+    let check =
+        || server.connect().send("OPTIONS /healthz HTTP/1.0\r\n\r\n").reply().unwrap().status;
+    assert_eq!(check(), 200);
+    server.begin_stop(tine_tests::Signal::SIGTERM);
+    assert_eq!(check(), 503);
 }

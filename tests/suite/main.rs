@@ -5,6 +5,8 @@
 mod autobahn;
 mod balancer;
 mod browser;
+#[cfg(feature = "full")]
+mod certificates;
 mod chaos;
 mod chat;
 mod clients;
@@ -19,12 +21,15 @@ mod http;
 mod limits;
 mod manual;
 mod metrics;
+mod pressure;
 mod raw;
 mod release;
 mod reload;
+mod rollback;
 mod settings;
 mod site;
 mod sockets;
+mod start;
 mod stop;
 mod streams;
 mod supervision;

@@ -25,7 +25,7 @@ fn bad_usage_exits_2_with_the_cause() {
         ("--wrokers 2", "--workers"),
         ("--workers 1025", "from 1 to 1024"),
         ("--drain-timeout -1", "expected a duration"),
-        ("--bind 8080", "HOST:PORT"),
+        ("--bind 80800", "HOST:PORT"),
         ("--config missing.toml", "cannot read the --config file missing.toml"),
         ("--config /dev/zero", "larger than 1 MiB"),
         ("ctl scale 0", "1..=1024"),
@@ -85,7 +85,8 @@ fn the_built_in_routes_can_be_moved_and_removed() {
 #[test]
 fn the_flags_can_be_flattened_into_an_applications_own() {
     let site = fixture("own-flags");
-    let server = site.start("--greeting hello --workers 3");
+    assert_eq!(site.run(&mut site.app("--queue-timeout 5s")).code, 2);
+    let server = site.start("--greeting hello --workers 3 --tine-queue-timeout 5s");
     assert_eq!((server.workers().len(), site.read("events").as_str()), (3, "hello\nhello\n"));
     assert_eq!(site.run(&mut site.app("ctl reload")).code, 0);
 }

@@ -287,6 +287,13 @@ fn reject_while_draining_refuses_only_what_begins_after_the_signal() {
     let later = server.connect().post("/echo", b"order").unwrap();
     assert_eq!((later.status, later.header("retry-after")), (503, Some("1")));
     assert_eq!(server.get("/livez").status, 200);
+
+    // After any other answer, a browser's `EventSource` would not try again.
+    let mut browser = server.connect();
+    browser.send("GET /events HTTP/1.1\r\nHost: a\r\nAccept: text/event-stream\r\n\r\n");
+    let ended = browser.reply().unwrap();
+    assert_eq!((ended.status, ended.header("content-type")), (200, Some("text/event-stream")));
+    assert!(ended.closes() && !ended.text().contains("data:"));
     server.site.write("go", "");
     assert_eq!(earlier[0].reply().unwrap().status, 200);
 }

@@ -158,6 +158,30 @@ fn each_reload_is_reloading_and_then_ready_even_if_it_fails() {
 }
 
 #[test]
+fn the_timeout_is_extended_for_as_long_as_a_reload_lasts_and_the_status_says_why() {
+    let site = fixture("");
+    let manager = Manager::on_path(&site);
+    let server = manager.spawn(&site, &mut site.app("--workers 1 --start-timeout 8s")).ready();
+    manager.next("READY");
+    let mut held = Vec::new();
+    for _ in 0..4 {
+        held.extend(crate::rollback::deploy_with_long_requests(&server, 1));
+        manager.next("RELOADING");
+        manager.next("READY");
+    }
+    server.master.signal(SIGHUP);
+    manager.next("RELOADING");
+    let waiting = manager.receive(PATIENCE).unwrap();
+    assert_contains(&waiting["STATUS"], "reloading: waiting for one of 4 retiring workers");
+    for _ in 0..3 {
+        let extension = manager.receive(Duration::from_secs(8)).expect("an extension in time");
+        assert!(micros(&extension, "EXTEND_TIMEOUT_USEC") >= Duration::from_secs(16));
+    }
+    site.write("go", "");
+    manager.next("READY");
+}
+
+#[test]
 fn stopping_comes_only_at_a_stop_and_asks_for_the_time_of_all_its_phases() {
     let site = fixture("");
     let manager = Manager::on_path(&site);
@@ -291,6 +315,27 @@ fn the_backlog_of_a_passed_socket_waits_for_the_next_instance() {
     for mut connection in during_the_drain.into_iter().chain(in_between) {
         assert_eq!(connection.reply().unwrap().text(), "second");
     }
+}
+
+#[test]
+#[cfg(feature = "full")]
+fn a_certificate_serves_the_passed_sockets_that_plain_bind_does_not_name() {
+    let site = fixture("");
+    crate::tls::certify(&site);
+    let [web, health] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let addresses = [&web, &health].map(|socket| socket.local_addr().unwrap());
+    let script = "exec 3<&0 4<&1 </dev/null >&2; export LISTEN_PID=$$ LISTEN_FDS=2 LISTEN_FDNAMES=web:health";
+    let mut command = app_after(
+        &site,
+        script,
+        "--tls-cert cert.pem --tls-key key.pem --plain-bind systemd:health",
+    );
+    command.env_remove("TINE_BIND").stdin(OwnedFd::from(web)).stdout(OwnedFd::from(health));
+    let server = site.spawn(&mut command).ready();
+    server.reload();
+    assert_eq!(server.status()["listeners"], serde_json::json!(addresses));
+    let plain = addresses.map(|address| Connection::open(address).unwrap().ask("/").reply());
+    assert_eq!(plain.map(|reply| reply.is_ok_and(|reply| reply.status == 200)), [false, true]);
 }
 
 #[test]

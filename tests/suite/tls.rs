@@ -26,7 +26,7 @@ const FLAGS: &str = "--tls-cert cert.pem --tls-key key.pem";
 const NO_DEADLINE: &str = "--drain-timeout 10m --header-timeout 10m --keep-alive 10m";
 
 /// Writes a new key and its self-signed certificate, and returns the certificate.
-fn certify(site: &Site) -> String {
+pub fn certify(site: &Site) -> String {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     site.write("key.pem", made.signing_key.serialize_pem());
     site.write("cert.pem", made.cert.pem());

@@ -12,6 +12,7 @@ mod http2;
 mod limits;
 mod metrics;
 mod reload;
+mod rollback;
 mod site;
 mod stop;
 mod streams;

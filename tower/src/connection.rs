@@ -78,8 +78,13 @@ async fn serve(peer: Peer, incoming: Incoming) -> Result<()> {
     };
 
     // An upgraded connection is the application's until it drops it.
-    let mut stream =
-        poll_fn(|_| flow.lock().returned.take().map_or(Poll::Pending, Poll::Ready)).await;
+    let mut stream = poll_fn(|_| {
+        if flow.lock().is_upgraded {
+            supervisor.prepare();
+        }
+        flow.lock().returned.take().map_or(Poll::Pending, Poll::Ready)
+    })
+    .await;
     let (peer, has_head_begun) = (&supervisor.peer, flow.lock().has_head_begun);
     (flow.lock().is_upgraded, flow.lock().is_unflushed) = (false, false);
     match (interruption, peer.takeover.take()) {

@@ -165,6 +165,10 @@ impl Engine {
         let (mut cut, connections) = (self.reactor.cut(), self.hub.connections.borrow());
         let in_use = connections.iter().filter(|(_, flow)| flow.lock().is_in_use());
         cut.connections += in_use.count() as u64;
+        if self.hub.phase.get() == Phase::Retire {
+            let uncounted = connections.iter().filter(|(_, flow)| !flow.lock().is_counted);
+            uncounted.for_each(|_| self.hub.meter.count_hand_off(HandOff::Unmovable));
+        }
         self.intake.report_cut(cut);
         Ok(())
     }

@@ -24,6 +24,10 @@ pub(crate) struct FlowState {
     /// Whether a request's body was left unread, so that the connection must end.
     pub is_tainted: bool,
     pub is_upgraded: bool,
+    /// Whether it has been counted as unmovable.
+    pub is_counted: bool,
+    /// Whether the last response was an event stream.
+    pub has_event_stream: bool,
     /// Whether it is among the hub's connections that wait for room to move.
     pub awaits_room: bool,
     /// Whether the next request is kept from hyper, so that it runs out of work.

@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
+use http::header::CONTENT_TYPE;
 use http::{Request, Response, StatusCode};
 use hyper::body::{Frame, SizeHint};
 use tine_http::AccessLine;
@@ -60,6 +61,9 @@ impl Ledger {
 
     pub fn attach(mut self, response: Response<Body>) -> Response<Outbound> {
         self.status = Some(response.status());
+        let kind = response.headers().get(CONTENT_TYPE);
+        self.busy.0.lock().has_event_stream =
+            kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
         response.map(|body| Outbound { body, ledger: self })
     }
 }

@@ -40,9 +40,12 @@ impl Peer {
         Self(Rc::new(PeerState { hub, flow, address, is_tls, is_http_2, takeover }))
     }
 
-    /// The state of TLS and of HTTP/2 is private to rustls and h2.
+    /// The state of TLS and of HTTP/2 is private to rustls and h2, and that of the application's
+    /// own streams to it.
     pub fn can_move(&self) -> bool {
-        !self.is_tls && !self.is_http_2.get()
+        let flow = self.flow.lock();
+        let has_own_stream = flow.is_upgraded || (flow.has_event_stream && flow.busy > 0);
+        !self.is_tls && !self.is_http_2.get() && !has_own_stream
     }
 
     /// A gRPC stream may rightly be endless, quiet, or held back by its reader.

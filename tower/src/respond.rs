@@ -94,8 +94,10 @@ fn own_answer(peer: &Peer, request: &mut Request<Body>) -> Option<Response<Body>
     }
     let worker = peer.hub.worker;
     let is_stopping = worker.is_server_stopping();
+    let header = |name: &str| Some(request.headers().get(name)?.to_str().ok()?.to_owned());
     (is_stopping.then(|| grpc_health::not_serving(request, worker)).flatten()).or_else(|| {
-        answer_for_server(*worker, request.method(), request.uri().path(), is_stopping).map(convert)
+        answer_for_server(*worker, request.method(), request.uri().path(), is_stopping, header)
+            .map(convert)
     })
 }
 

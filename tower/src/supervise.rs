@@ -33,7 +33,6 @@ pub(crate) struct Supervisor {
     pub goaway: Option<bool>,
     pub has_had_request: bool,
     was_busy: bool,
-    is_counted: bool,
     /// In a drain, since when the client has been silent.
     silent_since: Option<Moment>,
     stalls_at: Option<Moment>,
@@ -51,7 +50,6 @@ impl Supervisor {
             goaway: None,
             has_had_request: false,
             was_busy: false,
-            is_counted: false,
             silent_since: None,
             stalls_at: None,
             alarm,
@@ -75,17 +73,17 @@ impl Supervisor {
     }
 
     /// Returns whether the connection is to move as soon as it is idle.
-    fn prepare(&mut self) -> bool {
+    pub fn prepare(&mut self) -> bool {
         let hub = self.peer.hub;
         if hub.phase.get() < Phase::Retire {
             return false;
         }
         let (is_retiring, can_move) = (hub.phase.get() == Phase::Retire, self.peer.can_move());
         let is_leaving = is_retiring && can_move && hub.departure_room() > 0;
-        if is_retiring && !can_move && !std::mem::replace(&mut self.is_counted, true) {
+        let mut flow = self.peer.flow.lock();
+        if is_retiring && !can_move && !std::mem::replace(&mut flow.is_counted, true) {
             hub.meter.count_hand_off(HandOff::Unmovable);
         }
-        let mut flow = self.peer.flow.lock();
         if is_retiring && can_move && !is_leaving && !std::mem::replace(&mut flow.awaits_room, true)
         {
             hub.waiting.borrow_mut().push_back(self.peer.flow.clone());

@@ -8,6 +8,7 @@ mod cluster;
 mod engine;
 mod intake;
 mod lifecycle;
+mod load;
 mod meter;
 mod metrics;
 mod panics;
@@ -18,8 +19,8 @@ mod worker;
 
 pub use cluster::{PublishError, Serial, SerialError};
 pub use engine::{
-    Adoptee, Completion, Linger, Link, Protocol, Reactor, Remote, Save, SendError, Simulation,
-    State, serve,
+    Adoptee, Completion, HangUp, Lane, Linger, Link, Protocol, Reactor, Remote, Save, SendError,
+    Simulation, State, Ticket, serve,
 };
 pub use intake::{Cut, Event, HandOffError, Incoming, Intake, Seat};
 pub use lifecycle::{Phase, StopToken};

@@ -39,6 +39,11 @@ impl Worker {
             "Requests that are being handled.",
             board.sum(|row| row.active_requests.get()),
         );
+        page.gauge(
+            "queued_requests",
+            "Requests and other work that wait for a thread.",
+            board.sum(|row| row.queue_length().unwrap_or(0)),
+        );
         page.gauge("connections", "Open connections.", board.sum(|row| row.connections.get()));
         page.gauge(
             "memory_bytes",

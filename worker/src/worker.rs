@@ -9,13 +9,14 @@ use std::time::Duration;
 use tine_shared::commons::Commons;
 use tine_shared::journal::Causes;
 use tine_shared::message::{Report, Restart};
-use tine_shared::scoreboard::{Row, Scoreboard};
+use tine_shared::scoreboard::{Row, Scoreboard, Stage};
 use tine_shared::settings::Settings;
 use tine_shared::{Moment, lines, packet, sys};
 
 use crate::cluster::Cluster;
 use crate::intake::{Intake, Supply};
 use crate::lifecycle::{Callback, Lifecycle, StopToken};
+use crate::load::Load;
 use crate::{Result, catch_handler, lock};
 
 /// The longest cause that is reported to the master, in bytes.
@@ -39,7 +40,9 @@ pub(crate) struct Inner {
     pub row: &'static Row,
     earlier_requests: u64,
     reports: Mutex<File>,
-    wants_successor: AtomicBool,
+    /// Whether it has asked for a successor: at a limit, and for a failure.
+    has_asked: [AtomicBool; 2],
+    pub load: Load,
     checks: Mutex<Vec<(String, Check)>>,
     pub supply: Mutex<Option<Supply>>,
     pub lifecycle: Lifecycle,
@@ -71,7 +74,8 @@ impl Worker {
             row,
             earlier_requests: row.requests(),
             reports: Mutex::new(reports),
-            wants_successor: AtomicBool::new(false),
+            has_asked: Default::default(),
+            load: Load::default(),
             checks: Mutex::default(),
             supply: Mutex::default(),
             lifecycle: Lifecycle::new()?,
@@ -87,7 +91,7 @@ impl Worker {
         scoreboard.header.rows_used.set(1);
         let place = Place { generation: 1, index: 0, scoreboard, row: &scoreboard.rows[0] };
         let cluster =
-            Cluster::new(sys::shared_file::<Commons>("tine-detached")?, packet::pair()?.0)?;
+            Cluster::new(sys::shared_file::<Commons>("tine-detached")?, packet::pair()?.0, None)?;
         Self::new(settings, place, File::create("/dev/null")?, cluster)
     }
 
@@ -194,6 +198,19 @@ impl Worker {
         self.0.scoreboard
     }
 
+    /// How many workers the server is meant to have, whatever a reload adds for a while.
+    #[doc(hidden)]
+    pub fn wanted_workers(self) -> usize {
+        let board = self.0.scoreboard;
+        if let wanted @ 1.. = board.header.workers.get() {
+            return wanted as usize;
+        }
+        // A master of the first release does not tell, and may have been scaled up.
+        let serving = board.used_rows().iter().filter(|row| row.stage() == Some(Stage::Serving));
+        let own = serving.clone().filter(|row| row.generation.get() == self.generation()).count();
+        self.settings().workers.max(own).max(serving.count().saturating_sub(own))
+    }
+
     /// Whether the whole server has got its stop signal. A worker that merely retires has not.
     #[inline]
     pub fn is_server_stopping(self) -> bool {
@@ -215,7 +232,8 @@ impl Worker {
     }
 
     pub(crate) fn ask_for_successor(self, reason: Restart, cause: &str) {
-        if !self.0.wants_successor.swap(true, Relaxed) {
+        // A failure can roll a reload back, so it is reported even after a limit.
+        if !self.0.has_asked[usize::from(reason.is_failure())].swap(true, Relaxed) {
             self.report(&Report::Replace { reason, cause: shorten(cause) });
         }
     }

@@ -1,12 +1,13 @@
 //! Taking a request's body out of the byte stream (RFC 9112, sections 6 and 7.1).
 
-use httparse::Status;
+use http::StatusCode;
 
+use super::chunk_line;
 use super::head::Framing;
 use crate::Refusal;
 use crate::rules::body_too_large;
 
-/// The longest line of a chunk's size and extensions, or of a trailer field, if `max-head` allows.
+/// The longest line of a chunk's size and extensions, if `max-head` allows.
 const LINE_LIMIT: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,8 @@ pub(crate) struct Decoder {
     declared: u64,
     limit: u64,
     trailer_limit: usize,
+    /// How much of an unfinished line is known to hold no end.
+    searched: usize,
 }
 
 impl Decoder {
@@ -44,7 +47,16 @@ impl Decoder {
             declared: 0,
             limit,
             trailer_limit,
+            searched: 0,
         })
+    }
+
+    /// The length of a body that has stated it, before any of it is decoded.
+    pub fn length(&self) -> Option<usize> {
+        match self.step {
+            Step::Data(length) if !self.is_chunked => length.try_into().ok(),
+            _ => None,
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -73,13 +85,14 @@ impl Decoder {
             Step::ChunkEnd if !b"\r\n".starts_with(&input[..input.len().min(2)]) => {
                 return Err(Refusal::bad_request("a chunk is longer than its size"));
             }
-            Step::ChunkEnd | Step::ChunkSize | Step::Trailers(_) => {
-                match line(input, LINE_LIMIT.min(self.trailer_limit))? {
-                    Some(line) => line,
-                    None => return Ok(0),
-                }
+            Step::ChunkEnd | Step::ChunkSize => {
+                let too_long = || Refusal::bad_request("a line in the chunked body is too long");
+                self.line(input, LINE_LIMIT.min(self.trailer_limit), too_long)?
             }
+            // The empty line that ends them takes no room.
+            Step::Trailers(room) => self.line(input, room.max(2), trailers_too_large)?,
         };
+        let Some(line) = line else { return Ok(0) };
         self.step = match self.step {
             Step::ChunkSize => self.chunk(line)?,
             Step::Trailers(_) if line == b"\r\n" => Step::Done,
@@ -90,39 +103,45 @@ impl Decoder {
     }
 
     fn chunk(&mut self, line: &[u8]) -> Result<Step, Refusal> {
-        // httparse takes a line without digits for the last chunk.
-        let (true, Ok(Status::Complete((_, size)))) =
-            (line[0].is_ascii_hexdigit(), httparse::parse_chunk_size(line))
-        else {
-            return Err(Refusal::bad_request("invalid chunk size"));
-        };
+        let size = chunk_line::parse(&line[..line.len() - 2])
+            .ok_or_else(|| Refusal::bad_request("invalid chunk size or extension"))?;
         self.declared =
             (self.declared.checked_add(size).filter(|&declared| declared <= self.limit))
                 .ok_or_else(|| body_too_large(self.limit))?;
         Ok(if size == 0 { Step::Trailers(self.trailer_limit) } else { Step::Data(size) })
     }
-}
 
-/// The first line with its CRLF. Parsers disagree about a lone CR or LF, so either is refused.
-fn line(input: &[u8], limit: usize) -> Result<Option<&[u8]>, Refusal> {
-    let window = &input[..input.len().min(limit)];
-    match window
-        .iter()
-        .position(|&byte| byte.is_ascii_control() && byte != b'\t')
-        .map(|end| (end, &window[end..]))
-    {
-        Some((end, [b'\r', b'\n', ..])) => Ok(Some(&input[..end + 2])),
-        None | Some((_, [b'\r'])) if window.len() < limit => Ok(None),
-        None | Some((_, [b'\r'])) => {
-            Err(Refusal::bad_request("a line in the chunked body is too long"))
+    /// The first line with its CRLF. Parsers disagree about a lone CR or LF, so either is refused.
+    fn line<'a>(
+        &mut self,
+        input: &'a [u8],
+        limit: usize,
+        too_long: fn() -> Refusal,
+    ) -> Result<Option<&'a [u8]>, Refusal> {
+        let window = &input[..input.len().min(limit)];
+        let searched = std::mem::take(&mut self.searched).min(window.len());
+        let text = window[searched..]
+            .iter()
+            .take_while(|&&byte| !byte.is_ascii_control() || byte == b'\t');
+        let end = searched + text.count();
+        match &window[end..] {
+            [b'\r', b'\n', ..] => Ok(Some(&input[..end + 2])),
+            [] | [b'\r'] if window.len() < limit => {
+                self.searched = end;
+                Ok(None)
+            }
+            [] | [b'\r'] => Err(too_long()),
+            _ => Err(Refusal::bad_request("a control character in the chunked framing")),
         }
-        Some(_) => Err(Refusal::bad_request("a control character in the chunked framing")),
     }
 }
 
 fn trailer(line: &[u8], room: usize) -> Result<Step, Refusal> {
-    let is_field = httparse::parse_headers(line, &mut [httparse::EMPTY_HEADER]).is_ok();
-    let room = room.checked_sub(line.len()).filter(|_| is_field);
-    room.map(Step::Trailers)
-        .ok_or_else(|| Refusal::bad_request("invalid or oversized trailer fields"))
+    httparse::parse_headers(line, &mut [httparse::EMPTY_HEADER])
+        .map_err(|_| Refusal::bad_request("an invalid trailer field"))?;
+    Ok(Step::Trailers(room.saturating_sub(line.len())))
+}
+
+fn trailers_too_large() -> Refusal {
+    Refusal::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "the trailer fields are too large")
 }

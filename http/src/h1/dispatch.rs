@@ -5,8 +5,9 @@ use tine_worker::Link;
 
 use super::decode::Decoder;
 use super::encode::Extent;
-use super::exchange::{Exchange, Purpose};
+use super::exchange::Exchange;
 use super::head::{Framing, Head};
+use super::inbound::Purpose;
 use super::outbound::PIECE_SIZE;
 use super::reply::{After, Reply};
 use super::{Http, Mode, Waiting};
@@ -31,7 +32,12 @@ impl Http {
         let (app, length) = (link.context(), head.length);
         let mut reply = Reply::to(&head, input, link);
         let (method, path) = (&head.line.method, head.path);
-        let routed = match answer_for_server(app.worker, method, path, began_after_stop) {
+        let header = |name: &str| {
+            Request::new(&input[..length], head.line.clone(), None, app.worker)
+                .header(name)
+                .map(str::to_owned)
+        };
+        let routed = match answer_for_server(app.worker, method, path, began_after_stop, header) {
             Some(response) => Err(Box::new(response)),
             None => app.router.find(method, path),
         };

@@ -8,7 +8,8 @@ use http::StatusCode;
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING, UPGRADE};
 use tine_shared::Moment;
 
-use super::head::{content_length, has_element};
+use super::field::has_element;
+use super::head::content_length;
 use crate::Response;
 use crate::body::Content;
 

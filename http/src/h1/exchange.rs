@@ -1,42 +1,28 @@
 //! A request and its response while either is under way. The two directions run independently,
 //! so a handler can answer before it has read the body, or stream one into the other.
 
-use tine_worker::{ActiveRequest, Link};
+use std::time::Duration;
+
+use tine_shared::Moment;
+use tine_worker::{ActiveRequest, HangUp, Lane, Link};
 
 use super::decode::Decoder;
 use super::encode::CONTINUE;
+use super::inbound::{Gathering, Inbound, Intake, Purpose};
 use super::outbound::{Outbound, Progress};
+use super::queueing::{Need, Queued};
 use super::reply::{After, Reply};
 use super::{Http, Mode};
 use crate::body::Content;
+use crate::budget::Account;
 use crate::handler::{Action, Blocking};
-use crate::upload::{self, Feed};
-use crate::{IntoResponse, Refusal, Request, Response, rules};
-
-/// Why a body is read.
-pub(super) enum Purpose {
-    Handle(&'static Action, Request),
-    /// Only to get past it. The response is known already.
-    Skip(Response),
-}
-
-enum Inbound {
-    Gathering {
-        decoder: Decoder,
-        body: Vec<u8>,
-        purpose: Purpose,
-    },
-    Feeding {
-        decoder: Decoder,
-        feed: Feed,
-        owes_continue: bool,
-    },
-    /// The body has been read, or never will be.
-    Over,
-}
+use crate::{IntoResponse, Refusal, Request, Response, rules, upload};
 
 enum Answer {
     Awaited,
+    /// The handler will not run. This is sent once its completion is back, so that the next request
+    /// on the connection cannot take that for its own.
+    Withdrawn(Response),
     Known(Response),
     Sending(Outbound, After),
 }
@@ -45,6 +31,14 @@ pub(super) struct Exchange {
     reply: Reply,
     inbound: Inbound,
     answer: Answer,
+    /// Set from when it needs a thread or memory, until it is known to have got that.
+    queued: Option<Queued>,
+    /// Set while the client is expected to send more of the body.
+    body_due: Option<Moment>,
+    /// The threads of its handler, which its response's body uses too.
+    lane: Lane,
+    /// That of its request's body, which may live on in its response.
+    account: Option<Account>,
     has_input_ended: bool,
     _active: ActiveRequest,
 }
@@ -58,8 +52,9 @@ impl Http {
     ) -> T {
         let Mode::Exchange(exchange) = &mut self.mode else { return T::default() };
         let outcome = change(exchange, link);
-        if let Some(after) = exchange.send(&mut self.pipelined, link) {
-            self.carry_on(after, link);
+        match exchange.send(&mut self.pipelined, link) {
+            Some(after) => self.carry_on(after, link),
+            None => exchange.keep_watch(link),
         }
         outcome
     }
@@ -67,13 +62,26 @@ impl Http {
     /// The handler of a streamed body is about to run out of it.
     pub(crate) fn want_body(&mut self, link: &mut Link<'_, Self>) {
         self.step(link, |exchange, link| {
-            if let Inbound::Feeding { owes_continue, .. } = &mut exchange.inbound {
+            if let Inbound::Feeding { .. } = exchange.inbound {
                 // Only now, so that a handler can refuse a body without having it sent.
-                if std::mem::take(owes_continue) {
+                if exchange.inbound.take_owed_continue() {
                     link.send(CONTINUE);
                 }
                 link.resume();
-                await_body(link);
+                exchange.await_body(link);
+            }
+        });
+    }
+
+    /// `max-buffered` has room for the body.
+    pub(super) fn memory_granted(&mut self, link: &mut Link<'_, Self>) {
+        self.step(link, |exchange, link| {
+            if let Inbound::Gathering(gathering) = &mut exchange.inbound
+                && let Some(queued) = exchange.queued.take()
+            {
+                gathering.waited += link.now() - queued.since;
+                link.resume();
+                exchange.await_body(link);
             }
         });
     }
@@ -81,11 +89,14 @@ impl Http {
 
 impl Exchange {
     pub fn new(reply: Reply, link: &mut Link<'_, Http>) -> Self {
-        link.set_timer(None);
         Self {
             reply,
             inbound: Inbound::Over,
             answer: Answer::Awaited,
+            queued: None,
+            body_due: None,
+            lane: Lane::General,
+            account: None,
             has_input_ended: false,
             _active: link.meter().begin_request(),
         }
@@ -99,38 +110,82 @@ impl Exchange {
         link: &mut Link<'_, Http>,
     ) {
         match purpose {
-            purpose if decoder.is_done() => self.fulfil(purpose, Vec::new(), link),
+            purpose if decoder.is_done() => self.fulfil(purpose, Vec::new(), None, link),
             Purpose::Handle(Action::Streamed { handler, .. }, mut request) => {
                 let (feed, upload) = upload::channel(link.remote());
                 request.upload = Some(Box::new(upload));
                 self.inbound = Inbound::Feeding { decoder, feed, owes_continue: expects_continue };
-                offload(&**handler, request, link);
+                self.lane = Lane::Uploads;
+                self.offload(&**handler, request, None, link);
             }
             purpose => {
                 if expects_continue {
                     link.send(CONTINUE);
                 }
-                self.inbound = Inbound::Gathering { decoder, body: Vec::new(), purpose };
-                await_body(link);
+                let account = link.context().budget.open(decoder.length());
+                let (body, waited) = (Vec::new(), Duration::ZERO);
+                self.inbound = Inbound::Gathering(Box::new(Gathering {
+                    decoder,
+                    body,
+                    purpose,
+                    account,
+                    waited,
+                }));
+                self.await_body(link);
             }
         }
     }
 
-    fn fulfil(&mut self, purpose: Purpose, body: Vec<u8>, link: &mut Link<'_, Http>) {
+    fn fulfil(
+        &mut self,
+        purpose: Purpose,
+        body: Vec<u8>,
+        account: Option<Account>,
+        link: &mut Link<'_, Http>,
+    ) {
         let (action, mut request) = match purpose {
             Purpose::Handle(action, request) => (action, request),
             Purpose::Skip(response) => return self.respond(response),
         };
         request.body = body.into();
         match action {
-            Action::Inline(handler) => self.respond(handler.borrow_mut()(request)),
+            Action::Inline(handler) => self.on_response(handler.borrow_mut()(request), account),
             Action::Pooled(handler) | Action::Streamed { handler, .. } => {
-                offload(&**handler, request, link)
+                self.offload(&**handler, request, account, link)
             }
-            Action::Deferred(handler) => handler(request, link.defer(on_response)),
+            Action::Deferred(handler) => {
+                let call = handler(request, link.defer(on_return(account)));
+                self.wait_for(Need::Serial(call), Duration::ZERO, link);
+            }
             Action::Session(_) => {
                 self.respond(Response::failed("a stream cannot be part of an exchange"))
             }
+        }
+    }
+
+    fn offload(
+        &mut self,
+        handler: &'static Blocking,
+        request: Request,
+        account: Option<Account>,
+        link: &mut Link<'_, Http>,
+    ) {
+        let ticket = link.offload_to(self.lane, move || handler(request), on_return(account));
+        self.wait_for(Need::Pool(ticket), Duration::ZERO, link);
+    }
+
+    fn wait_for(&mut self, need: Need, waited: Duration, link: &Link<'_, Http>) {
+        let patience = link.settings().queue_timeout.saturating_sub(waited);
+        self.queued = Some(Queued::new(need, patience, link.now()));
+    }
+
+    fn on_response(&mut self, response: Response, account: Option<Account>) {
+        self.queued = None;
+        // A stream may last for hours, and need not have kept the body.
+        self.account = account.filter(|_| matches!(response.body.0, Content::Whole(_)));
+        match std::mem::replace(&mut self.answer, Answer::Awaited) {
+            Answer::Withdrawn(instead) => self.respond(instead),
+            Answer::Awaited | Answer::Known(_) | Answer::Sending(..) => self.respond(response),
         }
     }
 
@@ -144,48 +199,76 @@ impl Exchange {
     }
 
     pub fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
-        let (outcome, is_done) = match &mut self.inbound {
-            Inbound::Gathering { decoder, body, .. } => {
-                (decoder.decode(input, body), decoder.is_done())
-            }
-            Inbound::Feeding { decoder, feed, owes_continue } if !feed.is_full() => {
-                let mut piece = Vec::new();
-                let outcome = decoder.decode(input, &mut piece);
-                feed.push(piece);
-                *owes_continue = false;
-                (outcome, decoder.is_done())
-            }
-            // The handler is behind, or this is the next request. Neither is the client's delay.
-            Inbound::Feeding { .. } | Inbound::Over => {
-                self.reply.following = input.len();
-                link.pause();
-                link.set_timer(None);
-                return 0;
-            }
+        let intake = self.inbound.receive(input, link);
+        let consumed = match intake {
+            Intake::Part(consumed) | Intake::End(consumed) => consumed,
+            Intake::Refused(_) | Intake::NoMemory | Intake::NotWanted => 0,
         };
-        let consumed = *outcome.as_ref().unwrap_or(&0);
-        (self.reply.length, self.reply.following) =
-            (self.reply.length.saturating_add(consumed), input.len() - consumed);
-        match outcome {
-            Ok(_) if !is_done => await_body(link),
-            outcome => self.end_body(outcome.map(drop), link),
+        self.reply.length = self.reply.length.saturating_add(consumed);
+        self.reply.following = input.len() - consumed;
+        match (intake, &self.inbound) {
+            (Intake::Part(_), _) => self.await_body(link),
+            (Intake::End(_), _) => self.end_body(Ok(()), link),
+            (Intake::Refused(refusal), _) => self.end_body(Err(refusal), link),
+            (Intake::NoMemory, Inbound::Gathering(gathering)) => {
+                self.wait_for(Need::Memory, gathering.waited, link);
+                self.pause(link);
+            }
+            (Intake::NoMemory | Intake::NotWanted, _) => self.pause(link),
         }
         consumed
     }
 
+    fn await_body(&mut self, link: &Link<'_, Http>) {
+        self.body_due = Some(link.now() + link.settings().body_timeout);
+    }
+
+    /// The delay is not the client's, so its `body-timeout` does not run.
+    fn pause(&mut self, link: &mut Link<'_, Http>) {
+        link.pause();
+        self.body_due = None;
+    }
+
     fn end_body(&mut self, outcome: Result<(), Refusal>, link: &mut Link<'_, Http>) {
-        link.set_timer(None);
+        self.body_due = None;
         self.reply.is_request_unread &= outcome.is_err();
         match (std::mem::replace(&mut self.inbound, Inbound::Over), outcome) {
-            (Inbound::Gathering { body, purpose, .. }, Ok(())) => self.fulfil(purpose, body, link),
-            (Inbound::Gathering { .. }, Err(refusal)) => self.respond(refusal.into_response()),
-            (Inbound::Feeding { feed, .. }, outcome) => feed.end(outcome),
+            (Inbound::Gathering(gathering), Ok(())) => {
+                let Gathering { body, purpose, account, .. } = *gathering;
+                self.fulfil(purpose, body, Some(account), link)
+            }
+            (Inbound::Gathering(_), Err(refusal)) => self.respond(refusal.into_response()),
+            (Inbound::Feeding { feed, .. }, outcome) => {
+                // A handler that is stuck in the queue could only fail by now.
+                if let Err(refusal) = &outcome
+                    && self.queued.as_mut().is_some_and(|queued| queued.is_stuck(link))
+                {
+                    self.withdraw(refusal.clone().into_response(), link);
+                }
+                feed.end(outcome);
+            }
             (Inbound::Over, _) => {}
         }
     }
 
+    /// Answers with `instead`, unless the request has begun.
+    fn withdraw(&mut self, instead: Response, link: &mut Link<'_, Http>) {
+        let Some(queued) = self.queued.take() else { return };
+        if let Need::Memory = queued.need {
+            self.inbound = Inbound::Over;
+            self.respond(instead);
+        } else if queued.withdraw(link) {
+            self.answer = Answer::Withdrawn(instead);
+        }
+    }
+
     pub fn timer(&mut self, link: &mut Link<'_, Http>) {
-        self.end_body(Err(rules::body_too_slow()), link);
+        if self.body_due.is_some_and(|due| due <= link.now()) {
+            self.end_body(Err(rules::body_too_slow()), link);
+        }
+        if self.queued.as_ref().is_some_and(|queued| queued.is_overdue(link.now())) {
+            self.withdraw(rules::unavailable("the server is overloaded"), link);
+        }
     }
 
     pub fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
@@ -193,28 +276,54 @@ impl Exchange {
         self.end_body(Err(Refusal::bad_request("the connection ended before the body did")), link);
     }
 
-    /// A response that was broken off still counts, with what was sent of it.
+    /// Frees a request that waits though its client has gone, and sets the timer.
+    fn keep_watch(&mut self, link: &mut Link<'_, Http>) {
+        let hang_up = link.hang_up().or(self.has_input_ended.then_some(HangUp::Finished));
+        if let (Some(hang_up), Some(queued)) = (hang_up, &mut self.queued)
+            && queued.is_stuck(link)
+        {
+            match hang_up {
+                HangUp::Gone => link.reset(),
+                HangUp::Finished => {
+                    // It has sent all that it will, and nothing may come before the status line now.
+                    self.inbound.take_owed_continue();
+                    self.reply.begin_status_line(link);
+                }
+            }
+        }
+        let due = [self.body_due, self.queued.as_ref().map(Queued::deadline)];
+        link.set_timer(due.into_iter().flatten().min());
+    }
+
+    /// A request that has not begun never will. A response that was broken off still counts, with
+    /// what was sent of it.
     pub fn closed(&mut self, link: &mut Link<'_, Http>) {
-        if let Answer::Sending(outbound, _) = &self.answer {
+        if let Some(queued) = self.queued.take() {
+            queued.withdraw(link);
+        }
+        if let Answer::Sending(outbound, _) = &mut self.answer {
+            outbound.abandon(link);
             self.reply.record(outbound.status, outbound.sent, link);
         }
     }
 
     /// Sends what can be sent of the response. Once that is all of it, says what comes after.
     fn send(&mut self, pipelined: &mut Option<u32>, link: &mut Link<'_, Http>) -> Option<After> {
+        if let Answer::Awaited | Answer::Withdrawn(_) = self.answer {
+            return None;
+        }
         let (mut outbound, after) = match std::mem::replace(&mut self.answer, Answer::Awaited) {
-            Answer::Awaited => return None,
+            Answer::Awaited | Answer::Withdrawn(_) => return None,
             Answer::Sending(outbound, after) => (outbound, after),
             Answer::Known(response) => {
                 // A streamed response may yet read the body, and "continue" cannot follow its head.
-                if let Inbound::Feeding { owes_continue, .. } = &mut self.inbound
-                    && std::mem::take(owes_continue)
+                if self.inbound.take_owed_continue()
                     && matches!(response.body.0, Content::Stream(_))
                 {
                     link.send(CONTINUE);
                 }
                 let (extent, after) = self.reply.write_head(&response, pipelined, link);
-                (Outbound::new(response, extent, self.reply.is_head), after)
+                (Outbound::new(response, extent, self.reply.is_head, self.lane), after)
             }
         };
         let after = match outbound.advance(self.reply.route, link) {
@@ -230,18 +339,12 @@ impl Exchange {
     }
 }
 
-fn await_body(link: &mut Link<'_, Http>) {
-    link.set_timer(Some(link.now() + link.settings().body_timeout));
-}
-
-fn offload(handler: &'static Blocking, request: Request, link: &mut Link<'_, Http>) {
-    link.offload(move || handler(request), on_response);
-}
-
-fn on_response(
-    http: &mut Http,
-    response: tine_worker::Result<Response>,
-    link: &mut Link<'_, Http>,
-) {
-    http.step(link, |exchange, _| exchange.respond(response.into_response()));
+/// The account goes along, so that a body is charged until its handler is done, even if its client
+/// has gone by then.
+fn on_return(
+    account: Option<Account>,
+) -> impl FnOnce(&mut Http, tine_worker::Result<Response>, &mut Link<'_, Http>) + Send {
+    |http, response, link| {
+        http.step(link, |exchange, _| exchange.on_response(response.into_response(), account))
+    }
 }

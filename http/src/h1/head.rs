@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use http::{Method, StatusCode};
 use httparse::{Header, Status};
 
+use super::field::{elements, has_element, skip_token};
 use super::host::{end_of_authority, is_host};
 use crate::Refusal;
 
@@ -137,15 +138,6 @@ fn or_root(path: Option<&str>) -> &str {
     path.filter(|path| !path.is_empty()).unwrap_or("/")
 }
 
-/// The elements of a header's comma-separated list.
-pub(crate) fn elements(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|element| !element.is_empty())
-}
-
-pub(crate) fn has_element(value: &[u8], wanted: &str) -> bool {
-    elements(value).any(|element| element.eq_ignore_ascii_case(wanted.as_bytes()))
-}
-
 /// Digits and nothing else: no sign, no space, no list.
 pub(crate) fn content_length(value: &[u8]) -> Option<u64> {
     str::from_utf8(value)
@@ -181,8 +173,8 @@ fn interpret<'a>(
         } else if is("transfer-encoding") {
             codings.get_or_insert_default().extend(elements(value));
         } else if is("expect") && !line.is_http_10 {
-            expects_continue = value.eq_ignore_ascii_case(b"100-continue");
-            if !expects_continue {
+            expects_continue |= has_element(value, "100-continue");
+            if !elements(value).all(|element| element.eq_ignore_ascii_case(b"100-continue")) {
                 return Err(Refusal::new(
                     StatusCode::EXPECTATION_FAILED,
                     "only 100-continue can be expected",
@@ -208,12 +200,14 @@ fn interpret<'a>(
 }
 
 pub(crate) fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
+    let is_coding = |coding: &&[u8]| {
+        skip_token(coding).is_some_and(|rest| matches!(rest.trim_ascii_start(), [] | [b';', ..]))
+    };
     match codings.iter().position(|coding| coding.eq_ignore_ascii_case(b"chunked")) {
         Some(0) if codings.len() == 1 => Ok(Framing::Chunked),
-        Some(last) if last + 1 == codings.len() => Err(Refusal::new(
-            StatusCode::NOT_IMPLEMENTED,
-            "chunked is the only transfer coding here",
-        )),
+        Some(last) if last + 1 == codings.len() && codings.iter().all(is_coding) => Err(
+            Refusal::new(StatusCode::NOT_IMPLEMENTED, "chunked is the only transfer coding here"),
+        ),
         Some(_) | None => {
             Err(Refusal::bad_request("Transfer-Encoding must end with chunked, once"))
         }

@@ -19,7 +19,7 @@ pub(crate) fn is_host(value: &[u8]) -> bool {
     if let [b'[', literal @ ..] = value {
         let is_inside = |&&byte: &&u8| byte == b':' || IN_NAME[usize::from(byte)];
         match literal.split_at(literal.iter().take_while(is_inside).count()) {
-            ([_, ..], [b']', after @ ..]) => rest = after,
+            (address, [b']', after @ ..]) if is_ip_literal(address) => rest = after,
             _ => return false,
         }
     } else {
@@ -36,6 +36,20 @@ pub(crate) fn is_host(value: &[u8]) -> bool {
         }
     }
     rest.is_empty() || (rest[0] == b':' && rest[1..].iter().all(u8::is_ascii_digit))
+}
+
+/// An IPv6 address, or `v1.anything` for a version that is yet to come.
+#[cold]
+fn is_ip_literal(literal: &[u8]) -> bool {
+    let text = str::from_utf8(literal).unwrap_or_default();
+    match text.strip_prefix(['v', 'V']).and_then(|rest| rest.split_once('.')) {
+        Some((version, address)) => {
+            !version.is_empty()
+                && version.bytes().all(|byte| byte.is_ascii_hexdigit())
+                && !address.is_empty()
+        }
+        None => text.parse::<std::net::Ipv6Addr>().is_ok(),
+    }
 }
 
 /// Whether a target may begin with `scheme://authority` (RFC 9110, section 4.2).

@@ -1,13 +1,17 @@
 //! HTTP/1.1 as a [`Protocol`]: waiting for a head, an exchange, or the stream that one opened.
 
+mod chunk_line;
 mod decode;
 mod dispatch;
 pub(crate) mod encode;
 mod exchange;
+pub(crate) mod field;
 pub(crate) mod head;
 pub(crate) mod host;
+mod inbound;
 mod interop;
 mod outbound;
+mod queueing;
 mod reply;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -98,6 +102,10 @@ impl Protocol for Http {
             Mode::Exchange(_) => self.step(link, Exchange::end_of_input),
             Mode::Stream(stream) => stream.end_of_input(link),
         }
+    }
+
+    fn hung_up(&mut self, link: &mut Link<'_, Self>) {
+        self.step(link, |_, _| ());
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::StatusCode;
 use tine_shared::note;
-use tine_worker::Link;
+use tine_worker::{Lane, Link, Ticket};
 
 use super::Http;
 use super::encode::{self, Extent, LAST_CHUNK};
@@ -16,7 +16,7 @@ pub(super) const PIECE_SIZE: usize = 128 << 10;
 enum Source {
     Resting(Chunks),
     /// The iterator is on the pool.
-    Working,
+    Working(Ticket),
     Ended,
     Failed(String),
 }
@@ -33,10 +33,11 @@ pub(super) struct Outbound {
     extent: Extent,
     at_hand: Bytes,
     source: Source,
+    lane: Lane,
 }
 
 impl Outbound {
-    pub fn new(response: Response, extent: Extent, is_head: bool) -> Self {
+    pub fn new(response: Response, extent: Extent, is_head: bool, lane: Lane) -> Self {
         let (extent, at_hand, source) = match response.body.0 {
             _ if is_head || matches!(extent, Extent::Absent | Extent::Length(0)) => {
                 (Extent::Absent, Bytes::new(), Source::Ended)
@@ -44,7 +45,14 @@ impl Outbound {
             Content::Whole(bytes) => (extent, bytes, Source::Ended),
             Content::Stream(chunks) => (extent, Bytes::new(), Source::Resting(chunks)),
         };
-        Self { status: response.status, sent: 0, extent, at_hand, source }
+        Self { status: response.status, sent: 0, extent, at_hand, source, lane }
+    }
+
+    /// The connection has closed, so a chunk that waits for a thread is of no use.
+    pub fn abandon(&mut self, link: &mut Link<'_, Http>) {
+        if let Source::Working(ticket) = self.source {
+            link.withdraw(ticket);
+        }
     }
 
     pub fn advance(&mut self, route: &str, link: &mut Link<'_, Http>) -> Progress {
@@ -58,10 +66,13 @@ impl Outbound {
         if !self.at_hand.is_empty() {
             return Progress::UnderWay;
         }
-        match (std::mem::replace(&mut self.source, Source::Working), self.extent) {
-            (Source::Working, _) => Progress::UnderWay,
+        match (std::mem::replace(&mut self.source, Source::Ended), self.extent) {
+            (working @ Source::Working(_), _) => {
+                self.source = working;
+                Progress::UnderWay
+            }
             (Source::Resting(chunks), _) => {
-                fetch(chunks, link);
+                self.source = Source::Working(fetch(chunks, self.lane, link));
                 Progress::UnderWay
             }
             (Source::Ended, Extent::Length(length)) if self.sent < length => {
@@ -103,8 +114,9 @@ impl Outbound {
     }
 }
 
-fn fetch(mut chunks: Chunks, link: &mut Link<'_, Http>) {
-    link.offload(
+fn fetch(mut chunks: Chunks, lane: Lane, link: &mut Link<'_, Http>) -> Ticket {
+    link.offload_to(
+        lane,
         move || Ok(chunks.next().transpose()?.map(|chunk| (chunk, chunks))),
         |http, fetched, link| {
             http.step(link, |exchange, _| {
@@ -113,5 +125,5 @@ fn fetch(mut chunks: Chunks, link: &mut Link<'_, Http>) {
                 }
             })
         },
-    );
+    )
 }

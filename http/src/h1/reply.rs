@@ -11,6 +11,8 @@ use super::encode::{self, Extent, Persistence};
 use super::head::{Framing, Head};
 use crate::{AccessLine, IntoResponse, Response, rules};
 
+const VERSION: &str = "HTTP/1.1 ";
+
 /// What becomes of the connection after a response.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum After {
@@ -33,6 +35,8 @@ pub(crate) struct Reply {
     /// The bytes that this request has taken on the wire, and those that are waiting behind it.
     pub(super) length: usize,
     pub(super) following: usize,
+    /// Whether the first word of the response has been sent ahead.
+    has_status_line_begun: bool,
     started: Moment,
     access: Option<AccessLine>,
 }
@@ -52,6 +56,7 @@ impl Reply {
             is_request_unread: head.framing != Framing::Length(0),
             length: head.length,
             following: input.len() - head.length,
+            has_status_line_begun: false,
             started: link.now(),
             access,
         }
@@ -67,6 +72,7 @@ impl Reply {
             is_request_unread: true,
             length: 0,
             following: 0,
+            has_status_line_begun: false,
             started: link.now(),
             access: link.settings().access_log.then(|| AccessLine::new(link.peer(), "-", "")),
         }
@@ -80,6 +86,14 @@ impl Reply {
                 response.failure.as_deref().unwrap_or("a 1xx status cannot end an exchange");
             note!(Error, "the handler of {} failed: {cause}", self.route);
             *response = rules::handler_failed().into_response();
+        }
+    }
+
+    /// Sends what every response begins with, once, to learn whether the client is still there.
+    pub(super) fn begin_status_line(&mut self, link: &mut Link<'_, Http>) {
+        if !self.has_status_line_begun {
+            self.has_status_line_begun = true;
+            link.send(VERSION);
         }
     }
 
@@ -111,7 +125,11 @@ impl Reply {
             After::Close | After::CloseAtOnce => Persistence::Close,
         };
         let date = link.context().date.line(link.now());
+        let start = link.output().len();
         encode::write_head(link.output(), response, extent, persistence, &date);
+        if self.has_status_line_begun {
+            link.output().drain(start..start + VERSION.len());
+        }
         (extent, after)
     }
 

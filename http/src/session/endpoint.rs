@@ -10,7 +10,7 @@ use super::tether::{Clocks, Framing, Tether};
 use super::websocket::Decoder;
 use super::{Session, handshake};
 use crate::h1::encode::{self, Extent, Persistence};
-use crate::h1::head;
+use crate::h1::{field, head};
 use crate::handler::{Action, Erased};
 use crate::{App, Handler, Http, Request, Response};
 
@@ -143,8 +143,11 @@ impl<S: Session> Opener for Endpoint<S> {
         if request.method() == Method::HEAD {
             return Err(Box::new(response));
         }
-        // RFC 9110, section 7.8. The head has been refused if it expects anything else.
-        if self.is_websocket && request.header("expect").is_some() {
+        // RFC 9110, section 7.8.
+        let expects_continue = |(name, value): (&str, &[u8])| {
+            name.eq_ignore_ascii_case("expect") && field::has_element(value, "100-continue")
+        };
+        if self.is_websocket && request.headers().any(expects_continue) {
             link.send(encode::CONTINUE);
         }
         let date = link.context().date.line(link.now());

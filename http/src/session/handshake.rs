@@ -3,7 +3,7 @@
 use http::{Method, StatusCode};
 use tungstenite::handshake::derive_accept_key;
 
-use crate::h1::head::{elements, has_element};
+use crate::h1::field::{elements, has_element};
 use crate::{IntoResponse, Refusal, Request, Response};
 
 /// Returns the 101 and the subprotocol that it names, or else the refusal.

@@ -54,8 +54,9 @@ pub trait Session: Serialize + DeserializeOwned + 'static {
         );
     }
 
-    /// The client read so slowly that it fell off the end of the broadcast log, and skipped
-    /// `count` messages of all topics together. The default closes with code 1013, and that number.
+    /// The client read so slowly that it fell off the end of the broadcast log, and missed a
+    /// message of its topics. It skipped `count` messages of all topics together. The default closes
+    /// with code 1013, and that number.
     fn missed(&mut self, count: u64, client: &mut Client<'_, Self>) {
         client.close(1013, &format!("missed {count} messages"));
     }

@@ -123,6 +123,7 @@ impl Tether {
             return;
         }
         self.framing.write_end(link.output(), &closed);
+        link.mark_parting();
         self.course = Course::Closing { closed: Box::new(closed), until: None };
         match self.framing {
             Framing::WebSocket { .. } => link.resume(),

@@ -92,12 +92,16 @@ pub struct ControlServer {
 impl ControlServer {
     /// Without a path, the server has no clients.
     pub fn new(path: Option<&Path>, registry: &Registry) -> io::Result<Self> {
-        let listen = |path| {
-            let (socket, file) = bind_unix(path, Some(0o600)).map_err(io::Error::other)?;
-            Source::ControlListener.watch(registry, &socket)?;
-            io::Result::Ok((UnixListener::from_std(socket.into()), file))
-        };
-        Ok(Self { listener: path.map(listen).transpose()?, clients: BTreeMap::new(), accepted: 0 })
+        let listener = path.map(|path| listen(path, registry)).transpose()?;
+        Ok(Self { listener, clients: BTreeMap::new(), accepted: 0 })
+    }
+
+    /// Listens anew if the socket's file has been deleted.
+    pub fn restore(&mut self, registry: &Registry) -> io::Result<()> {
+        if let Some(path) = self.listener.as_ref().and_then(|(_, file)| file.lost_path()) {
+            self.listener = Some(listen(path, registry)?);
+        }
+        Ok(())
     }
 
     /// Accepts one client, so that each has its turn before the next can push it out.
@@ -187,6 +191,12 @@ impl ControlServer {
         self.clients.retain(|_, client| client.deadline().is_none_or(|deadline| deadline > now));
         self.clients.values().filter_map(Client::deadline).min()
     }
+}
+
+fn listen(path: &Path, registry: &Registry) -> io::Result<(UnixListener, OwnedFile)> {
+    let (socket, file) = bind_unix(path, Some(0o600)).map_err(io::Error::other)?;
+    Source::ControlListener.watch(registry, &socket)?;
+    Ok((UnixListener::from_std(socket.into()), file))
 }
 
 fn failure(cause: &str) -> Reply {

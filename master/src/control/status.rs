@@ -19,6 +19,8 @@ pub struct Status {
     /// Whether `binary` is no longer the file that the current generation runs.
     pub binary_changed: bool,
     pub last_reload: Option<LastReload>,
+    /// What a reload or a recycling is waiting for, if it is held up.
+    pub waiting_for: Option<String>,
     pub workers: Vec<WorkerStatus>,
 }
 
@@ -41,6 +43,8 @@ pub struct WorkerStatus {
     pub active_requests: u64,
     pub requests: u64,
     pub memory_bytes: u64,
+    /// What waits for a thread. Neither a worker nor a master of the first release tells.
+    pub queued_requests: Option<u64>,
 }
 
 impl fmt::Display for Status {
@@ -64,6 +68,9 @@ impl fmt::Display for Status {
             )?,
             None => writeln!(out, "last reload: none")?,
         }
+        if let Some(reason) = &self.waiting_for {
+            writeln!(out, "{reason}")?;
+        }
         if self.binary_changed {
             writeln!(
                 out,
@@ -73,12 +80,13 @@ impl fmt::Display for Status {
         }
         writeln!(
             out,
-            "\n    PID   GEN     #  STATE     CONNECTIONS  ACTIVE    REQUESTS      MEMORY"
+            "\n    PID   GEN     #  STATE     CONNECTIONS  ACTIVE    REQUESTS      MEMORY  QUEUED"
         )?;
         self.workers.iter().try_for_each(|worker| {
             let WorkerStatus { pid, generation, index, state, connections, active_requests, requests, .. } = worker;
             let memory = ByteSize(worker.memory_bytes).to_string();
-            writeln!(out, "{pid:>7} {generation:>5} {index:>5}  {state:<9} {connections:>11} {active_requests:>7} {requests:>11} {memory:>11}")
+            let queued = worker.queued_requests.map_or("-".to_owned(), |count| count.to_string());
+            writeln!(out, "{pid:>7} {generation:>5} {index:>5}  {state:<9} {connections:>11} {active_requests:>7} {requests:>11} {memory:>11} {queued:>7}")
         })
     }
 }

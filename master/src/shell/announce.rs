@@ -4,11 +4,16 @@ use std::time::Duration;
 
 use log::Level;
 use tine_shared::scoreboard::{HandOff, Row, Stage};
-use tine_shared::{Moment, count, journal};
+use tine_shared::{Moment, count, journal, note};
 
 use super::Shell;
 use crate::control::Awaited;
 use crate::supervisor::Notice;
+
+/// How often systemd is asked for more time while a start or a reload lasts, and the least that
+/// it is asked for.
+const EXTENSION_INTERVAL: Duration = Duration::from_secs(1);
+const LEAST_EXTENSION: Duration = Duration::from_secs(10);
 
 /// What the status remembers.
 #[derive(Debug, Default)]
@@ -18,23 +23,20 @@ pub(super) struct History {
     /// When the last reload ended, whether it succeeded, and how it was announced.
     pub last_reload: Option<(Moment, bool, String)>,
     start_failure: Option<String>,
+    /// When systemd is next asked for more time.
+    extend_at: Moment,
 }
 
 impl Shell {
     pub(super) fn announce_start(&mut self) {
         self.notifier.notify(&extend_timeout(self.start_limit()), "starting");
+        self.history.extend_at = Moment::now() + EXTENSION_INTERVAL;
     }
 
     pub(super) fn announce(&mut self, notice: &Notice) {
         self.count(notice);
-        let text = match notice {
-            Notice::Waiting => format!("{notice} {}", self.describe_unfinished()),
-            Notice::ReloadSucceeded { .. } => {
-                format!("{notice}; connections: {}", self.describe_hand_offs())
-            }
-            _ => notice.to_string(),
-        };
-        journal::push(level(notice), format_args!("{text}"));
+        let text = self.describe(notice);
+        self.log(notice, &text);
         if let Notice::ReloadSucceeded { .. } | Notice::ReloadFailed { .. } = notice {
             self.history.last_reload =
                 Some((Moment::now(), level(notice) == Level::Info, text.clone()));
@@ -43,11 +45,47 @@ impl Shell {
         self.tell_operators(notice, &text);
     }
 
+    /// Tells the log and `ctl` of something that keeps nothing from working.
+    pub(super) fn warn(&mut self, text: &str) {
+        note!(Warn, "{text}");
+        self.control.progress(&format!("warning: {text}"));
+    }
+
+    /// Adds what the scoreboard knows.
+    pub(super) fn describe(&self, notice: &Notice) -> String {
+        match notice {
+            Notice::Waiting => format!("{notice} {}", self.describe_unfinished()),
+            Notice::HeldUp { .. } => format!("{notice}; they have {}", self.describe_retiring()),
+            Notice::ReloadSucceeded { .. } => {
+                format!("{notice}; connections: {}", self.describe_hand_offs())
+            }
+            _ => notice.to_string(),
+        }
+    }
+
+    /// An exit status of 1 never comes without its cause, whatever the logger drops.
+    fn log(&self, notice: &Notice, text: &str) {
+        match notice {
+            Notice::StartFailed { .. } => journal::fatal(text),
+            Notice::Stopped(summary)
+                if !summary.is_clean()
+                    && self.history.start_failure.is_none()
+                    && !journal::logs_errors() =>
+            {
+                journal::fatal(text)
+            }
+            _ => journal::push(level(notice), format_args!("{text}")),
+        }
+    }
+
     fn count(&mut self, notice: &Notice) {
         let header = &self.scoreboard.header;
         match notice {
             Notice::Restarted(reason) => header.restarts[*reason as usize].add(1),
-            Notice::ReloadStarted { .. } => self.history.hand_offs = self.hand_offs(),
+            Notice::ReloadStarted { .. } => {
+                self.history.hand_offs = self.hand_offs();
+                self.history.extend_at = Moment::now() + EXTENSION_INTERVAL;
+            }
             Notice::ReloadSucceeded { .. } => header.reloads_succeeded.add(1),
             Notice::ReloadFailed { .. } => header.reloads_failed.add(1),
             Notice::LameDuck { .. } | Notice::Draining { .. } => header.stopping.set(1),
@@ -81,8 +119,12 @@ impl Shell {
                 )
             }
             // Each step of a start or a roll earns the next one its time.
-            Notice::WorkerReady(_) | Notice::Probation { .. } | Notice::Rolling { .. }
-                if matches!(self.supervisor.state(), "starting" | "reloading") =>
+            Notice::WorkerReady(_)
+            | Notice::Probation { .. }
+            | Notice::Rolling { .. }
+            | Notice::HeldUp { .. }
+            | Notice::RollingBack { .. }
+                if self.is_in_transition() =>
             {
                 (extend_timeout(self.start_limit()), format!("{}: {text}", self.supervisor.state()))
             }
@@ -120,10 +162,25 @@ impl Shell {
         self.control.progress(text);
     }
 
-    /// The longest that a template and then a worker can take to start, and to prove themselves.
     fn start_limit(&self) -> Duration {
-        let plan = self.supervisor.plan();
-        2 * (plan.start_timeout + plan.probation)
+        self.supervisor.start_limit().max(LEAST_EXTENSION)
+    }
+
+    fn is_in_transition(&self) -> bool {
+        matches!(self.supervisor.state(), "starting" | "reloading")
+    }
+
+    /// The supervisor bounds each step of a start or a reload itself, so systemd is to wait for as
+    /// long as the master lives. Says when to be called again.
+    pub(super) fn extend_start_timeout(&mut self, now: Moment) -> Option<Moment> {
+        if !self.is_in_transition() {
+            return None;
+        }
+        if self.history.extend_at <= now {
+            self.history.extend_at = now + EXTENSION_INTERVAL;
+            self.notifier.send(extend_timeout(self.start_limit()));
+        }
+        Some(self.history.extend_at)
     }
 
     fn hand_offs(&self) -> [u64; HandOff::LABELS.len()] {
@@ -138,7 +195,28 @@ impl Shell {
             .map(|(now, then)| now.wrapping_sub(then));
         let described =
             counts.zip(HandOff::LABELS).map(|(count, outcome)| format!("{count} {outcome}"));
-        described.collect::<Vec<_>>().join(", ")
+        let mut described: Vec<_> = described.collect();
+        // They move, or are counted as unmovable, once their requests have ended.
+        let current = self.supervisor.generation();
+        let old = self.supervisor.workers().filter(|(_, name, _)| name.generation != current);
+        let held = old.map(|(id, ..)| self.scoreboard.rows[id.0].connections.get());
+        if let behind @ 1.. = held.fold(0, u64::saturating_add) {
+            described.push(format!("{behind} still on old code"));
+        }
+        described.join(", ")
+    }
+
+    fn describe_retiring(&self) -> String {
+        let sum = |number: fn(&Row) -> u64| {
+            self.scoreboard
+                .sum(|row| if row.stage() == Some(Stage::Retiring) { number(row) } else { 0 })
+        };
+        format!(
+            "{}, {} and {}",
+            count(sum(|row| row.active_requests.get()), "request"),
+            count(sum(|row| row.connections.get()), "connection"),
+            count(sum(|row| row.tasks.get()), "task"),
+        )
     }
 
     fn describe_unfinished(&self) -> String {
@@ -164,7 +242,10 @@ fn level(notice: &Notice) -> Level {
             Level::Error
         }
         Notice::Stopped(summary) if !summary.is_clean() => Level::Error,
-        Notice::BackingOff { .. } | Notice::WorkerLeft { clean: false, .. } => Level::Warn,
+        Notice::BackingOff { .. }
+        | Notice::HeldUp { .. }
+        | Notice::RollingBack { .. }
+        | Notice::WorkerLeft { clean: false, .. } => Level::Warn,
         Notice::Restarted(_) => Level::Trace,
         _ => Level::Info,
     }

@@ -8,19 +8,21 @@ mod template;
 mod token;
 mod worker;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::unix::net::UnixStream;
 
-use mio::{Events, Interest, Poll};
+use mio::{Events, Poll};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use signal_hook::consts::{
-    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
+    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ,
 };
-use signal_hook_mio::v1_0::Signals;
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tine_shared::message::{Command, Plan};
 use tine_shared::scoreboard::{Scoreboard, Stage};
 use tine_shared::settings::Files;
@@ -37,7 +39,9 @@ use crate::owned_file::OwnedFile;
 use crate::release::{Launch, Release};
 use crate::sockets::Sockets;
 use crate::supervisor::{Action, Event, Notice, Scale, StopSignal, Supervisor, WorkerId};
-use crate::systemd::{self, ActivatedSocket, Notifier};
+use crate::systemd::{ActivatedSocket, Notifier};
+
+type Signals = SignalDelivery<UnixStream, WithRawSiginfo>;
 
 /// The most messages taken from one process in one turn, so that none can keep the loop to itself.
 const READ_BUDGET: usize = 64;
@@ -71,8 +75,12 @@ impl std::fmt::Debug for Master {
 impl Master {
     /// From here on a signal waits for [`run`](Self::run) instead of killing the process.
     pub fn new() -> Result<Self, StartError> {
-        let all = [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU, SIGCHLD];
-        let signals = attempt("handle signals", Signals::new(all))?;
+        let orders = [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU];
+        // With SIGXFSZ handled, a write past `ulimit -f` gives an error that can be reported.
+        let all = orders.into_iter().chain([SIGCHLD, SIGXFSZ]);
+        let signals = UnixStream::pair()
+            .and_then(|(read, write)| Signals::with_pipe(read, write, WithRawSiginfo, all));
+        let signals = attempt("handle signals", signals)?;
         attempt("unblock signals", SigSet::empty().thread_set_mask())?;
         Ok(Self { signals })
     }
@@ -95,7 +103,6 @@ struct Shell {
     signals: Signals,
     program: String,
     launch: Launch,
-    socket_activated: bool,
     releases: BTreeMap<u64, Release>,
     templates: BTreeMap<u64, Template>,
     workers: BTreeMap<WorkerId, Worker>,
@@ -108,14 +115,14 @@ struct Shell {
     notifier: Notifier,
     history: History,
     exit: Option<bool>,
-    _pidfile: Option<OwnedFile>,
+    pidfile: Option<OwnedFile>,
     /// Last, so that when `ctl stop` sees its connection end, the other files are gone.
     control: ControlServer,
 }
 
 impl Shell {
     fn new(
-        mut signals: Signals,
+        signals: Signals,
         program: String,
         plan: Plan,
         files: Files,
@@ -133,10 +140,7 @@ impl Shell {
         };
         let pidfile = plan.pidfile.as_deref().map(lock).transpose()?;
         let poll = attempt("create an epoll instance", Poll::new())?;
-        attempt(
-            "watch for signals",
-            poll.registry().register(&mut signals, Source::Signals.into(), Interest::READABLE),
-        )?;
+        attempt("watch for signals", Source::Signals.watch(poll.registry(), signals.get_read()))?;
         let control = attempt(
             "open the control socket",
             ControlServer::new(plan.control.as_deref(), poll.registry()),
@@ -154,7 +158,7 @@ impl Shell {
 
         let relay = attempt("create the broadcast log", Relay::new(poll.registry()))?;
 
-        let launch = attempt("find the binary and the working directory", Launch::detect())?;
+        let launch = attempt("find the binary", Launch::detect())?;
         let first = attempt("find the binary", launch.resolve(files).map_err(io::Error::other))?;
         Ok(Self {
             supervisor: Supervisor::new(plan, now),
@@ -163,7 +167,6 @@ impl Shell {
             signals,
             program,
             launch,
-            socket_activated: systemd::is_socket_activated(),
             releases: BTreeMap::from([(1, first)]),
             templates: BTreeMap::new(),
             workers: BTreeMap::new(),
@@ -176,7 +179,7 @@ impl Shell {
             notifier: attempt("use NOTIFY_SOCKET", Notifier::from_environment(now))?,
             history: History::default(),
             exit: None,
-            _pidfile: pidfile,
+            pidfile,
             control,
         })
     }
@@ -194,6 +197,7 @@ impl Shell {
             let chores = [
                 self.send_spawn_requests(now),
                 self.sockets.advance(now),
+                self.extend_start_timeout(now),
                 self.notifier.advance(now),
                 self.control.advance(now),
             ];
@@ -216,8 +220,27 @@ impl Shell {
         }
     }
 
+    /// Makes the control socket and the pidfile again, if something has deleted them.
+    fn restore_files(&mut self) {
+        if let Err(error) = self.control.restore(self.poll.registry()) {
+            self.warn(&format!("the control socket has been deleted: {error}"));
+        }
+        let Some(path) = self.pidfile.as_ref().and_then(OwnedFile::lost_path) else { return };
+        match OwnedFile::pidfile(path) {
+            Ok(pidfile) => self.pidfile = Some(pidfile),
+            Err(error) => {
+                self.warn(&format!("cannot make the pidfile {} again: {error}", path.display()))
+            }
+        }
+    }
+
     fn on_signals(&mut self) {
-        for signal in self.signals.pending() {
+        // A terminal sends these two to a process group in the background. They are no orders.
+        let is_job_control = |info: &nix::libc::siginfo_t| {
+            matches!(info.si_signo, SIGTTIN | SIGTTOU) && info.si_code == nix::libc::SI_KERNEL
+        };
+        let pending = self.signals.pending().filter(|info| !is_job_control(info));
+        for signal in pending.map(|info| info.si_signo).collect::<BTreeSet<_>>() {
             match signal {
                 SIGTERM => self.dispatch(Event::Stop(StopSignal::Term)),
                 SIGINT => self.dispatch(Event::Stop(StopSignal::Int)),
@@ -231,7 +254,8 @@ impl Shell {
                     .lines()
                     .filter(|line| !line.is_empty())
                     .for_each(|line| note!(Info, "{line}")),
-                _ => self.reap(),
+                SIGCHLD => self.reap(),
+                _ => {}
             }
         }
     }
@@ -240,7 +264,9 @@ impl Shell {
     fn dispatch(&mut self, event: Event) {
         self.events.push_back(event);
         while let Some(event) = self.events.pop_front() {
-            for action in self.supervisor.handle(event, Moment::now()) {
+            let actions = self.supervisor.handle(event, Moment::now());
+            self.scoreboard.header.workers.set(self.supervisor.wanted() as u64);
+            for action in actions {
                 self.carry_out(action);
             }
         }
@@ -269,9 +295,13 @@ impl Shell {
                     turning.map(|(id, row)| (id, row.heartbeat.get())).collect(),
                 ));
             }
+            Action::CheckQueue => {
+                self.events.extend(self.sockets.is_queue_empty().then_some(Event::QueueEmpty))
+            }
             Action::ClearSamples => drop(self.samples.set_len(0)),
             Action::KeepListeners(bindings) => {
-                for id in self.sockets.keep(&bindings, Moment::now()) {
+                for id in self.sockets.keep(&bindings, self.supervisor.generation(), Moment::now())
+                {
                     self.workers
                         .values()
                         .for_each(|worker| worker.tell(Command::CloseListener { id }));

@@ -27,9 +27,10 @@ impl Shell {
                 );
             }
             Request::Unknown => {
-                return self
-                    .control
-                    .refuse(client, "the running master does not know this command");
+                return self.control.refuse(
+                    client,
+                    "the running master does not know this command (restart the server to use it)",
+                );
             }
         };
         self.control.wait(client, awaited);
@@ -61,6 +62,7 @@ impl Shell {
                     active_requests: row.active_requests.get(),
                     requests: row.requests().wrapping_sub(self.workers.get(&id)?.earlier_requests),
                     memory_bytes: row.memory.get(),
+                    queued_requests: row.queue_length(),
                 })
             })
             .collect();
@@ -79,6 +81,7 @@ impl Shell {
             last_reload: (self.history.last_reload.clone()).map(|(at, succeeded, message)| {
                 LastReload { succeeded, seconds_ago: (now - at).as_secs(), message }
             }),
+            waiting_for: self.supervisor.hold_up().map(|notice| self.describe(&notice)),
             workers,
         }
     }

@@ -9,6 +9,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::Socket;
 use tine_shared::broadcast::{DATAGRAM_LIMIT, Writer};
 use tine_shared::commons::Commons;
+use tine_shared::evictions::Evictions;
 use tine_shared::message::Descriptor;
 use tine_shared::{packet, sys};
 
@@ -17,6 +18,7 @@ use super::{READ_BUDGET, Source};
 #[derive(Debug)]
 pub(super) struct Relay {
     commons: File,
+    evictions: File,
     writer: Writer,
     publisher: Socket,
     published: Socket,
@@ -26,17 +28,20 @@ pub(super) struct Relay {
 impl Relay {
     pub fn new(registry: &Registry) -> io::Result<Self> {
         let commons = sys::shared_file::<Commons>("tine-commons")?;
-        let writer = Writer::new(&sys::map_shared::<Commons>(&commons)?.log);
+        let evictions = sys::shared_file::<Evictions>("tine-evictions")?;
+        let writer =
+            Writer::new(&sys::map_shared::<Commons>(&commons)?.log, sys::map_shared(&evictions)?);
         let (publisher, published) = packet::pair()?;
         published.set_nonblocking(true)?;
         Source::Publishers.watch(registry, &published)?;
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self { commons, writer, publisher, published, bell })
+        Ok(Self { commons, evictions, writer, publisher, published, bell })
     }
 
-    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 3] {
+    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 4] {
         [
             (Descriptor::Commons, self.commons.as_fd()),
+            (Descriptor::Evictions, self.evictions.as_fd()),
             (Descriptor::Publisher, self.publisher.as_fd()),
             (Descriptor::BroadcastBell, self.bell.as_fd()),
         ]

@@ -15,7 +15,7 @@ use tine_shared::message::{
     TEMPLATE_VARIABLE, ToTemplate,
 };
 use tine_shared::settings::Files;
-use tine_shared::{note, packet, title};
+use tine_shared::{Ability, note, packet, title};
 
 use super::{READ_BUDGET, Shell, Source, children};
 use crate::supervisor::Event;
@@ -70,7 +70,11 @@ impl Shell {
 
     fn try_launch(&mut self, generation: u64) -> Result<Template, String> {
         if !self.releases.contains_key(&generation) {
+            self.restore_files();
             self.releases.insert(generation, self.launch.resolve(Files::default())?);
+        }
+        if let Some(warning) = self.releases[&generation].directory_warning() {
+            self.warn(&warning);
         }
         let path = self.releases[&generation].path.display();
         let template =
@@ -92,13 +96,16 @@ impl Shell {
         let inode =
             captured.as_ref().map(nix::sys::stat::fstat).transpose()?.map(|stat| stat.st_ino);
 
+        let socket_names = systemd::socket_names();
         let start = ToTemplate::Start(Start {
             version: FORMAT_VERSION,
             master: Pid::this().as_raw(),
             program: self.program.clone(),
             generation,
             files: release.files.clone(),
-            socket_activated: self.socket_activated,
+            socket_activated: !socket_names.is_empty(),
+            socket_names,
+            abilities: Ability::ALL.into(),
             captured_stderr: inode
                 .map(|inode| CapturedStderr { inode, original: original.as_raw_fd() }),
         });
@@ -191,8 +198,8 @@ impl Shell {
                 "the master cannot understand it (restart the server to run this release): {error}"
             )
         })? {
-            FromTemplate::Hello { plan, files, .. } if is_first => {
-                self.on_hello(generation, plan, files)?
+            FromTemplate::Hello { plan, files, warnings, .. } if is_first => {
+                self.on_hello(generation, plan, files, warnings)?
             }
             FromTemplate::Ready => self.dispatch(Event::TemplateReady(generation)),
             FromTemplate::Failed { cause } => return Err(cause),
@@ -201,7 +208,13 @@ impl Shell {
         Ok(())
     }
 
-    fn on_hello(&mut self, generation: u64, plan: Box<Plan>, files: Files) -> Result<(), String> {
+    fn on_hello(
+        &mut self,
+        generation: u64,
+        plan: Box<Plan>,
+        files: Files,
+        mut warnings: Vec<String>,
+    ) -> Result<(), String> {
         let release = self.releases.get_mut(&generation).filter(|release| !release.is_planned);
         // A template that was given up on may still get its first message out.
         let Some(release) = release.filter(|_| self.supervisor.awaits_template(generation)) else {
@@ -217,8 +230,11 @@ impl Shell {
         if let Some((setting, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
             return Err(format!("the setting {setting} has changed, which needs a restart"));
         }
-        self.sockets.open(&plan.bindings).map_err(|error| error.to_string())?;
-        (release.files, release.is_planned) = (files, true);
+        let opened = self.sockets.open(&plan.bindings, generation);
+        warnings.extend(opened.map_err(|error| error.to_string())?);
+        release.files = files;
+        release.is_planned = true;
+        warnings.iter().for_each(|warning| self.warn(warning));
         self.dispatch(Event::TemplatePlanned(generation, plan));
         Ok(())
     }

@@ -3,12 +3,14 @@
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr as UnixAddress, UnixListener};
 use std::path::Path;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 use tine_shared::message::LISTENER_LIMIT;
-use tine_shared::settings::Address;
+use tine_shared::settings::{Address, abstract_name};
 
 use crate::owned_file::OwnedFile;
 
@@ -58,9 +60,13 @@ pub(super) fn bind(
     open: &[Address],
 ) -> Result<(Socket, Option<OwnedFile>), BindError> {
     let source = match address {
-        Address::Unix(path) => {
-            return bind_unix(path, None).map(|(socket, file)| (socket, Some(file)));
-        }
+        Address::Unix(path) => match abstract_name(path).map(bind_abstract) {
+            None => return bind_unix(path, None).map(|(socket, file)| (socket, Some(file))),
+            Some(Ok(socket)) => return Ok((socket, None)),
+            Some(Err(source)) => {
+                return Err(BindError::Failed { address: address.clone(), source });
+            }
+        },
         Address::Tcp(tcp) => match bind_tcp(*tcp, all) {
             Ok(socket) => return Ok((socket, None)),
             Err(error) => error,
@@ -91,6 +97,15 @@ fn bind_tcp(address: SocketAddr, all: &[Address]) -> io::Result<Socket> {
         socket.set_only_v6(all.iter().any(is_twin))?;
     }
     socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+/// An abstract socket has no file, and so no permissions; see unix(7).
+fn bind_abstract(name: &[u8]) -> io::Result<Socket> {
+    let socket =
+        UnixListener::bind_addr(&UnixAddress::from_abstract_name(name)?).map(Socket::from)?;
+    socket.set_nonblocking(true)?;
     socket.listen(BACKLOG)?;
     Ok(socket)
 }

@@ -12,7 +12,7 @@ use closing::Closing;
 use socket2::Socket;
 use tine_shared::message::{Binding, Descriptor, LISTENER_LIMIT, ListenerInfo};
 use tine_shared::settings::Address;
-use tine_shared::{Moment, note, packet};
+use tine_shared::{Moment, note, packet, record};
 
 use crate::owned_file::OwnedFile;
 use crate::systemd::ActivatedSocket;
@@ -26,6 +26,9 @@ struct Listener {
     info: ListenerInfo,
     socket: Socket,
     file: Option<OwnedFile>,
+    /// Its file was deleted, and this generation has a listener in its place. The workers before
+    /// that generation do not, so the reload's outcome decides which of the two stays.
+    replaced_in: Option<u64>,
 }
 
 impl Listener {
@@ -83,8 +86,13 @@ impl Sockets {
             ])
     }
 
-    /// Listens on those of `bindings` that are not open yet.
-    pub fn open(&mut self, bindings: &[Binding]) -> Result<(), BindError> {
+    /// Listens on those of a generation's `bindings` that are not open yet, or whose files have
+    /// been deleted. Returns warnings.
+    pub fn open(
+        &mut self,
+        bindings: &[Binding],
+        generation: u64,
+    ) -> Result<Vec<String>, BindError> {
         // A listener on its way out may hold an address that is wanted again.
         self.closing.hurry(&self.queue_sender);
         let addresses: Vec<_> = bindings.iter().map(|binding| binding.address.clone()).collect();
@@ -101,7 +109,31 @@ impl Sockets {
                 self.add(binding.clone(), socket, file)?;
             }
         }
-        Ok(())
+        Ok(self.replace_deleted(bindings, generation))
+    }
+
+    /// A failure is only a warning: the reload leaves the server no worse than it was.
+    fn replace_deleted(&mut self, bindings: &[Binding], generation: u64) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for index in 0..self.listeners.len() {
+            let Listener { binding, file, .. } = &self.listeners[index];
+            if !bindings.contains(binding) || file.as_ref().and_then(OwnedFile::lost_path).is_none()
+            {
+                continue;
+            }
+            let binding = binding.clone();
+            let bound = bind::bind(&binding.address, &[], &[]);
+            match bound.and_then(|(socket, file)| self.add(binding, socket, file)) {
+                Ok(()) => self.listeners[index].replaced_in = Some(generation),
+                Err(error) => warnings.push(format!("a socket's file is gone: {error}")),
+            }
+        }
+        warnings
+    }
+
+    /// Whether no connection waits on the hand-off queue.
+    pub fn is_queue_empty(&self) -> bool {
+        record::queued_messages(&self.queue_sender) == 0
     }
 
     fn open_activated(&mut self, name: Option<&str>, is_plain: bool) -> Result<(), BindError> {
@@ -143,18 +175,21 @@ impl Sockets {
             .ok_or_else(|| BindError::TooMany(binding.address.clone()))?;
         let inherited = matches!(binding.address, Address::Systemd(_));
         let info = ListenerInfo { id, is_plain: binding.is_plain, inherited };
-        let listener = Listener { binding, info, socket, file };
+        let listener = Listener { binding, info, socket, file, replaced_in: None };
         note!(Info, "listening on {}", listener.location());
         self.listeners.push(listener);
         Ok(())
     }
 
-    /// Begins to close the listeners that `bindings` do not need, and returns their ids.
-    pub fn keep(&mut self, bindings: &[Binding], now: Moment) -> Vec<u8> {
+    /// Begins to close the listeners that a generation's `bindings` do not need, and returns their ids.
+    pub fn keep(&mut self, bindings: &[Binding], generation: u64, now: Moment) -> Vec<u8> {
         let mut unmatched = bindings.to_vec();
         let keeps_all_activated =
             bindings.iter().any(|binding| binding.address == Address::Systemd(None));
         let is_unwanted = |listener: &mut Listener| {
+            if listener.replaced_in.take() == Some(generation) {
+                return true;
+            }
             let position = unmatched.iter().position(|binding| *binding == listener.binding);
             match listener.binding.address {
                 Address::Systemd(_) => position.is_none() && !keeps_all_activated,

@@ -28,6 +28,8 @@ pub enum Event {
     WorkerExited(WorkerId, Option<Exit>),
     /// The answer to [`Action::ReadHeartbeats`], for the workers whose event loops should turn.
     Heartbeats(Vec<(WorkerId, u64)>),
+    /// The answer to [`Action::CheckQueue`], if no connection waits on the hand-off queue.
+    QueueEmpty,
 }
 
 /// How a worker ended, and what its row showed to be open then.
@@ -72,6 +74,7 @@ pub enum Action {
     Tell(WorkerId, Command),
     Kill(WorkerId),
     ReadHeartbeats,
+    CheckQueue,
     ClearSamples,
     /// Close every listener that these bindings do not need.
     KeepListeners(Vec<Binding>),

@@ -8,6 +8,7 @@ mod event;
 mod generation;
 mod notice;
 mod reload;
+mod rollback;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -20,8 +21,9 @@ use std::time::Duration;
 
 pub use event::{Action, Event, Exit, Scale, StopSignal, WorkerId};
 use generation::Generation;
-pub use notice::{Notice, WorkerName};
+pub use notice::{Aftermath, Notice, WorkerName};
 use reload::Reload;
+use rollback::Rollback;
 use tine_shared::Moment;
 use tine_shared::message::{Plan, Summary};
 use tine_shared::settings::WORKER_LIMIT;
@@ -57,7 +59,11 @@ pub struct Supervisor {
     newest: u64,
     workers: BTreeMap<WorkerId, Worker>,
     reload: Option<Reload>,
+    /// It follows a reload that has failed, and the next one waits for it.
+    rollback: Option<Rollback>,
     reload_requested: bool,
+    /// While replacements are held up: when to say so again.
+    remind_at: Option<Moment>,
     interrupted: bool,
     /// What the stop has finished and cut so far.
     stop_summary: Summary,
@@ -76,7 +82,9 @@ impl Supervisor {
             newest: 1,
             workers: BTreeMap::new(),
             reload: None,
+            rollback: None,
             reload_requested: false,
+            remind_at: None,
             interrupted: false,
             stop_summary: Summary::default(),
             next_heartbeat_check: now,
@@ -91,7 +99,11 @@ impl Supervisor {
         match event {
             Event::Tick => {}
             Event::Stop(signal) => self.on_stop_signal(signal),
-            Event::Reload => self.reload_requested = true,
+            Event::Reload => {
+                self.reload_requested = true;
+                // Whoever has asked is told at once what is in the way.
+                self.remind_at = None;
+            }
             Event::Scale(scale) => self.on_scale(scale),
             Event::TemplatePlanned(generation, plan) => self.on_plan(generation, *plan),
             Event::TemplateReady(generation) => self.on_template_ready(generation),
@@ -99,6 +111,7 @@ impl Supervisor {
             Event::WorkerReported(id, report) => self.on_report(id, report),
             Event::WorkerExited(id, exit) => self.on_worker_exit(id, exit),
             Event::Heartbeats(beats) => self.on_heartbeats(&beats),
+            Event::QueueEmpty => self.on_queue_empty(),
         }
         self.reconcile();
         std::mem::take(&mut self.actions)
@@ -114,6 +127,8 @@ impl Supervisor {
         (self.generations.values().flat_map(Generation::deadlines))
             .chain(self.workers.values().filter_map(Worker::deadline))
             .chain(self.reload.iter().flat_map(Reload::deadlines))
+            .chain(self.rollback.as_ref().map(|rollback| rollback.until))
+            .chain(self.remind_at)
             .chain(of_goal)
             .filter(|&deadline| deadline > self.now)
             .fold(self.next_heartbeat_check, Moment::min)
@@ -133,7 +148,13 @@ impl Supervisor {
             self.advance_reload();
             self.keep_workforce();
             self.advance_reload();
+            // The second pass may have begun a rollback.
+            if self.rollback.is_some() {
+                self.keep_workforce();
+                self.advance_reload();
+            }
         }
+        self.report_hold_up();
         self.keep_templates();
         self.exit_when_done();
     }
@@ -173,6 +194,13 @@ impl Supervisor {
         &self.generations[&self.current].plan
     }
 
+    /// The longest that a template and then a worker can take to start, and to prove themselves.
+    pub fn start_limit(&self) -> Duration {
+        let limit =
+            |generation: &Generation| generation.plan.start_timeout + generation.plan.probation;
+        2 * self.generations.values().map(limit).max().unwrap_or_default()
+    }
+
     /// The generation whose workers are wanted.
     pub fn generation(&self) -> u64 {
         self.current
@@ -197,7 +225,7 @@ impl Supervisor {
     pub fn state(&self) -> &'static str {
         match self.goal {
             Goal::Start => "starting",
-            Goal::Serve if self.reload.is_some() => "reloading",
+            Goal::Serve if self.reload.is_some() || self.rollback.is_some() => "reloading",
             Goal::Serve => "serving",
             Goal::LameDuck { .. } => "lame_duck",
             Goal::Drain { .. } | Goal::Exited => "draining",

@@ -22,6 +22,17 @@ impl fmt::Display for WorkerName {
     }
 }
 
+/// What serves after a reload that has failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aftermath {
+    /// The old generation, with all its workers.
+    RolledBack,
+    /// The old generation cannot start its workers, and so these many rejected ones serve on.
+    Incomplete { left: usize },
+    /// Whatever served when the stop began.
+    Abandoned,
+}
+
 /// A step in the life of the server.
 #[derive(Debug, PartialEq)]
 pub enum Notice {
@@ -68,9 +79,20 @@ pub enum Notice {
     ReloadSucceeded {
         generation: u64,
     },
+    /// No replacement can start before one of these many retiring workers has gone.
+    HeldUp {
+        retiring: usize,
+        at_most: Duration,
+    },
+    RollingBack {
+        generation: u64,
+        serving: u64,
+        cause: String,
+    },
     ReloadFailed {
         generation: u64,
         serving: u64,
+        aftermath: Aftermath,
         cause: String,
     },
     LameDuck {
@@ -121,12 +143,30 @@ impl fmt::Display for Notice {
             Self::ReloadSucceeded { generation } => {
                 write!(out, "reload complete: gen {generation} serves")
             }
-            Self::ReloadFailed { generation, serving, cause } => {
-                write!(
+            Self::HeldUp { retiring, at_most } => write!(
+                out,
+                "waiting for one of {} to finish before another is replaced, for up to {} (see --retire-timeout)",
+                count(*retiring, "retiring worker"),
+                format_duration(Duration::from_secs(at_most.as_secs() + 1))
+            ),
+            Self::RollingBack { generation, serving, cause } => {
+                write!(out, "rolling back from gen {generation} to gen {serving}: {cause}")
+            }
+            Self::ReloadFailed { generation, serving, aftermath, cause } => match aftermath {
+                Aftermath::RolledBack => write!(
                     out,
                     "reload failed, rolled back from gen {generation} to gen {serving}: {cause}"
-                )
-            }
+                ),
+                Aftermath::Incomplete { left } => write!(
+                    out,
+                    "reload failed, and gen {serving} cannot start its workers: gen {generation} \
+                     still serves with {}, and the master keeps trying: {cause}",
+                    count(*left, "worker")
+                ),
+                Aftermath::Abandoned => {
+                    write!(out, "reload failed, gen {generation} was not confirmed: {cause}")
+                }
+            },
             Self::LameDuck { delay, .. } => {
                 write!(out, "stopping: lame duck for {}", format_duration(*delay))
             }

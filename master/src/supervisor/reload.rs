@@ -1,4 +1,4 @@
-//! A reload: from the new template, through probation and the roll, to confirmation or rollback.
+//! A reload: from the new template, through probation and the roll, to its confirmation.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,6 +12,10 @@ use super::{Action, Goal, Notice, Supervisor, WorkerId};
 /// How long the old workers have to give their samples. A stuck one must not prevent the reload
 /// that would replace it.
 const SAMPLING_PATIENCE: Duration = Duration::from_secs(2);
+/// How long the confirmation waits for the hand-off queue to empty, so that its summary is whole.
+/// That is longer than a connection waits there for workers that have no room.
+const PLACING_PATIENCE: Duration = Duration::from_secs(10);
+const QUEUE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub(super) struct Reload {
@@ -32,6 +36,8 @@ enum Stage {
     Rolling,
     /// No old worker serves, but the old template stays in case of a rollback.
     Confirming { until: Moment },
+    /// Connections may still be on the hand-off queue.
+    Placing { until: Moment, check_at: Moment },
 }
 
 /// The check that the live states fit the new code.
@@ -52,7 +58,8 @@ impl Reload {
             Stage::Probation {
                 until,
                 trial: Trial::Sampling { until: step, .. } | Trial::Trying { until: step, .. },
-            } => [Some(*until), Some(*step)],
+            }
+            | Stage::Placing { until, check_at: step } => [Some(*until), Some(*step)],
         };
         deadlines.into_iter().flatten()
     }
@@ -65,13 +72,15 @@ impl Supervisor {
     }
 
     pub(super) fn advance_reload(&mut self) {
+        self.advance_rollback();
         while self.step_reload() {}
     }
 
     /// Takes the next step if it is due, and says whether it did.
     fn step_reload(&mut self) -> bool {
         let Some(Reload { to, stage, .. }) = &self.reload else {
-            return self.goal == Goal::Serve && self.reload_requested && self.begin_reload();
+            let is_free = self.goal == Goal::Serve && self.rollback.is_none();
+            return is_free && self.reload_requested && self.begin_reload();
         };
         let (now, to) = (self.now, *to);
         let generation = &self.generations[&to];
@@ -94,7 +103,14 @@ impl Supervisor {
                 );
                 return true;
             }
-            Stage::Probation { until, trial: Trial::Passed } | Stage::Confirming { until }
+            Stage::Confirming { until } if until <= now => {
+                Stage::Placing { until: now + PLACING_PATIENCE, check_at: now }
+            }
+            Stage::Placing { until, check_at } if check_at <= now && now < until => {
+                self.actions.push(Action::CheckQueue);
+                Stage::Placing { until, check_at: now + QUEUE_CHECK_INTERVAL }
+            }
+            Stage::Probation { until, trial: Trial::Passed } | Stage::Placing { until, .. }
                 if until <= now =>
             {
                 let until = now + plan.start_timeout;
@@ -118,13 +134,16 @@ impl Supervisor {
                 Stage::Confirming { until: now + plan.probation }
             }
             Stage::RollCall { .. } => {
-                self.end_reload(Notice::ReloadSucceeded { generation: to });
+                self.reload = None;
+                self.release_reload_resources();
+                self.announce(Notice::ReloadSucceeded { generation: to });
                 return true;
             }
             Stage::Starting
             | Stage::Probation { .. }
             | Stage::Rolling
-            | Stage::Confirming { .. } => return false,
+            | Stage::Confirming { .. }
+            | Stage::Placing { .. } => return false,
         };
         if let Some(reload) = &mut self.reload {
             reload.stage = next;
@@ -164,7 +183,8 @@ impl Supervisor {
             Stage::Starting
             | Stage::RollCall { .. }
             | Stage::Rolling
-            | Stage::Confirming { .. } => None,
+            | Stage::Confirming { .. }
+            | Stage::Placing { .. } => None,
         }
     }
 
@@ -174,7 +194,14 @@ impl Supervisor {
         }
     }
 
+    pub(super) fn on_queue_empty(&mut self) {
+        if let Some(Reload { stage: Stage::Placing { until, .. }, .. }) = &mut self.reload {
+            *until = self.now;
+        }
+    }
+
     pub(super) fn on_pong(&mut self, id: WorkerId) {
+        self.on_rejected_pong(id);
         if let Some(Reload { stage: Stage::RollCall { awaited, .. }, .. }) = &mut self.reload {
             awaited.remove(&id);
         }
@@ -193,7 +220,7 @@ impl Supervisor {
         }
     }
 
-    fn make_current(&mut self, generation: u64) {
+    pub(super) fn make_current(&mut self, generation: u64) {
         self.current = generation;
         self.actions.push(Action::MakeCurrent(generation));
         let serving =
@@ -201,19 +228,9 @@ impl Supervisor {
         self.actions.extend(serving.into_iter().map(|id| Action::Tell(id, Command::Promote)));
     }
 
-    /// Wants the old generation again. The workforce then replaces the new workers like any others.
-    pub(super) fn roll_back(&mut self, cause: String) {
-        let Some(Reload { from, to, .. }) = self.reload else { return };
-        if self.current != from {
-            self.make_current(from);
-        }
-        self.end_reload(Notice::ReloadFailed { generation: to, serving: from, cause });
-    }
-
-    fn end_reload(&mut self, outcome: Notice) {
-        self.reload = None;
+    /// Lets go of what only the other generation needed.
+    pub(super) fn release_reload_resources(&mut self) {
         self.actions.push(Action::ClearSamples);
         self.actions.push(Action::KeepListeners(self.plan().bindings.clone()));
-        self.announce(outcome);
     }
 }

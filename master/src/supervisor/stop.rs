@@ -6,7 +6,7 @@ use tine_shared::message::{Command, Summary};
 
 use super::generation::Template;
 use super::worker::Worker;
-use super::{Action, Goal, KILL_MARGIN, Notice, StopSignal, Supervisor};
+use super::{Action, Aftermath, Goal, KILL_MARGIN, Notice, StopSignal, Supervisor};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the master waits for a process that SIGKILL does not end, on a dead disk for one.
@@ -48,13 +48,13 @@ impl Supervisor {
 
     /// Ends a reload where it is: nothing is gained by replacing workers now.
     fn abandon_reload(&mut self) {
+        let cause = "the server is stopping";
         if let Some(reload) = self.reload.take() {
-            let cause = "the server is stopping".to_owned();
-            self.announce(Notice::ReloadFailed {
-                generation: reload.to,
-                serving: reload.from,
-                cause,
-            });
+            self.fail_reload(reload.to, Aftermath::Abandoned, cause.to_owned());
+        }
+        if let Some(rollback) = self.rollback.take() {
+            let cause = format!("{cause}, in the rollback after this: {}", rollback.cause);
+            self.fail_reload(rollback.generation, Aftermath::Abandoned, cause);
         }
     }
 

@@ -13,7 +13,8 @@ pub(super) struct Worker {
     pub name: WorkerName,
     pub state: State,
     pub ready_at: Option<Moment>,
-    pub wants_successor: bool,
+    /// Why it has asked for a successor, if it has.
+    replace_for: Option<Restart>,
     /// Its generation's failures in a row when it was spawned.
     pub strikes: u32,
     /// Its heartbeat, and since when it has had that value.
@@ -42,12 +43,16 @@ impl Worker {
             name,
             state: State::Starting { deadline },
             ready_at: None,
-            wants_successor: false,
+            replace_for: None,
             strikes,
             heartbeat: (0, deadline),
             trouble: None,
             summary: None,
         }
+    }
+
+    pub fn wants_successor(&self) -> bool {
+        self.replace_for.is_some()
     }
 
     pub fn is_starting(&self) -> bool {
@@ -108,27 +113,37 @@ impl Supervisor {
                     self.welcome(id, name);
                 }
             }
-            Report::Replace { reason, cause } if worker.is_active() && !worker.wants_successor => {
-                worker.wants_successor = true;
-                let (name, strikes, uptime) =
-                    (worker.name, worker.strikes, worker.uptime(self.now));
-                self.announce(Notice::Restarted(reason));
-                if reason == Restart::Panic {
-                    self.on_failure(name.generation, format!("{name} will be replaced: {cause}"));
-                    self.strike(name.generation, strikes, uptime);
-                } else {
-                    self.announce(Notice::WorkerWantsSuccessor { worker: name, cause });
-                    // A limit below what a fresh worker needs would have them forked without pause.
-                    if reason == Restart::MaxMemory {
-                        self.strike(name.generation, strikes, uptime);
-                    }
-                }
-            }
+            Report::Replace { reason, cause } => self.on_replace_request(id, reason, cause),
             Report::Pong => self.on_pong(id),
             Report::Sampled => self.on_sampled(id),
             Report::Tried { misfit } => self.on_tried(id, misfit),
             Report::Drained(summary) => worker.summary = Some(summary),
-            Report::Replace { .. } | Report::Unknown => {}
+            Report::Unknown => {}
+        }
+    }
+
+    /// A failure counts even in a worker that has reached a limit before.
+    fn on_replace_request(&mut self, id: WorkerId, reason: Restart, cause: String) {
+        let Some(worker) = self.workers.get_mut(&id).filter(|worker| worker.is_active()) else {
+            return;
+        };
+        let earlier = worker.replace_for;
+        if earlier.is_some_and(|earlier| earlier.is_failure() || !reason.is_failure()) {
+            return;
+        }
+        worker.replace_for = Some(reason);
+        let (name, strikes, uptime) = (worker.name, worker.strikes, worker.uptime(self.now));
+        if earlier.is_none() {
+            self.announce(Notice::Restarted(reason));
+        }
+        if reason.is_failure() {
+            self.on_failure(name.generation, format!("{name} will be replaced: {cause}"));
+        } else {
+            self.announce(Notice::WorkerWantsSuccessor { worker: name, cause });
+        }
+        // A limit below what a fresh worker needs would have them forked without pause.
+        if reason.is_failure() || reason == Restart::MaxMemory {
+            self.strike(name.generation, strikes, uptime);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use tine_shared::message::Command;
 use tine_shared::scoreboard::ROWS;
@@ -9,28 +10,70 @@ use tine_shared::scoreboard::ROWS;
 use super::worker::Worker;
 use super::{Action, Goal, Notice, Supervisor, WorkerId, WorkerName};
 
-/// No voluntary replacement starts while this many times N workers are on their way out.
+/// While this many times N workers are on their way out, only a rollback replaces another.
 const RETIRING_FACTOR: usize = 4;
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Supervisor {
     pub(super) fn keep_workforce(&mut self) {
         self.retire_surplus();
         self.fill_vacancies();
         if let Some(candidate) = self.candidate().filter(|_| self.has_room_to_retire()) {
-            let present =
-                self.count(|worker| worker.name.generation == candidate && worker.is_active());
-            self.spawn(candidate, self.generations[&candidate].surge().saturating_sub(present));
+            self.spawn(candidate, self.missing_on_probation(candidate));
         }
     }
 
+    fn missing_on_probation(&self, candidate: u64) -> usize {
+        let present =
+            self.count(|worker| worker.name.generation == candidate && worker.is_active());
+        self.generations[&candidate].surge().saturating_sub(present)
+    }
+
+    fn missing(&self) -> usize {
+        self.wanted().saturating_sub(self.count(|worker| self.is_wanted(worker)))
+    }
+
+    /// Why a reload or a recycling makes no progress, if retiring workers are the reason.
+    pub fn hold_up(&self) -> Option<Notice> {
+        if self.goal != Goal::Serve || self.has_room_to_retire() || self.has_rejected() {
+            return None;
+        }
+        let is_waiting = match self.candidate() {
+            Some(candidate) => self.missing_on_probation(candidate) > 0,
+            None => {
+                self.missing() > 0 && self.count(|worker| self.is_staff(worker)) >= self.wanted()
+            }
+        };
+        let leaving = self.workers.values().filter(|worker| !worker.is_active());
+        let first_gone =
+            leaving.clone().map(|worker| worker.deadline().unwrap_or(self.now)).min()?;
+        is_waiting
+            .then(|| Notice::HeldUp { retiring: leaving.count(), at_most: first_gone - self.now })
+    }
+
+    pub(super) fn report_hold_up(&mut self) {
+        match self.hold_up() {
+            None => self.remind_at = None,
+            Some(notice) if self.remind_at.is_none_or(|remind_at| remind_at <= self.now) => {
+                self.remind_at = Some(self.now + REMINDER_INTERVAL);
+                self.announce(notice);
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn has_rejected(&self) -> bool {
+        self.workers.values().any(|worker| self.is_rejected(worker))
+    }
+
     /// Whether a worker counts toward N. One on probation serves beside the others, and does not.
-    fn is_staff(&self, worker: &Worker) -> bool {
+    pub(super) fn is_staff(&self, worker: &Worker) -> bool {
         worker.is_active() && Some(worker.name.generation) != self.candidate()
     }
 
     /// Whether a worker is one of the N that are wanted. Recycling waits for a reload to end.
     fn is_wanted(&self, worker: &Worker) -> bool {
-        let is_spent = worker.wants_successor && self.reload.is_none();
+        let is_spent = worker.wants_successor() && self.reload.is_none();
         worker.is_active() && worker.name.generation == self.current && !is_spent
     }
 
@@ -52,7 +95,7 @@ impl Supervisor {
             let worker = &self.workers[id];
             (
                 worker.name.generation == self.current,
-                !worker.wants_successor,
+                !worker.wants_successor(),
                 Reverse(worker.name.index),
             )
         });
@@ -68,11 +111,14 @@ impl Supervisor {
     fn fill_vacancies(&mut self) {
         let may_replace =
             self.goal == Goal::Serve && self.candidate().is_none() && self.has_room_to_retire();
-        let surge = if may_replace { self.generations[&self.current].surge() } else { 0 };
+        let surge = if may_replace || self.has_rejected() {
+            self.generations[&self.current].surge()
+        } else {
+            0
+        };
         let room =
             (self.wanted() + surge).saturating_sub(self.count(|worker| self.is_staff(worker)));
-        let missing = self.wanted().saturating_sub(self.count(|worker| self.is_wanted(worker)));
-        self.spawn(self.current, missing.min(room));
+        self.spawn(self.current, self.missing().min(room));
     }
 
     fn spawn(&mut self, number: u64, count: usize) {
@@ -82,7 +128,7 @@ impl Supervisor {
         }
         // A successor takes the index of the worker that it replaces.
         let keeps_index = |worker: &&Worker| {
-            worker.name.generation == number && worker.is_active() && !worker.wants_successor
+            worker.name.generation == number && worker.is_active() && !worker.wants_successor()
         };
         let taken: BTreeSet<_> =
             self.workers.values().filter(keeps_index).map(|worker| worker.name.index).collect();

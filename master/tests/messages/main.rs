@@ -32,7 +32,12 @@ fn messages(text: &str, number: u64) -> [Vec<u8>; 8] {
         lines::encode(&Report::Replace { reason: Restart::Panic, cause: cause() }),
         lines::encode(&Report::Drained(summary)),
         lines::encode(&Command::Drain(Deadline { cut_at: Moment::default() + cleanup, cleanup })),
-        lines::encode(&FromTemplate::Hello { version: number as u32, plan, files }),
+        lines::encode(&FromTemplate::Hello {
+            version: number as u32,
+            plan,
+            files,
+            warnings: Vec::new(),
+        }),
         lines::encode(&FromTemplate::Failed { cause: cause() }),
         lines::encode(&ToTemplate::Spawn(Spawn { index: number as usize, row: 0, descriptors })),
         lines::encode(&Request::Scale { workers: number as usize }),

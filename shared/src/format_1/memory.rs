@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 
 use crate::broadcast::{self, Position, Reading, Writer};
 use crate::commons::Commons;
+use crate::evictions::Evictions;
 use crate::message::Restart;
 use crate::scoreboard::{HandOff, LATENCY_BOUNDS, QUEUE_SOURCE, Scoreboard, Stage};
 use crate::{Moment, sys};
@@ -64,7 +65,8 @@ fn a_published_message_and_its_entry_in_the_log() {
     // Head and tail; an entry, padded; and the next one's sequence number.
     let sample = [&words(&[5, 0, 0])[..], &datagram, &[0; 7], &words(&[1])].concat();
     let (file, written) = commons();
-    Writer::new(&written.log).append(&datagram);
+    let evictions = sys::map_shared(&sys::shared_file::<Evictions>("test").unwrap()).unwrap();
+    Writer::new(&written.log, evictions).append(&datagram);
     assert_eq!(read(&file, LOG_OFFSET, sample.len()), sample);
 
     let ((file, earlier), mut position) = (commons(), Position::default());

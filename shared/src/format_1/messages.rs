@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::holds;
 use crate::message::*;
 use crate::settings::{Address, Files};
-use crate::{Moment, lines};
+use crate::{Ability, Moment, lines};
 
 /// Asserts that each kind before the `;` is among the values. A kind that is not listed does not compile.
 macro_rules! assert_covers {
@@ -71,12 +71,13 @@ fn to_a_template() {
         listener(0, true),
         listener(62, false),
     ];
-    assert_covers!(descriptors, Descriptor: Commands, Reports, Scoreboard, QueueSender,
-        QueueReceiver, Samples, Commons, Publisher, BroadcastBell, Listener; Unknown);
+    assert_covers!([&descriptors[..], &[Evictions]].concat(), Descriptor: Commands, Reports,
+        Scoreboard, QueueSender, QueueReceiver, Samples, Commons, Publisher, BroadcastBell,
+        Evictions, Listener; Unknown);
 
     let start = |files, captured_stderr: Option<_>| {
         let (program, socket_activated) = ("shop".into(), captured_stderr.is_none());
-        ToTemplate::Start(Start {
+        Start {
             version: 1,
             master: 41,
             program,
@@ -84,15 +85,29 @@ fn to_a_template() {
             files,
             socket_activated,
             captured_stderr,
-        })
+            socket_names: Vec::new(),
+            abilities: Vec::new(),
+        }
     };
     let values = [
-        start(Files::default(), Some(CapturedStderr { inode: 7001, original: 4 })),
-        start(files(), None),
+        ToTemplate::Start(start(
+            Files::default(),
+            Some(CapturedStderr { inode: 7001, original: 4 }),
+        )),
+        ToTemplate::Start(start(files(), None)),
         ToTemplate::Spawn(Spawn { index: 3, row: 5, descriptors }),
     ];
     assert_covers!(values, ToTemplate: Start, Spawn; Unknown);
     assert_pinned(include_str!("to_template.jsonl"), &values);
+
+    let abilities = vec![Ability::AbstractSockets, Ability::Warnings];
+    assert_covers!(abilities, Ability: AbstractSockets, Warnings; Unknown);
+    let socket_names = vec!["web".into()];
+    let added = [
+        ToTemplate::Start(Start { socket_names, abilities, ..start(Files::default(), None) }),
+        ToTemplate::Spawn(Spawn { index: 3, row: 5, descriptors: vec![Evictions] }),
+    ];
+    assert_pinned(include_str!("to_template_with_abilities.jsonl"), &added);
 }
 
 #[test]
@@ -129,14 +144,22 @@ fn from_a_template() {
         pidfile: None,
         ..full.clone()
     };
+    let hello = |plan, files, warnings| FromTemplate::Hello {
+        version: 1,
+        plan: Box::new(plan),
+        files,
+        warnings,
+    };
     let values = [
-        FromTemplate::Hello { version: 1, plan: Box::new(full), files: files() },
-        FromTemplate::Hello { version: 1, plan: Box::new(bare), files: Files::default() },
+        hello(full, files(), Vec::new()),
+        hello(bare.clone(), Files::default(), Vec::new()),
         FromTemplate::Ready,
         FromTemplate::Failed { cause: "no catalogue".into() },
     ];
     assert_covers!(values, FromTemplate: Hello, Ready, Failed; Unknown);
     assert_pinned(include_str!("from_template.jsonl"), &values);
+    let warning = hello(bare, Files::default(), vec!["it has expired".into()]);
+    assert_pinned(include_str!("from_template_with_warnings.jsonl"), &[warning]);
 }
 
 #[test]

@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+
+use super::Interfaces;
 
 /// An address to listen on. It parses from the syntax of `--bind`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,25 +16,42 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub enum Address {
     /// `HOST:PORT`. A host name is resolved when it is parsed, to IPv4 if it has both kinds.
+    /// By themselves, `:PORT` parses as `0.0.0.0:PORT`, and `PORT` as `127.0.0.1:PORT`.
     Tcp(SocketAddr),
-    /// `unix:PATH`.
+    /// `unix:PATH`. A path that begins with `@` is the name of an abstract socket.
     Unix(PathBuf),
     /// `systemd` for every socket that systemd passes, or `systemd:NAME` for those with that
     /// `FileDescriptorName`.
     Systemd(Option<String>),
 }
 
+/// The name in `unix:@NAME`. It has no variant of its own, which an earlier master could not read.
+pub fn abstract_name(path: &Path) -> Option<&[u8]> {
+    path.as_os_str().as_bytes().strip_prefix(b"@")
+}
+
+/// Reads `:PORT` and `PORT`.
+pub(super) fn bare_port(text: &str, default_host: Interfaces) -> Option<(Interfaces, u16)> {
+    match text.strip_prefix(':') {
+        Some(port) => Some((Interfaces::All, port.parse().ok()?)),
+        None => Some((default_host, text.parse().ok()?)),
+    }
+}
+
 impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Some((interfaces, port)) = bare_port(text, Interfaces::Loopback) {
+            return Ok(interfaces.with_port(port).swap_remove(0));
+        }
         match text.split_once(':') {
             None if text == "systemd" => Ok(Self::Systemd(None)),
             Some(("systemd", name)) if !name.is_empty() => Ok(Self::Systemd(Some(name.into()))),
-            Some(("unix", path)) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            Some(("unix", path)) if !matches!(path, "" | "@") => Ok(Self::Unix(path.into())),
             _ => {
                 let expected =
-                    "expected HOST:PORT (such as 127.0.0.1:8080 or [::1]:8080) or unix:PATH";
+                    "expected HOST:PORT (such as 127.0.0.1:8080 or [::1]:8080), :PORT or unix:PATH";
                 let found =
                     text.to_socket_addrs().map_err(|error| format!("{error}; {expected}"))?;
                 found

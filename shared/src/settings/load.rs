@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Address, Files, Form, KEYS, Key, Settings, env_file};
+use super::listeners::Offer;
+use super::syntax::{Count, Syntax};
+use super::{Files, Form, Interfaces, KEYS, Key, Settings, SystemdSockets, WORKER_LIMIT, env_file};
 
 /// Why the settings cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -39,8 +40,8 @@ pub struct Sources<'a> {
     pub environment: BTreeMap<String, String>,
     /// The application's changes to the defaults.
     pub builder: &'a dyn Fn(&mut Settings),
-    /// Whether systemd passed sockets.
-    pub socket_activated: bool,
+    /// What systemd has passed.
+    pub systemd_sockets: &'a SystemdSockets,
 }
 
 impl std::fmt::Debug for Sources<'_> {
@@ -56,8 +57,7 @@ pub struct Loaded {
     pub settings: Settings,
     /// The variables of the env file.
     pub variables: BTreeMap<String, String>,
-    /// Variables that look like misspelt settings. They are no error, because others set
-    /// variables too: Kubernetes sets `TINE_PORT` for a service called tine.
+    /// What looks like a mistake, but does not keep the server from running.
     pub warnings: Vec<String>,
 }
 
@@ -79,21 +79,50 @@ impl Sources<'_> {
             settings.env_file = Some(path);
         }
 
-        if settings.bind.is_empty() && settings.plain_bind.is_empty() {
-            settings.bind.push(self.default_address()?);
-        }
-        Ok(Loaded { settings, variables, warnings: self.misspelt_variables() })
+        let offer = Offer {
+            systemd: self.systemd_sockets,
+            port: self.variable("PORT"),
+            default_host: self.default_host(),
+        };
+        let mut warnings = self.misspelt_variables();
+        warnings.extend(offer.apply(&mut settings)?);
+        warnings.extend(self.web_concurrency().err());
+        Ok(Loaded { settings, variables, warnings })
     }
 
-    /// Finds the control socket. A broken file is in the way only if nothing else names the
-    /// socket, so that `ctl` still works when the operator most needs it.
-    pub fn control_path(self) -> Result<Option<PathBuf>, SettingsError> {
-        let without_files =
-            self.merge(None, &mut Files::default()).ok().and_then(|settings| settings.control);
+    /// Finds the control socket, and what is wrong with the settings if anything is. A mistake
+    /// elsewhere is not in the way, so that `ctl` still works when the operator most needs it.
+    pub fn control_path(self) -> (Option<PathBuf>, Option<SettingsError>) {
+        let despite_mistakes = self.control_path_despite_mistakes();
         match self.load(&mut Files::default()) {
-            Ok(loaded) => Ok(loaded.settings.control),
-            Err(error) => without_files.map(Some).ok_or(error),
+            Ok(loaded) => (loaded.settings.control, None),
+            Err(error) => (despite_mistakes, Some(error)),
         }
+    }
+
+    /// Takes each line of the files by itself, and passes over the bad ones.
+    fn control_path_despite_mistakes(&self) -> Option<PathBuf> {
+        let (mut settings, mut files) = (self.defaults(), Files::default());
+        (self.builder)(&mut settings);
+        if let Some(path) = self.config() {
+            for line in files.read("config", &path).unwrap_or_default().lines() {
+                let _ = self.apply_file(&mut settings, &path, line);
+            }
+        }
+        for key in KEYS {
+            let _ = self.apply_flag_or_variable(&mut settings, key);
+        }
+        let control = KEYS.iter().find(|key| key.field == "control")?;
+        if let Some(path) =
+            settings.env_file.clone().filter(|_| !self.flags.contains_key("control"))
+        {
+            for line in files.read("env-file", &path).unwrap_or_default().lines() {
+                if let Some(text) = env_file::parse(line).unwrap_or_default().get("TINE_CONTROL") {
+                    let _ = self.set(&mut settings, control, text, String::new);
+                }
+            }
+        }
+        settings.control
     }
 
     fn config(&self) -> Option<PathBuf> {
@@ -118,23 +147,34 @@ impl Sources<'_> {
         (self.builder)(&mut settings);
         for key in KEYS {
             let text = (key.show)(&settings);
-            set(&mut settings, key, &text, || "the application's settings".to_owned())?;
+            self.set(&mut settings, key, &text, || "the application's settings".to_owned())?;
         }
         if let Some(path) = config {
-            apply_file(&mut settings, path, files.read("config", path)?)?;
+            self.apply_file(&mut settings, path, files.read("config", path)?)?;
         }
         for key in KEYS {
-            if let Some(text) = self.flags.get(&key.name()) {
-                set(&mut settings, key, text, || format!("--{}", key.name()))?;
-            } else if let Some(text) = self.variable(&key.variable()) {
-                set(&mut settings, key, text, || key.variable())?;
-            }
+            self.apply_flag_or_variable(&mut settings, key)?;
         }
         Ok(settings)
     }
 
+    fn apply_flag_or_variable(
+        &self,
+        settings: &mut Settings,
+        key: &Key,
+    ) -> Result<(), SettingsError> {
+        match (self.flags.get(&key.name()), self.variable(&key.variable())) {
+            (Some(text), _) => self.set(settings, key, text, || format!("--{}", key.name())),
+            (None, Some(text)) => self.set(settings, key, text, || key.variable()),
+            (None, None) => Ok(()),
+        }
+    }
+
     fn defaults(&self) -> Settings {
         let mut settings = Settings::default();
+        if let Ok(Some(workers)) = self.web_concurrency() {
+            settings.workers = workers;
+        }
         if self.under_kubernetes() {
             settings.drain_delay = Duration::from_secs(5);
         }
@@ -148,22 +188,27 @@ impl Sources<'_> {
         settings
     }
 
-    fn default_address(&self) -> Result<Address, SettingsError> {
-        let address = match self.variable("PORT") {
-            _ if self.socket_activated => return Ok(Address::Systemd(None)),
-            Some(text) => {
-                let port = text.parse().map_err(|_| SettingsError::Invalid {
-                    place: "PORT".to_owned(),
-                    cause: format!("{text:?} is not a port: expected 0 to 65535, or use --bind"),
-                })?;
-                (Ipv4Addr::UNSPECIFIED, port)
-            }
-            None if self.under_kubernetes() => (Ipv4Addr::UNSPECIFIED, 8080),
-            None => (Ipv4Addr::LOCALHOST, 8080),
+    /// The error is only a warning, since the variable may be meant for another program.
+    fn web_concurrency(&self) -> Result<Option<usize>, String> {
+        let parse = |text| {
+            Count::<WORKER_LIMIT>::parse(text)
+                .map_err(|expected| format!("ignoring WEB_CONCURRENCY={text:?}: {expected}"))
         };
-        Ok(Address::Tcp(address.into()))
+        self.variable("WEB_CONCURRENCY").map(parse).transpose()
     }
 
+    fn default_host(&self) -> Interfaces {
+        if self.under_kubernetes() {
+            Interfaces::All
+        } else if self.variable("PORT").is_some() {
+            Interfaces::AllIpv4
+        } else {
+            Interfaces::Loopback
+        }
+    }
+
+    /// They are no error, because others set variables too: Kubernetes sets `TINE_PORT` for a
+    /// service called tine.
     fn misspelt_variables(&self) -> Vec<String> {
         let misspelt = |variable: &String| {
             let meant = closest_key(variable.strip_prefix("TINE_")?)?.variable();
@@ -172,22 +217,68 @@ impl Sources<'_> {
         };
         self.environment.keys().filter_map(misspelt).collect()
     }
+
+    fn set(
+        &self,
+        settings: &mut Settings,
+        key: &Key,
+        text: &str,
+        place: impl Fn() -> String,
+    ) -> Result<(), SettingsError> {
+        (key.set)(settings, text.trim(), self.default_host()).map_err(|expected| {
+            SettingsError::Invalid {
+                place: place(),
+                cause: format!("bad value {text:?} for {}: {expected}", key.name()),
+            }
+        })
+    }
+
+    fn apply_file(
+        &self,
+        settings: &mut Settings,
+        path: &Path,
+        text: &str,
+    ) -> Result<(), SettingsError> {
+        let line_number =
+            |offset| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let table: BTreeMap<toml::Spanned<String>, toml::Value> =
+            toml::from_str(text).map_err(|error| {
+                let number = line_number(error.span().map_or(0, |span| span.start));
+                let line: String =
+                    text.lines().nth(number - 1).unwrap_or("").chars().take(80).collect();
+                let cause = format!(
+                    "{line:?} is not TOML: {} (write lines such as: drain-timeout = \"20s\")",
+                    error.message()
+                );
+                SettingsError::Invalid { place: at_line(path, number), cause }
+            })?;
+
+        for (name, value) in &table {
+            let place = || at_line(path, line_number(name.span().start));
+            let invalid = |cause| SettingsError::Invalid { place: place(), cause };
+            let name = name.get_ref();
+            let Some(key) = KEYS.iter().find(|key| key.name() == *name) else {
+                let remedy = match closest_key(name) {
+                    _ if value.is_table() => "the file has no sections".to_owned(),
+                    Some(key) => format!("did you mean {}?", key.name()),
+                    None => "--help lists the settings".to_owned(),
+                };
+                return Err(invalid(format!("unknown key {name:?} ({remedy})")));
+            };
+            let text = as_text(value, key.form).ok_or_else(|| {
+                invalid(format!(
+                    "{name} takes one string, number or boolean, not this {}",
+                    value.type_str()
+                ))
+            })?;
+            self.set(settings, key, &text, place)?;
+        }
+        Ok(())
+    }
 }
 
 fn at_line(path: &Path, line: usize) -> String {
     format!("{}, line {line}", path.display())
-}
-
-fn set(
-    settings: &mut Settings,
-    key: &Key,
-    text: &str,
-    place: impl Fn() -> String,
-) -> Result<(), SettingsError> {
-    (key.set)(settings, text.trim()).map_err(|expected| SettingsError::Invalid {
-        place: place(),
-        cause: format!("bad value {text:?} for {}: {expected}", key.name()),
-    })
 }
 
 fn closest_key(name: &str) -> Option<&'static Key> {
@@ -197,43 +288,6 @@ fn closest_key(name: &str) -> Option<&'static Key> {
         .filter(|(distance, _)| *distance <= 2)
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, key)| key)
-}
-
-fn apply_file(settings: &mut Settings, path: &Path, text: &str) -> Result<(), SettingsError> {
-    let line_number = |offset| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-    let table: BTreeMap<toml::Spanned<String>, toml::Value> =
-        toml::from_str(text).map_err(|error| {
-            let number = line_number(error.span().map_or(0, |span| span.start));
-            let line: String =
-                text.lines().nth(number - 1).unwrap_or("").chars().take(80).collect();
-            let cause = format!(
-                "{line:?} is not TOML: {} (write lines such as: drain-timeout = \"20s\")",
-                error.message()
-            );
-            SettingsError::Invalid { place: at_line(path, number), cause }
-        })?;
-
-    for (name, value) in &table {
-        let place = || at_line(path, line_number(name.span().start));
-        let invalid = |cause| SettingsError::Invalid { place: place(), cause };
-        let name = name.get_ref();
-        let Some(key) = KEYS.iter().find(|key| key.name() == *name) else {
-            let remedy = match closest_key(name) {
-                _ if value.is_table() => "the file has no sections".to_owned(),
-                Some(key) => format!("did you mean {}?", key.name()),
-                None => "--help lists the settings".to_owned(),
-            };
-            return Err(invalid(format!("unknown key {name:?} ({remedy})")));
-        };
-        let text = as_text(value, key.form).ok_or_else(|| {
-            invalid(format!(
-                "{name} takes one string, number or boolean, not this {}",
-                value.type_str()
-            ))
-        })?;
-        set(settings, key, &text, place)?;
-    }
-    Ok(())
 }
 
 /// Turns a TOML value into what a flag would have been given.

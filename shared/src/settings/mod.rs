@@ -3,7 +3,10 @@
 mod address;
 mod env_file;
 mod files;
+mod listeners;
 mod load;
+mod memory;
+mod platform;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -11,9 +14,12 @@ mod tests;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use address::Address;
+pub use address::{Address, abstract_name};
 pub use files::Files;
 pub use load::{Loaded, SettingsError, Sources};
+pub use memory::BufferLimit;
+use platform::Interfaces;
+pub use platform::SystemdSockets;
 pub use syntax::Form;
 use syntax::{Addresses, Auto, Count, Name, Off, Path, Route, Size, Span, Switch, Syntax, Timeout};
 
@@ -29,7 +35,7 @@ pub struct Key {
     pub placeholder: &'static str,
     /// How many values it takes.
     pub form: Form,
-    set: fn(&mut Settings, &str) -> Result<(), String>,
+    set: fn(&mut Settings, &str, Interfaces) -> Result<(), String>,
     /// Writes its value in a way that `set` reads back.
     pub show: fn(&Settings) -> String,
 }
@@ -68,7 +74,9 @@ macro_rules! settings {
             help: concat!($($help),+),
             placeholder: <$syntax>::PLACEHOLDER,
             form: <$syntax>::FORM,
-            set: |settings, text| <$syntax>::parse(text).map(|value| settings.$field = value),
+            set: |settings, text, default_host| {
+                <$syntax>::parse_with(text, default_host).map(|value| settings.$field = value)
+            },
             show: |settings| <$syntax>::show(&settings.$field),
         },)+)+];
     };
@@ -79,13 +87,14 @@ pub const WORKER_LIMIT: usize = 1024;
 
 settings! {
     "Serving" {
-        /// Where to listen: `HOST:PORT`, `[::1]:PORT`, `unix:PATH`, or `systemd:NAME`; repeatable.
-        /// By default systemd's sockets, else `0.0.0.0:$PORT`, else port 8080 (on `0.0.0.0` under
-        /// Kubernetes, on `127.0.0.1` elsewhere).
+        /// Where to listen: `HOST:PORT`, `:PORT` for every interface, `PORT`, `unix:PATH`,
+        /// `unix:@NAME`, or `systemd:NAME`; repeatable. By default systemd's sockets, else
+        /// `0.0.0.0:$PORT`, else port 8080 (on every interface under Kubernetes, on `127.0.0.1`
+        /// elsewhere).
         bind: Vec<Address> as Addresses = Vec::new(),
-        /// Worker processes; by default one per usable CPU.
+        /// Worker processes; by default `$WEB_CONCURRENCY`, else one per usable CPU.
         workers: usize as Count<WORKER_LIMIT> = usable_cpus(),
-        /// The most pool threads in a worker.
+        /// The most pool threads in a worker. Streamed routes have as many again.
         threads: usize as Count<65_536> = 64,
         /// The path that answers 200, or 503 from the stop signal on.
         health_path: Option<String> as Off<Route> = Some("/healthz".into()),
@@ -150,6 +159,11 @@ settings! {
         max_unsent: usize as Size = 16 << 20,
         /// The most connections that a worker accepts; by default from the descriptor limit.
         max_connections: Option<usize> as Auto<Count> = None,
+        /// How long a request may wait for a thread, or its body for memory; then 503.
+        queue_timeout: Duration as Timeout = Duration::from_secs(30),
+        /// The request bodies that a worker holds in memory, all together; beyond it, reading
+        /// waits. By default 256MiB, or its share of a quarter of the cgroup's limit if that is less.
+        max_buffered: Option<usize> as Auto<Size> = None,
     }
     "TLS" {
         /// A PEM certificate chain, read again at each reload. With it, `bind` serves TLS.

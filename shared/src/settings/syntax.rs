@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::Address;
+use super::address::bare_port;
+use super::{Address, Interfaces};
 
 /// How many values a setting takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,11 @@ pub(super) trait Syntax {
     /// The error says what is expected.
     fn parse(text: &str) -> Result<Self::Value, String>;
     fn show(value: &Self::Value) -> String;
+
+    /// For a syntax in which a port may stand without its host.
+    fn parse_with(text: &str, _default_host: Interfaces) -> Result<Self::Value, String> {
+        Self::parse(text)
+    }
 }
 
 pub(super) struct Count<const MOST: usize = { usize::MAX }>;
@@ -187,7 +193,18 @@ impl Syntax for Addresses {
     const FORM: Form = Form::List;
 
     fn parse(text: &str) -> Result<Vec<Address>, String> {
-        text.split_terminator(',').map(|address| address.trim().parse()).collect()
+        Self::parse_with(text, Interfaces::Loopback)
+    }
+
+    fn parse_with(text: &str, default_host: Interfaces) -> Result<Vec<Address>, String> {
+        let mut addresses = Vec::new();
+        for word in text.split_terminator(',').map(str::trim) {
+            match bare_port(word, default_host) {
+                Some((interfaces, port)) => addresses.extend(interfaces.with_port(port)),
+                None => addresses.push(word.parse()?),
+            }
+        }
+        Ok(addresses)
     }
 
     fn show(addresses: &Vec<Address>) -> String {

@@ -7,6 +7,15 @@ use super::*;
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
 fn load(flags: Pairs, environment: Pairs, file: impl AsRef<[u8]>) -> Result<Loaded, String> {
+    load_under(&SystemdSockets::None, flags, environment, file)
+}
+
+fn load_under(
+    systemd: &SystemdSockets,
+    flags: Pairs,
+    environment: Pairs,
+    file: impl AsRef<[u8]>,
+) -> Result<Loaded, String> {
     let map = |pairs: Pairs| -> BTreeMap<_, _> {
         pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
     };
@@ -19,7 +28,7 @@ fn load(flags: Pairs, environment: Pairs, file: impl AsRef<[u8]>) -> Result<Load
         flags: &flags,
         environment: map(environment),
         builder: &builder,
-        socket_activated: false,
+        systemd_sockets: systemd,
     }
     .load(&mut Files::default())
     .map_err(|error| error.to_string())
@@ -44,6 +53,62 @@ fn defaults_follow_the_platform() {
     assert_eq!(defaults(&[]), ("127.0.0.1:8080".into(), 0));
     assert_eq!(defaults(&[("PORT", "3000")]), ("0.0.0.0:3000".into(), 0));
     assert_eq!(defaults(&[("KUBERNETES_SERVICE_HOST", "x")]), ("0.0.0.0:8080".into(), 5));
+}
+
+fn bound(loaded: &Loaded) -> String {
+    Addresses::show(&loaded.settings.bind)
+}
+
+#[test]
+fn a_port_alone_is_on_the_default_host_and_after_a_colon_on_every_interface() {
+    let has_ipv6 = std::net::TcpListener::bind("[::]:0").is_ok();
+    let everywhere = if has_ipv6 { "0.0.0.0:81,[::]:81" } else { "0.0.0.0:81" };
+    let kubernetes = ("KUBERNETES_SERVICE_HOST", "x");
+    let cases: [(Pairs, &str, &str); 6] = [
+        (&[], "bind = 81", "127.0.0.1:81"),
+        (&[("PORT", "3000")], "bind = ['81']", "0.0.0.0:81"),
+        (&[kubernetes], "bind = 81", everywhere),
+        (&[], "bind = ':81'", everywhere),
+        (&[kubernetes, ("PORT", "81")], "", everywhere),
+        (&[kubernetes], "bind = '0.0.0.0:81'", "0.0.0.0:81"),
+    ];
+    for (environment, file, expected) in cases {
+        assert_eq!(bound(&load(&[], environment, file).unwrap()), expected, "{file}");
+    }
+}
+
+#[test]
+fn web_concurrency_is_the_default_of_workers_and_a_bad_one_only_warns() {
+    let with = |value, file| load(&[], &[("WEB_CONCURRENCY", value)], file).unwrap();
+    assert_eq!(["", "workers = 3"].map(|file| with("5", file).settings.workers), [5, 3]);
+    let loaded = with("many", "");
+    assert_eq!(loaded.settings.workers, Settings::default().workers);
+    assert!(loaded.warnings[0].starts_with("ignoring WEB_CONCURRENCY"));
+}
+
+#[test]
+fn beside_a_plain_bind_a_certificate_serves_what_the_platform_offers_or_gets_a_warning() {
+    use SystemdSockets::{Named, Unnamed};
+    let (none, named) = (SystemdSockets::None, Named(vec!["web".into(), "health".into()]));
+    let cases = [
+        (&none, "443", "127.0.0.1:80", "0.0.0.0:443", None),
+        (&none, "80", "127.0.0.1:80", "", Some("give --bind")),
+        (&none, "", "127.0.0.1:80", "", Some("give --bind")),
+        (&named, "443", "systemd:health", "systemd:web", None),
+        (&named, "", "systemd", "", Some("give --bind")),
+        (&Unnamed, "", "127.0.0.1:80", "systemd", None),
+        (&Unnamed, "", "systemd:health", "", Some("restart")),
+    ];
+    for (systemd, port, plain, expected, remedy) in cases {
+        let flags = [("tls-cert", "chain.pem"), ("plain-bind", plain)];
+        let loaded = load_under(systemd, &flags, &[("PORT", port)], "").unwrap();
+        assert_eq!(bound(&loaded), expected);
+        assert_eq!(loaded.warnings.len(), remedy.iter().len(), "{plain}");
+        assert!(loaded.warnings.concat().contains(remedy.unwrap_or("")));
+
+        let without_tls = load_under(systemd, &flags[1..], &[("PORT", port)], "").unwrap();
+        assert_eq!((bound(&without_tls).as_str(), without_tls.warnings.len()), ("", 0));
+    }
 }
 
 #[test]
@@ -91,7 +156,7 @@ fn a_mistake_is_named_with_its_place_and_remedy() {
         (b"probation = 20s", "line 1: \"probation = 20s\" is not TOML"),
         (b"probation = '5M'", "expected a duration such as"),
         (b"max-body = 1.000", "expected a size"),
-        (b"bind = 8080", "expected HOST:PORT"),
+        (b"bind = 80800", "expected HOST:PORT"),
         (b"\xff\xfew\0", "save it as UTF-8"),
     ];
     for (file, expected) in cases {

@@ -21,10 +21,19 @@ unsafe impl Shareable for crate::scoreboard::Scoreboard {}
 // SAFETY: `Commons` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::commons::Commons {}
 
+// SAFETY: `Evictions` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
+unsafe impl Shareable for crate::evictions::Evictions {}
+
 /// Creates a zeroed file in memory that holds one `T`, and whose size nobody can change.
 pub fn shared_file<T: Shareable>(name: &str) -> io::Result<File> {
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
-    file.set_len(size_of::<T>() as u64)?;
+    file.set_len(size_of::<T>() as u64).map_err(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => io::Error::other(
+            "the limit on the size of files applies to shared memory too \
+             (raise `ulimit -f`, or LimitFSIZE=, to at least 17 MiB)",
+        ),
+        _ => error,
+    })?;
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
     fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
     Ok(file)

@@ -4,13 +4,17 @@ mod descriptors;
 mod memory;
 mod process;
 mod socket;
+mod terminal;
+mod threads;
 
 pub use descriptors::are_last_unused;
 pub use memory::{Shareable, map_shared, shared_file};
 pub use process::{
-    Fork, ONE_THREAD_REMEDY, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,
-    overwrite_program_name, peek_exited, prepare_child, set_variables, thread_count,
+    Fork, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,
+    overwrite_program_name, peek_exited, prepare_child, set_variables,
 };
 pub use socket::{
     Received, bind_to_interface, queued_memory, receive_with_descriptors, unsent_bytes,
 };
+pub use terminal::{allow_background_writes, leave_terminal};
+pub use threads::{Checkpoint, require_one_thread};

@@ -8,7 +8,6 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use nix::errno::Errno;
@@ -18,32 +17,12 @@ use nix::sys::signal::{SigSet, Signal};
 pub use nix::unistd::ForkResult as Fork;
 use nix::unistd::{Pid, fchdir};
 
-/// What to do about a thread that runs too early.
-pub const ONE_THREAD_REMEDY: &str = "a forked worker would lose them and could deadlock: remove \
-    #[tokio::main], and start threads, pools and runtimes in the set-up of each worker";
-
-/// Counts this process's threads, allowing one that was just joined a moment to vanish.
-pub fn thread_count() -> io::Result<usize> {
-    let patience = Instant::now() + Duration::from_millis(100);
-    loop {
-        let count = fs::read_dir("/proc/self/task")?.count();
-        if count == 1 || Instant::now() > patience {
-            return Ok(count);
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-}
-
-fn require_one_thread() -> io::Result<()> {
-    match thread_count()? {
-        1 => Ok(()),
-        count => Err(io::Error::other(format!("{count} threads run; {ONE_THREAD_REMEDY}"))),
-    }
-}
+use super::leave_terminal;
+use super::threads::require_no_other;
 
 /// Forks, unless the process has a second thread.
 pub fn fork() -> io::Result<Fork> {
-    require_one_thread()?;
+    require_no_other()?;
     // SAFETY: there is no other thread, so the child inherits no lock in mid-use.
     Ok(unsafe { nix::unistd::fork() }?)
 }
@@ -53,7 +32,7 @@ pub fn set_variables<'a>(
     changes: impl IntoIterator<Item = (&'a str, Option<&'a OsStr>)>,
 ) -> io::Result<()> {
     let changes: Vec<_> = changes.into_iter().collect();
-    require_one_thread()?;
+    require_no_other()?;
     for (name, value) in changes {
         // SAFETY: there is no other thread that could read the environment meanwhile.
         unsafe {
@@ -86,7 +65,7 @@ pub fn overwrite_program_name(name: &str) -> io::Result<()> {
     unsafe extern "C" {
         static program_invocation_name: *mut c_char;
     }
-    require_one_thread()?;
+    require_no_other()?;
     // SAFETY: libc points this at `argv[0]`, a writable C string that no other thread can be
     // reading. The slice leaves out the terminator, which so stays in place.
     let room = unsafe {
@@ -124,17 +103,24 @@ pub fn close_inherited_on_exec() -> io::Result<()> {
     Ok(())
 }
 
-/// Has `command` start in `directory`, inherit `kept`, block and ignore no signal, and die with
-/// the calling thread. The descriptors must stay open until it is spawned.
-pub fn prepare_child(command: &mut Command, directory: BorrowedFd<'_>, kept: &[BorrowedFd<'_>]) {
-    let directory = directory.as_raw_fd();
+/// Has `command` start in `directory`, inherit `kept`, block and ignore no signal, leave the
+/// terminal, and die with the calling thread. The descriptors must stay open until it is spawned.
+pub fn prepare_child(
+    command: &mut Command,
+    directory: Option<BorrowedFd<'_>>,
+    kept: &[BorrowedFd<'_>],
+) {
+    let directory = directory.as_ref().map(AsRawFd::as_raw_fd);
     let kept: Vec<RawFd> = kept.iter().map(AsRawFd::as_raw_fd).collect();
     let last_signal = libc::SIGRTMAX();
     // SAFETY: the closure allocates nothing and makes only async-signal-safe calls. A descriptor
     // that was closed too early makes one of them fail.
     unsafe {
         command.pre_exec(move || {
-            fchdir(BorrowedFd::borrow_raw(directory))?;
+            if let Some(directory) = directory {
+                fchdir(BorrowedFd::borrow_raw(directory))?;
+            }
+            leave_terminal();
             for &raw in &kept {
                 Errno::result(libc::fcntl(raw, libc::F_SETFD, 0))?;
             }

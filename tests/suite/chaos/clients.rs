@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use tine_tests::{Connection, Reply, WebSocket};
 use tungstenite::Message;
 
-use super::traffic::{Client, Script};
+use super::traffic::{Client, Kind};
 
-/// Each script, with its name and how many clients run it.
-pub const ALL: [(&str, usize, Script); 10] = [
+pub const ALL: [Kind; 10] = [
     ("keep-alive", 3, keep_alive),
     ("one request", 2, one_request),
     ("pipeliner", 1, pipeliner),
@@ -40,13 +39,13 @@ fn dribble(socket: &mut impl Write, bytes: &[u8], client: &mut Client) -> io::Re
     })
 }
 
-fn noise(most: usize, client: &mut Client) -> Vec<u8> {
+pub fn noise(most: usize, client: &mut Client) -> Vec<u8> {
     let mut bytes = vec![0; client.random.usize(1..=most)];
     client.random.fill(&mut bytes);
     bytes
 }
 
-fn post(path: &str, body: &[u8]) -> Vec<u8> {
+pub fn post(path: &str, body: &[u8]) -> Vec<u8> {
     let head =
         format!("POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n", body.len());
     [head.as_bytes(), body].concat()

@@ -8,13 +8,14 @@
 
 mod clients;
 mod havoc;
+mod pressure;
 mod traffic;
 
 use std::time::{Duration, Instant};
 
 use havoc::{GRACEFUL, Havoc, Upset};
 use tine_tests::{Process, Server, wait_for};
-use traffic::Traffic;
+use traffic::{Kind, Traffic};
 
 use crate::fixture;
 use crate::hand_off::hand_offs;
@@ -31,10 +32,10 @@ fn seeded() -> fastrand::Rng {
 
 /// Goes through the upsets in rounds, each in a new order, so that even a short run has them all.
 /// Returns how many connections broke with a worker that was killed. No other may.
-fn run(upsets: &[Upset]) -> u64 {
+fn run(upsets: &[Upset], flags: &str, more: &[Kind]) -> u64 {
     let (mut random, seconds) = (seeded(), variable("CHAOS_SECONDS", 8));
-    let mut server = havoc::site().start("--workers 3 --max-requests 200");
-    let traffic = Traffic::start(server.address, &mut random);
+    let mut server = havoc::site().start(&format!("--workers 3 --max-requests 200 {flags}"));
+    let traffic = Traffic::start(server.address, more, &mut random);
     let mut havoc = Havoc::new(&server, &traffic, random.fork());
     let (end, mut round) = (Instant::now() + Duration::from_secs(seconds), upsets.to_vec());
     while Instant::now() < end {
@@ -59,12 +60,19 @@ fn assert_all_moved(server: &Server) {
 
 #[test]
 fn nothing_is_lost_and_no_connection_closes() {
-    assert_eq!(run(&GRACEFUL), 0);
+    assert_eq!(run(&GRACEFUL, "", &[]), 0);
 }
 
 #[test]
 fn a_killed_worker_takes_only_its_own_connections_with_it() {
-    assert!(run(&[&GRACEFUL[..], &[Upset::KillAny, Upset::KillBusiest]].concat()) > 0);
+    assert!(run(&[&GRACEFUL[..], &[Upset::KillAny, Upset::KillBusiest]].concat(), "", &[]) > 0);
+}
+
+/// The limits leave one worker room for the lasting clients, and little more.
+#[test]
+fn nothing_is_lost_under_overload_at_low_limits_beside_clients_that_leave() {
+    let limits = "--threads 3 --max-connections 30 --max-body 700KiB --max-buffered 1MiB";
+    assert_eq!(run(&GRACEFUL, limits, &pressure::ALL), 0);
 }
 
 /// What some processes hold together.
@@ -102,7 +110,7 @@ fn memory_and_descriptors_stay_flat_over_many_reloads_under_traffic() {
 
     let (mut random, reloads) = (seeded(), variable("CHAOS_RELOADS", 50));
     let server = fixture("").start("--probation 5ms");
-    let traffic = Traffic::start(server.address, &mut random);
+    let traffic = Traffic::start(server.address, &[], &mut random);
     let mut done = 0;
     let mut sizes_after = |count| {
         (0..count).for_each(|_| _ = server.reload());

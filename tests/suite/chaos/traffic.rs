@@ -15,6 +15,8 @@ use super::clients::{self, News};
 
 /// Uses one connection. It panics at a wrong answer, and fails if the connection breaks.
 pub type Script = fn(Connection, &mut Client) -> io::Result<()>;
+/// A script, with its name and how many clients run it.
+pub type Kind = (&'static str, usize, Script);
 
 #[derive(Default)]
 struct Shared {
@@ -69,10 +71,11 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn start(address: SocketAddr, random: &mut fastrand::Rng) -> Self {
+    /// Starts the usual clients, and `more`.
+    pub fn start(address: SocketAddr, more: &[Kind], random: &mut fastrand::Rng) -> Self {
         let (shared, mut threads, mut counters) =
             (Arc::<Shared>::default(), Vec::new(), Vec::new());
-        for (name, count, script) in clients::ALL {
+        for &(name, count, script) in clients::ALL.iter().chain(more) {
             for _ in 0..count {
                 let exchanges = Arc::<AtomicU64>::default();
                 counters.push(Arc::clone(&exchanges));

@@ -12,12 +12,15 @@ pub use publish::PublishError;
 pub use serial::{Serial, SerialError};
 use socket2::Socket;
 use tine_shared::commons::Commons;
+use tine_shared::evictions::Evictions;
 use tine_shared::sys;
 
 use crate::Result;
 
 pub(crate) struct Cluster {
     pub commons: &'static Commons,
+    /// A master of the first release has none.
+    pub evictions: Option<&'static Evictions>,
     /// Never closed or copied: closing any copy would release this process's fcntl(2) locks.
     file: File,
     publisher: Socket,
@@ -26,7 +29,14 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(file: File, publisher: Socket) -> Result<Self> {
-        Ok(Self { commons: sys::map_shared(&file)?, file, publisher, singletons: Mutex::default() })
+    pub fn new(file: File, publisher: Socket, evictions: Option<File>) -> Result<Self> {
+        let evictions = evictions.as_ref().map(sys::map_shared).transpose()?;
+        Ok(Self {
+            commons: sys::map_shared(&file)?,
+            evictions,
+            file,
+            publisher,
+            singletons: Mutex::default(),
+        })
     }
 }

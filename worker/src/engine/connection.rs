@@ -1,12 +1,13 @@
 //! One connection: when to read, to call its protocol, to write, to move and to close.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use tine_shared::record::Record;
 use tine_shared::{Moment, note};
 
 use super::buffer::Buffer;
-use super::link::{Host, Life, Wire};
+use super::link::{HangUp, Host, Life, Wire};
 use super::mailbox::Letter;
 use super::transport::Transport;
 use super::{Linger, Link, Protocol};
@@ -18,6 +19,8 @@ const ROUND_LIMIT: usize = 8;
 const SPARE_LIMIT: usize = 256 << 10;
 /// So much output leaves at once, however slowly the client reads: it fits any segment and window.
 const FIRST_SEGMENT: u16 = 536;
+/// How long a stop waits for a client that does not read on to its stream's close.
+const PARTING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What the event loop should do with a connection next.
 #[derive(Debug)]
@@ -44,8 +47,6 @@ pub(super) struct Connection<P: Protocol> {
     written: u16,
     pub may_read: bool,
     pub may_write: bool,
-    /// Whether the end of the input is known to be among what can be read.
-    pub is_end_near: bool,
     pub has_input_ended: bool,
     pub is_end_told: bool,
     /// Whether it takes no new input or timer, so that its jobs can come back and it can move.
@@ -63,7 +64,6 @@ impl<P: Protocol> Connection<P> {
             written: u16::MAX,
             may_read: true,
             may_write: true,
-            is_end_near: false,
             has_input_ended: false,
             is_end_told: false,
             is_held: false,
@@ -122,8 +122,8 @@ impl<P: Protocol> Connection<P> {
             return;
         };
         let unsent = self.wire.output.len();
-        if self.wire.output.bytes.capacity() == 0 {
-            std::mem::swap(&mut self.wire.output.bytes, &mut host.spare_output);
+        if self.wire.output.own.bytes.capacity() == 0 {
+            std::mem::swap(&mut self.wire.output.own.bytes, &mut host.spare_output);
         }
         callback(protocol, &mut Link { wire: &mut self.wire, host });
         if unsent >= host.worker.settings().max_unsent
@@ -154,9 +154,23 @@ impl<P: Protocol> Connection<P> {
                     self.give_up_at.min(Some(host.now + host.worker.settings().idle_grace))
             }
             Life::Lingering => self.linger.renew(host.now, host.phase, host.worker.settings()),
-            Life::Open | Life::Closing { .. } | Life::Closed | Life::Reset => {}
+            // Room that is too small for epoll to report must not pass for progress later.
+            Life::Open | Life::Closing { .. } => self.may_write = true,
+            Life::Closed | Life::Reset => {}
         }
         self.call(host, P::drain);
+    }
+
+    pub fn on_hang_up(&mut self, hang_up: HangUp, host: &mut Host<P>) {
+        self.may_read = true;
+        if self.wire.hang_up < Some(hang_up) {
+            self.wire.hang_up = Some(hang_up);
+            self.call(host, P::hung_up);
+        }
+    }
+
+    fn is_parting_at_stop(&self, host: &Host<P>) -> bool {
+        self.wire.is_parting && host.phase == Phase::Drain
     }
 
     /// The socket has an error. While there is input to read, the read will find it in its turn.
@@ -213,7 +227,11 @@ impl<P: Protocol> Connection<P> {
             self.may_write = true;
             self.write(transport, host);
             if has_passed(self.give_up_at) {
-                report_stall();
+                if self.is_parting_at_stop(host) {
+                    note!(Info, "resetting a stream whose client does not read its close");
+                } else {
+                    report_stall();
+                }
                 self.wire.life = Life::Reset;
             }
         }
@@ -237,11 +255,13 @@ impl<P: Protocol> Connection<P> {
     ) -> Next {
         let next = self.run_rounds(transport, scratch, host);
         host.time_responses();
-        if self.wire.output.is_empty() {
-            let output = std::mem::take(&mut self.wire.output.bytes);
+        if self.wire.output.own.is_empty() {
+            let output = std::mem::take(&mut self.wire.output.own.bytes);
             if (1..=SPARE_LIMIT).contains(&output.capacity()) {
                 host.spare_output = output;
             }
+        } else if self.wire.subscriber.is_some() && matches!(next, Next::Wait | Next::Again) {
+            self.wire.output.share(&mut host.shared_outputs);
         }
         next
     }
@@ -276,6 +296,9 @@ impl<P: Protocol> Connection<P> {
                     self.finish(host);
                     self.input = Buffer::default();
                     self.linger = Linger::new(host.now, host.phase, host.worker.settings());
+                    if self.is_parting_at_stop(host) {
+                        self.linger.measure_from(transport.backlog());
+                    }
                     true
                 }
                 Life::Lingering if !self.has_input_ended => {
@@ -311,18 +334,25 @@ impl<P: Protocol> Connection<P> {
         {
             return;
         }
-        let patience = || host.now + host.worker.settings().body_timeout;
-        let (output, is_last) =
-            (self.wire.output.as_slice(), matches!(self.wire.life, Life::Closing { .. }));
-        let send = || if is_last { transport.send_last(output) } else { transport.send(output) };
+        let patience = if self.is_parting_at_stop(host) {
+            PARTING_PATIENCE
+        } else {
+            host.worker.settings().body_timeout
+        };
+        let front = self.wire.output.front();
+        let is_last =
+            matches!(self.wire.life, Life::Closing { .. }) && front.len() == self.wire.output.len();
+        let send = || if is_last { transport.send_last(front) } else { transport.send(front) };
         match self.may_write.then(send) {
             Some(Ok(written)) => {
+                self.may_write = written == front.len();
                 self.wire.output.consume(written);
                 self.written = self.written.saturating_add(written.try_into().unwrap_or(u16::MAX));
-                self.may_write = self.wire.output.is_empty();
-                self.give_up_at = (!self.may_write).then(patience);
-                if self.may_write {
+                if self.wire.output.is_empty() {
+                    self.give_up_at = None;
                     self.call(host, P::flushed);
+                } else {
+                    self.give_up_at = Some(host.now + patience);
                 }
             }
             Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
@@ -330,7 +360,9 @@ impl<P: Protocol> Connection<P> {
             }
             Some(Err(_)) | None => {
                 self.may_write = false;
-                self.give_up_at.get_or_insert_with(patience);
+                let latest = host.now + patience;
+                self.give_up_at =
+                    Some(self.give_up_at.map_or(latest, |earlier| earlier.min(latest)));
             }
         }
     }

@@ -29,7 +29,7 @@ impl<P: Protocol> Connection<P> {
             Ok(length) => {
                 self.has_input_ended = length == 0;
                 // A short read has emptied the socket (epoll(7)), so no second one is needed.
-                self.may_read = length == scratch.len() || self.is_end_near;
+                self.may_read = length == scratch.len() || self.wire.hang_up.is_some();
                 return Some(&scratch[..length]);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.may_read = false,

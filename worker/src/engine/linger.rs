@@ -38,7 +38,13 @@ impl Linger {
             Phase::Drain => (settings.idle_grace.min(Self::PATIENCE), Self::PATIENCE),
             _ => (Self::PATIENCE, settings.body_timeout),
         };
-        (self.silent_at, self.give_up_at) = (now + silence, self.give_up_at.min(now + in_all));
+        self.silent_at = now + silence;
+        self.give_up_at = self.give_up_at.min(now + in_all);
+    }
+
+    /// Has even the first wait extended only if the kernel's backlog has fallen below this.
+    pub fn measure_from(&mut self, backlog: u32) {
+        self.backlog = backlog;
     }
 
     /// When to call [`extend`](Self::extend).
@@ -49,8 +55,11 @@ impl Linger {
     /// Returns whether to wait on: a client that is working through the kernel's `backlog` is
     /// waited for as long as it advances.
     pub fn extend(&mut self, now: Moment, backlog: u32) -> bool {
-        (self.silent_at, self.give_up_at) = (now + Self::PATIENCE, now + Self::PATIENCE);
-        (1..std::mem::replace(&mut self.backlog, backlog)).contains(&backlog)
+        let has_advanced = backlog < self.backlog;
+        self.backlog = backlog;
+        self.silent_at = now + Self::PATIENCE;
+        self.give_up_at = now + Self::PATIENCE;
+        has_advanced && backlog > 0
     }
 }
 

@@ -9,9 +9,9 @@ use tine_shared::Moment;
 use tine_shared::settings::Settings;
 
 use super::Protocol;
-use super::buffer::Buffer;
 use super::mailbox::{Completion, Door, Mailbox, Remote};
-use super::pool::Job;
+use super::output::{Output, SharedOutputs};
+use super::pool::{Lane, Pool, Ticket};
 use super::subscribing::{Audience, Subscriber};
 use crate::{Meter, Phase, Result, Worker, catch_handler};
 
@@ -32,12 +32,12 @@ pub(super) struct Host<P: Protocol> {
     /// Whether connections should leave as soon as they can.
     pub is_moving: bool,
     pub mailbox: Arc<Mailbox<P>>,
-    /// Work that is yet to go to the pool.
-    pub new_jobs: Vec<Job>,
+    pub pool: Pool,
     /// Work whose result is not back yet, whether or not its connection is still open.
     pub open_jobs: u64,
     /// Lent to each connection in turn, so that one whose output is written at once allocates nothing.
     pub spare_output: Vec<u8>,
+    pub shared_outputs: SharedOutputs,
     pub audience: Audience,
     /// Responses to requests that began at `now`, whose latency is yet to be counted.
     untimed: u64,
@@ -59,9 +59,10 @@ impl<P: Protocol> Host<P> {
             phase: Phase::Serving,
             is_moving: false,
             mailbox: Arc::new(mailbox),
-            new_jobs: Vec::new(),
+            pool: Pool::new(worker),
             open_jobs: 0,
             spare_output: Vec::new(),
+            shared_outputs: SharedOutputs::default(),
             audience: Audience::new(worker),
             untimed: 0,
             streams_closed: 0,
@@ -102,13 +103,25 @@ pub(super) enum Life {
     Reset,
 }
 
+/// What epoll has shown of a client's end, perhaps ahead of input that is still unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HangUp {
+    /// It sends no more. Only a write tells whether it still reads.
+    Finished,
+    /// It reads no more either.
+    Gone,
+}
+
 /// The part of a connection that its protocol can change.
 #[derive(Debug, Default)]
 pub(super) struct Wire {
     pub id: ConnectionId,
     pub peer: Option<SocketAddr>,
     pub life: Life,
-    pub output: Buffer,
+    pub hang_up: Option<HangUp>,
+    pub output: Output,
+    /// Whether the output ends with a stream's close, for which a stop waits only briefly.
+    pub is_parting: bool,
     pub timer: Option<Moment>,
     pub close_at: Option<Moment>,
     pub is_paused: bool,
@@ -175,6 +188,19 @@ impl<P: Protocol> Link<'_, P> {
         self.wire.peer
     }
 
+    /// Whether the client has hung up, even if some of its input has yet to be delivered.
+    #[doc(hidden)]
+    pub fn hang_up(&self) -> Option<HangUp> {
+        self.wire.hang_up
+    }
+
+    /// Marks the output as ending with a stream's close. At a stop, a client that does not read on
+    /// then has a second in place of `body-timeout`.
+    #[doc(hidden)]
+    pub fn mark_parting(&mut self) {
+        self.wire.is_parting = true;
+    }
+
     /// The time at which this event was taken up.
     #[inline]
     pub fn now(&self) -> Moment {
@@ -214,7 +240,7 @@ impl<P: Protocol> Link<'_, P> {
     /// client reads nothing for `body-timeout`, or if a callback adds to `max-unsent` or more.
     #[inline]
     pub fn output(&mut self) -> &mut Vec<u8> {
-        &mut self.wire.output.bytes
+        &mut self.wire.output.own.bytes
     }
 
     /// How many bytes are queued.
@@ -294,8 +320,42 @@ impl<P: Protocol> Link<'_, P> {
         work: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
     ) {
+        self.queue_job(Lane::General, false, work, done);
+    }
+
+    /// Like [`offload`](Self::offload), for work that need not keep its order, and can be withdrawn.
+    #[doc(hidden)]
+    pub fn offload_to<T: Send + 'static>(
+        &mut self,
+        lane: Lane,
+        work: impl FnOnce() -> T + Send + 'static,
+        done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
+    ) -> Ticket {
+        self.queue_job(lane, true, work, done)
+    }
+
+    fn queue_job<T: Send + 'static>(
+        &mut self,
+        lane: Lane,
+        may_overtake: bool,
+        work: impl FnOnce() -> T + Send + 'static,
+        done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
+    ) -> Ticket {
         let completion = self.defer(done);
-        self.host.new_jobs.push(Box::new(move || completion.complete(catch_handler(work))));
+        let job = Box::new(move || completion.complete(catch_handler(work)));
+        self.host.pool.add(lane, may_overtake, job, self.host.now)
+    }
+
+    /// Whether work has not begun, and no thread is free for it.
+    #[doc(hidden)]
+    pub fn is_waiting(&self, ticket: Ticket) -> bool {
+        self.host.pool.is_waiting(ticket)
+    }
+
+    /// Drops work, unless it has begun, and returns whether it did. Its `done` then gets an error.
+    #[doc(hidden)]
+    pub fn withdraw(&mut self, ticket: Ticket) -> bool {
+        self.host.pool.withdraw(ticket)
     }
 
     /// Like [`offload`](Self::offload), for work that is done elsewhere: `done` runs once the

@@ -11,6 +11,7 @@ mod linger;
 mod link;
 mod mailbox;
 mod moving;
+mod output;
 mod pool;
 mod protocol;
 mod reactor;
@@ -22,8 +23,9 @@ mod transport;
 
 pub use adopting::Adoptee;
 pub use linger::Linger;
-pub use link::Link;
+pub use link::{HangUp, Link};
 pub use mailbox::{Completion, Remote, SendError};
+pub use pool::{Lane, Ticket};
 pub use protocol::Protocol;
 pub use reactor::Reactor;
 pub use simulation::Simulation;

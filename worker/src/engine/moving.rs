@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use tine_shared::record::Record;
+use tine_shared::record::{self, Record};
 use tine_shared::scoreboard::HandOff;
 use tine_shared::{Moment, note};
 
@@ -18,6 +18,8 @@ use crate::{HandOffError, Intake, Phase, catch_handler};
 
 /// Connections that are asked to move in one turn, between which the others are served.
 const TURN_LIMIT: usize = 256;
+/// A batch is sent as soon as its records hold this much.
+const BATCH_BYTES: usize = 512 << 10;
 /// The sample of one route ends at whichever it reaches first: these many states, or bytes.
 const SAMPLE_LIMIT: (usize, usize) = (256, 4 << 20);
 
@@ -82,7 +84,9 @@ impl<P: Protocol> Reactor<P> {
     pub(super) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
         self.entries[slot].departure.is_in_batch = true;
         self.departures.batch.push((slot, record));
-        if self.departures.batch.len() == Intake::BATCH {
+        let bytes: usize =
+            self.departures.batch.iter().map(|(_, record)| record::size(record)).sum();
+        if self.departures.batch.len() == Intake::BATCH || bytes >= BATCH_BYTES {
             self.send_batch(intake);
         }
     }

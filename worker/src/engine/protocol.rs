@@ -37,6 +37,10 @@ pub trait Protocol: Sized + 'static {
         link.close_after(std::time::Duration::ZERO);
     }
 
+    /// [`Link::hang_up`] has changed. Unlike the end of the input, this is told during a pause too.
+    #[doc(hidden)]
+    fn hung_up(&mut self, link: &mut Link<'_, Self>) {}
+
     /// All output has been written, so this is the time to produce more.
     fn flushed(&mut self, link: &mut Link<'_, Self>) {}
 
@@ -46,8 +50,8 @@ pub trait Protocol: Sized + 'static {
     /// A message has been published on a topic of [`Link::subscribe`].
     fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Self>) {}
 
-    /// The connection fell off the end of the broadcast log, and skipped `count` messages of all
-    /// topics together. The default closes it.
+    /// The connection fell off the end of the broadcast log, and missed a message of its topics.
+    /// It skipped `count` messages of all topics together. The default closes it.
     fn missed(&mut self, count: u64, link: &mut Link<'_, Self>) {
         link.close();
     }

@@ -12,13 +12,13 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use slab::Slab;
 use tine_shared::Moment;
+use tine_shared::scoreboard::HandOff;
 
 use super::Protocol;
 use super::connection::{Connection, Next};
-use super::link::{ConnectionId, Host, Wire};
+use super::link::{ConnectionId, HangUp, Host, Wire};
 use super::mailbox::Mailbox;
 use super::moving::{Departure, Departures};
-use super::pool::Pool;
 use super::transport::Stream;
 use crate::{Cut, Event, Incoming, Intake, Phase, Seat};
 
@@ -27,6 +27,8 @@ const INTAKE: Token = Token(usize::MAX - 1);
 const MAILBOX: Token = Token(usize::MAX - 2);
 const EVENT_LIMIT: usize = 1024;
 const READ_SIZE: usize = 64 << 10;
+/// How long one turn goes on with connections that have more to do, such as a broadcast to deliver.
+const TURN_TIME: Duration = Duration::from_millis(10);
 
 pub(super) struct Entry<P: Protocol> {
     pub connection: Connection<P>,
@@ -50,7 +52,6 @@ pub struct Reactor<P: Protocol> {
     /// Connections that have more to do without any event.
     unfinished: VecDeque<usize>,
     scratch: Box<[u8]>,
-    pool: Pool,
     serial: u32,
     /// Whether the last poll may have left events behind.
     is_behind: bool,
@@ -70,7 +71,6 @@ impl<P: Protocol> Reactor<P> {
             timers: BTreeSet::new(),
             unfinished: VecDeque::new(),
             scratch: vec![0; READ_SIZE].into(),
-            pool: Pool::new(worker.settings().threads),
             serial: 0,
             is_behind: false,
         })
@@ -149,13 +149,16 @@ impl<P: Protocol> Reactor<P> {
 
     /// Closes every connection, and says what was in use.
     pub fn cut(&mut self) -> Cut {
-        self.pool.abandon();
+        self.host.pool.abandon();
         let requests = self.host.worker.0.row.active_requests.get().max(self.host.open_jobs);
         let mut connections = 0;
         for slot in self.slots() {
             // A response that ends with its connection must not look whole.
             let is_in_use = self.entries[slot].connection.is_in_use();
             connections += u64::from(is_in_use);
+            if self.host.phase == Phase::Retire && !self.entries[slot].connection.wire.stays {
+                self.host.meter.count_hand_off(HandOff::Unmovable);
+            }
             self.close(slot, is_in_use);
         }
         Cut { requests, connections }
@@ -167,10 +170,10 @@ impl<P: Protocol> Reactor<P> {
 
     /// When [`turn`](Self::turn) is next needed, even if the descriptor does not poll readable.
     pub fn deadline(&self) -> Option<Moment> {
-        let has_work =
-            self.is_behind || !self.unfinished.is_empty() || !self.host.new_jobs.is_empty();
+        let has_work = self.is_behind || !self.unfinished.is_empty();
+        let pool = self.host.pool.deadline(self.host.now);
         let timer = self.timers.first().map(|(due, _)| *due);
-        [has_work.then_some(self.host.now), timer, self.departure_deadline()]
+        [has_work.then_some(self.host.now), timer, pool, self.departure_deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -191,7 +194,7 @@ impl<P: Protocol> Reactor<P> {
         wake_at: fn(&Self) -> Option<Moment>,
         intake: &Intake,
     ) -> io::Result<bool> {
-        self.pool.submit(&mut self.host.new_jobs);
+        self.host.pool.submit();
         let mut events = self.events.take().unwrap_or_else(|| Events::with_capacity(EVENT_LIMIT));
         let (before, wake_at) = (Moment::now(), wake_at(self));
         let is_complete = match self.poll.poll(&mut events, wake_at.map(|wake_at| wake_at - before))
@@ -212,10 +215,14 @@ impl<P: Protocol> Reactor<P> {
             match event.token() {
                 INTAKE => has_intake = true,
                 MAILBOX => has_mail = true,
-                Token(slot) => self.act(slot, intake, |Entry { connection, .. }, _| {
-                    connection.is_end_near |= event.is_read_closed() || event.is_error();
-                    connection.may_read |= event.is_readable() || connection.is_end_near;
+                Token(slot) => self.act(slot, intake, |Entry { connection, .. }, host| {
+                    connection.may_read |= event.is_readable();
                     connection.may_write |= event.is_writable() || event.is_write_closed();
+                    if event.is_error() || event.is_write_closed() {
+                        connection.on_hang_up(HangUp::Gone, host);
+                    } else if event.is_read_closed() {
+                        connection.on_hang_up(HangUp::Finished, host);
+                    }
                     if event.is_error() {
                         connection.on_error();
                     }
@@ -226,17 +233,26 @@ impl<P: Protocol> Reactor<P> {
         if has_mail {
             self.deliver_mail(intake);
         }
-        for _ in 0..self.unfinished.len() {
-            let Some(slot) = self.unfinished.pop_front() else { break };
-            self.act(slot, intake, |entry, _| entry.is_queued = false);
-        }
+        self.continue_unfinished(intake);
         self.is_behind = !is_complete;
         if is_complete {
             self.fire_timers(judged_at, intake);
         }
         self.continue_departures(intake);
-        self.pool.submit(&mut self.host.new_jobs);
+        self.host.pool.submit();
+        self.host.pool.check(judged_at);
         Ok(has_intake)
+    }
+
+    fn continue_unfinished(&mut self, intake: &Intake) {
+        let mut until = None;
+        for _ in 0..self.unfinished.len() {
+            let Some(slot) = self.unfinished.pop_front() else { break };
+            self.act(slot, intake, |entry, _| entry.is_queued = false);
+            if *until.get_or_insert(self.host.now + TURN_TIME) < self.host.now {
+                break;
+            }
+        }
     }
 
     fn deliver_mail(&mut self, intake: &Intake) {
@@ -246,6 +262,8 @@ impl<P: Protocol> Reactor<P> {
             let slot = letter.to.slot as usize;
             if self.entries.get(slot).is_some_and(|entry| entry.connection.wire.id == letter.to) {
                 self.act(slot, intake, |entry, host| entry.connection.deliver(letter, host));
+            } else if letter.weight.is_none() {
+                self.host.worker.0.load.end_orphaned_job();
             }
         }
     }
@@ -334,10 +352,11 @@ impl<P: Protocol> Reactor<P> {
             entry.stream.say_goodbye();
         }
         // A panic has been reported by its hook. The loop goes on.
-        let _ = catch_unwind(AssertUnwindSafe(|| {
-            entry.connection.finish(&mut self.host);
-            drop(entry);
-        }));
+        let _ = catch_unwind(AssertUnwindSafe(|| entry.connection.finish(&mut self.host)));
+        if let jobs @ 1.. = entry.connection.wire.jobs {
+            self.host.worker.0.load.add_orphaned_jobs(jobs as usize);
+        }
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
     }
 
     pub(super) fn remove(&mut self, slot: usize) -> Entry<P> {

@@ -27,7 +27,7 @@ impl<P: Protocol> Connection<P> {
             Err(misfit) => {
                 host.meter.count_hand_off(HandOff::Unrestorable);
                 note!(Warn, "closing a connection whose state does not fit: {misfit}");
-                self.wire.output.bytes.extend(record.farewell);
+                self.wire.output.own.bytes.extend(record.farewell);
                 self.wire.life = Life::Closing { linger: true };
             }
         }
@@ -55,7 +55,7 @@ impl<P: Protocol> Connection<P> {
             Ok(mut record) => {
                 record.peer = self.wire.peer;
                 record.input = self.input.as_slice().to_vec();
-                record.output = self.wire.output.as_slice().to_vec();
+                record.output = self.wire.output.to_vec();
                 record.timer = self.wire.timer;
                 record.stall = self.give_up_at;
                 record.subscriptions =

@@ -9,7 +9,7 @@ use tine_shared::Moment;
 use tine_shared::record::{self, Record};
 
 use super::connection::{Connection, Next};
-use super::link::{Host, Wire};
+use super::link::{HangUp, Host, Wire};
 use super::mailbox::Mailbox;
 use super::transport::Transport;
 use super::{Link, Protocol};
@@ -93,7 +93,7 @@ impl<P: Protocol> Simulation<P> {
     pub fn arrive(&mut self, message: &[u8]) {
         let mut records: Vec<Record> = record::decode(message).expect("a record decodes");
         self.connection = Connection::new(Wire::default());
-        self.connection.is_end_near = self.client.has_ended;
+        self.connection.wire.hang_up = self.client.has_ended.then_some(HangUp::Finished);
         self.connection.start(records.pop(), &mut self.host);
     }
 
@@ -105,7 +105,8 @@ impl<P: Protocol> Simulation<P> {
 
     /// The client shuts down its sending side.
     pub fn end_input(&mut self) {
-        (self.client.has_ended, self.connection.is_end_near) = (true, true);
+        self.client.has_ended = true;
+        self.connection.on_hang_up(HangUp::Finished, &mut self.host);
         self.settle();
     }
 
@@ -186,7 +187,7 @@ impl<P: Protocol> Simulation<P> {
     }
 
     fn run_jobs(&mut self) -> bool {
-        self.host.new_jobs.drain(..).for_each(|job| job());
+        self.host.pool.take_new().into_iter().for_each(|job| job());
         let mailbox = Arc::clone(&self.host.mailbox);
         mailbox.collect().map(|letter| self.connection.deliver(letter, &mut self.host)).count() > 0
     }

@@ -4,9 +4,10 @@
 //! subscribers. Each then reads from its own position, as fast as its client does. So a slow one
 //! holds no memory, and a position is all that has to move with it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tine_shared::broadcast::{Log, Position, Reading, Subscriptions};
+use tine_shared::evictions::Evictions;
 
 use super::connection::Connection;
 use super::link::{Host, Life};
@@ -26,6 +27,7 @@ pub(super) struct Subscriber {
 /// All subscribers of one worker.
 pub(super) struct Audience {
     log: &'static Log,
+    evictions: Option<&'static Evictions>,
     scanned: Position,
     slots: HashMap<Vec<u8>, BTreeSet<u32>>,
     buffer: Vec<u8>,
@@ -34,7 +36,8 @@ pub(super) struct Audience {
 impl Audience {
     pub fn new(worker: Worker) -> Self {
         let log = &worker.0.cluster.commons.log;
-        Self { log, scanned: log.end(), slots: HashMap::new(), buffer: Vec::new() }
+        let evictions = worker.0.cluster.evictions;
+        Self { log, evictions, scanned: log.end(), slots: HashMap::new(), buffer: Vec::new() }
     }
 
     fn add(&mut self, topic: &str, slot: u32) {
@@ -67,22 +70,48 @@ impl Audience {
         Box::new(Subscriber { subscriptions, is_behind: true })
     }
 
-    /// Scans to the end, and returns the slots that have something to read.
-    fn scan(&mut self) -> BTreeSet<u32> {
-        let (end, mut topics) = (self.log.end(), BTreeSet::new());
-        while self.scanned < end && topics.len() < self.slots.len() {
+    /// Whether a reader that was overtaken at `position` may have missed a message of `topic`.
+    fn has_lost(&self, topic: &[u8], position: Position) -> bool {
+        self.evictions.is_none_or(|evictions| evictions.has_lost(topic, position))
+    }
+
+    /// Scans to the end. Returns the slots that have something to read, each with where that begins.
+    fn scan(&mut self) -> BTreeMap<u32, Position> {
+        let (end, mut scanned, mut buffer) =
+            (self.log.end(), self.scanned, std::mem::take(&mut self.buffer));
+        let mut firsts = BTreeMap::new();
+        while scanned < end && firsts.len() < self.slots.len() {
+            let (before, mut found) = (scanned, None);
             let note_topic = |topic: &[u8], _| {
-                topics.extend(self.slots.get_key_value(topic).map(|(topic, _)| topic));
+                found = self.slots.get_key_value(topic).map(|(topic, _)| topic);
                 false
             };
-            if let Reading::Missed(_) | Reading::End =
-                self.log.read(&mut self.scanned, &mut self.buffer, note_topic)
-            {
-                topics.extend(self.slots.keys());
+            match self.log.read(&mut scanned, &mut buffer, note_topic) {
+                Reading::Missed(_) | Reading::End => {
+                    for topic in self.slots.keys().filter(|topic| self.has_lost(topic, before)) {
+                        firsts.entry(topic).or_insert(before);
+                    }
+                }
+                Reading::Message(..) | Reading::Skipped => {
+                    if let Some(topic) = found {
+                        firsts.entry(topic).or_insert(before);
+                    }
+                }
+            }
+            if scanned <= before {
+                // Only a log that a worker has scribbled on does not lead forward.
+                break;
             }
         }
-        self.scanned = self.scanned.max(end);
-        topics.into_iter().flat_map(|topic| &self.slots[topic]).copied().collect()
+        let mut slots = BTreeMap::<u32, Position>::new();
+        for (topic, first) in firsts {
+            for &slot in &self.slots[topic] {
+                slots.entry(slot).and_modify(|known| *known = first.min(*known)).or_insert(first);
+            }
+        }
+        self.scanned = scanned.max(end);
+        self.buffer = buffer;
+        slots
     }
 }
 
@@ -139,6 +168,7 @@ impl<P: Protocol> Connection<P> {
                 break;
             };
             let Subscriptions { topics, position } = &mut subscriber.subscriptions;
+            let before = *position;
             let is_wanted = |topic: &[u8], time| {
                 topics.iter().any(|(known, since)| known.as_bytes() == topic && *since <= time)
             };
@@ -146,10 +176,14 @@ impl<P: Protocol> Connection<P> {
                 Reading::Message(topic, payload) => {
                     self.call(host, |protocol, link| protocol.published(topic, payload, link))
                 }
-                Reading::Missed(count) => {
+                Reading::Missed(count)
+                    if topics
+                        .iter()
+                        .any(|(topic, _)| host.audience.has_lost(topic.as_bytes(), before)) =>
+                {
                     self.call(host, |protocol, link| protocol.missed(count, link))
                 }
-                Reading::Skipped => {}
+                Reading::Missed(_) | Reading::Skipped => {}
                 Reading::End => subscriber.is_behind = false,
             }
         }
@@ -163,14 +197,13 @@ impl<P: Protocol> Reactor<P> {
     pub(super) fn broadcast(&mut self, intake: &Intake) {
         // A record that waits in the batch has its position from before this scan.
         self.send_batch(intake);
-        let before = self.host.audience.scanned;
-        for slot in self.host.audience.scan() {
+        for (slot, first) in self.host.audience.scan() {
             let entry = self.entries.get_mut(slot as usize);
             if let Some(subscriber) =
                 entry.and_then(|entry| entry.connection.wire.subscriber.as_mut())
             {
-                (subscriber.subscriptions.position, subscriber.is_behind) =
-                    (subscriber.position(before), true);
+                subscriber.subscriptions.position = subscriber.position(first);
+                subscriber.is_behind = true;
                 self.look_again(slot as usize);
             }
         }

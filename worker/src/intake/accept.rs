@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use socket2::Socket;
 use tine_shared::record::Record;
@@ -10,14 +9,12 @@ use tine_shared::{Moment, note, port};
 
 use super::{Event, Incoming, Intake, STARVATION, Seat};
 
-const STARVATION_LOG_INTERVAL: Duration = Duration::from_secs(60);
-
 impl Intake {
-    pub(super) fn take_from(&mut self, source: u8) -> io::Result<()> {
+    pub(super) fn take_from(&mut self, source: u8, now: Moment) -> io::Result<()> {
         let Some((info, listener)) =
             self.supply.listeners.iter().find(|(info, _)| info.id == source)
         else {
-            return self.receive_batch();
+            return self.receive_batch(now);
         };
         let (socket, peer) =
             listener.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
@@ -26,6 +23,7 @@ impl Intake {
         if info.inherited && peer.is_some() {
             let _ = socket.set_tcp_nodelay(true);
         }
+        self.worker.0.row.accepted.add(1);
         self.admit(socket, peer, info.is_plain, None);
         Ok(())
     }
@@ -57,14 +55,17 @@ impl Intake {
             _ if port::is_one_clients(error) => {}
             _ => {
                 self.starved_until = now + STARVATION;
-                if self.starvation_log_at <= now {
-                    self.starvation_log_at = now + STARVATION_LOG_INTERVAL;
-                    note!(
-                        Warn,
-                        "cannot take connections for now, so they wait: {error} (raise the descriptor limit, or lower --max-connections)"
-                    );
-                }
+                self.report_starvation(error, now);
             }
+        }
+    }
+
+    pub(super) fn report_starvation(&mut self, error: &io::Error, now: Moment) {
+        if self.starvation_warnings.allows(now) {
+            note!(
+                Warn,
+                "cannot take connections for now, so they wait: {error} (raise the descriptor limit, or lower --max-connections)"
+            );
         }
     }
 }

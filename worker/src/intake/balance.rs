@@ -1,4 +1,4 @@
-//! Whether to take a connection, or to leave it to a sibling that holds clearly fewer.
+//! Whether to take a connection, or to leave it to a sibling that is better placed.
 
 use std::time::Duration;
 
@@ -27,20 +27,23 @@ struct Sibling {
 impl Balance {
     pub fn allows(&mut self, source: u8, own: &Row, rows: &[Row], now: Moment) -> bool {
         let held = own.connections.get();
-        let has_clearly_fewer = |row: &Row| {
+        // A worker that would rather not does not advertise the source, so none waits for it in turn.
+        let is_willing = |row: &Row| row.sources.get() >> source & 1 == 1;
+        let is_reluctant = !is_willing(own);
+        let is_better_placed = |row: &Row| {
             let theirs = row.connections.get();
-            row.sources.get() >> source & 1 == 1
-                && theirs.saturating_add(SLACK + theirs / 32) < held
+            is_willing(row) && (is_reluctant || theirs.saturating_add(SLACK + theirs / 32) < held)
         };
-        if held <= SLACK {
+        if held <= SLACK && !is_reluctant {
             return true;
         }
         // Every one is looked at, so that the waits for several stuck ones run side by side.
-        let lighter = rows.iter().enumerate().filter(|(_, row)| has_clearly_fewer(row));
-        lighter.filter(|(number, row)| self.is_alive(*number, row, now)).count() == 0
+        let better = rows.iter().enumerate().filter(|(_, row)| is_better_placed(row));
+        let patience = |row| if is_reluctant { MOST_PATIENCE } else { patience_with(row) };
+        better.filter(|(number, row)| self.is_alive(*number, row, patience(row), now)).count() == 0
     }
 
-    fn is_alive(&mut self, number: usize, row: &Row, now: Moment) -> bool {
+    fn is_alive(&mut self, number: usize, row: &Row, patience: Duration, now: Moment) -> bool {
         let heartbeat = row.heartbeat.get();
         let fresh = Sibling { row: number, heartbeat, since: now, is_stuck: false };
         match self
@@ -49,7 +52,7 @@ impl Balance {
             .map(|found| &mut self.awaited[found])
         {
             Ok(sibling) if sibling.heartbeat == heartbeat => {
-                sibling.is_stuck = now - sibling.since >= patience_with(row);
+                sibling.is_stuck = now - sibling.since >= patience;
                 return !sibling.is_stuck;
             }
             Ok(sibling) => *sibling = fresh,
@@ -91,6 +94,17 @@ mod tests {
         assert!(allows(1, rows([510, 500])));
         assert!(!allows(1, rows([530, 500])));
         assert!(allows(0, rows([530, 500])));
+    }
+
+    #[test]
+    fn a_reluctant_worker_waits_for_any_willing_sibling_and_none_waits_for_it() {
+        let rows = rows([0, 500]);
+        rows[0].sources.set(0);
+        let allows =
+            |own: usize| Balance::default().allows(1, &rows[own], &rows, Moment::default());
+        assert_eq!([allows(0), allows(1)], [false, true]);
+        rows[1].sources.set(0);
+        assert_eq!([allows(0), allows(1)], [true, true]);
     }
 
     #[test]

@@ -2,9 +2,13 @@
 
 mod accept;
 mod balance;
+mod capacity;
 mod event;
+mod placing;
+mod probation;
 mod queue;
 mod relay;
+mod reserve;
 mod samples;
 mod sources;
 
@@ -15,15 +19,19 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use balance::Balance;
+use capacity::{Capacity, free_descriptors};
 pub use event::{Cut, Event, Incoming, Seat};
-use nix::sys::resource::{Resource, getrlimit};
+use nix::errno::Errno;
+use placing::Shortage;
+use probation::FairShare;
 pub use queue::HandOffError;
 use relay::Relay;
+use reserve::Reserve;
 use socket2::Socket;
 use sources::Sources;
 use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
-use tine_shared::scoreboard::QUEUE_SOURCE;
-use tine_shared::{Moment, port};
+use tine_shared::scoreboard::{QUEUE_SOURCE, Row, Stage};
+use tine_shared::{Moment, Throttle, port, record};
 
 use crate::lifecycle::Order;
 use crate::{Meter, Phase, Result, Worker};
@@ -61,7 +69,10 @@ pub struct Intake {
     balance: Balance,
     phase: Phase,
     events: VecDeque<Event>,
-    max_connections: u64,
+    capacity: Capacity,
+    fair_share: FairShare,
+    reserve: Reserve,
+    shortage: Option<Shortage>,
     /// Connections taken since the sources were polled, or `None` if that is due.
     streak: Option<u32>,
     /// Events that were given out since the last `None`.
@@ -71,7 +82,7 @@ pub struct Intake {
     sweep_at: Option<Moment>,
     /// No connection is taken before this, for want of descriptors.
     starved_until: Moment,
-    starvation_log_at: Moment,
+    starvation_warnings: Throttle,
 }
 
 impl Intake {
@@ -89,6 +100,11 @@ impl Intake {
         }
         sources.add(QUEUE_SOURCE, &supply.queue_receiver)?;
         sources.watch_broadcasts(&supply.broadcast_bell)?;
+        let (row, free) = (worker.0.row, free_descriptors()?);
+        row.generation.set(worker.generation());
+        row.queued.set(0);
+        row.arriving.set(0);
+        let reserve = Reserve::new(&supply.queue_receiver, free);
         let intake = Self {
             worker,
             supply,
@@ -96,15 +112,16 @@ impl Intake {
             balance: Balance::default(),
             phase: Phase::Serving,
             events: VecDeque::new(),
-            max_connections: settings
-                .max_connections
-                .map_or_else(affordable_connections, |limit| Ok(limit as u64))?,
+            capacity: Capacity::new(settings, free - reserve.len() as u64),
+            fair_share: FairShare::new(row, worker.scoreboard().used_rows()),
+            reserve,
+            shortage: None,
             streak: None,
             given: 0,
             has_queue_ended: false,
             sweep_at: None,
             starved_until: Moment::default(),
-            starvation_log_at: Moment::default(),
+            starvation_warnings: Throttle::default(),
         };
         intake.advertise(Moment::now());
         Ok(intake)
@@ -167,7 +184,6 @@ impl Intake {
                 self.obey(order, now);
             } else if !self.take_one(now) {
                 self.streak = None;
-                self.advertise(now);
                 return None;
             }
         }
@@ -209,32 +225,51 @@ impl Intake {
         }
     }
 
-    /// The sources from which this worker would take a connection now.
-    fn open_sources(&self, now: Moment) -> u64 {
+    /// Tells the siblings which sources they can leave to this worker. Returns those, and those from
+    /// which it takes a connection only if no sibling will.
+    fn advertise(&self, now: Moment) -> u64 {
+        let (board, row) = (self.worker.scoreboard(), self.worker.0.row);
         if now < self.starved_until {
+            row.sources.set(0);
             return 0;
         }
-        let is_current =
-            self.worker.scoreboard().header.generation.get() == self.worker.generation();
+        let current = board.header.generation.get();
+        let is_current = current == self.worker.generation();
         let reads_queue = self.phase == Phase::Drain || (is_current && self.phase < Phase::Retire);
-        // A connection in the queue has been accepted already, so `max-connections` cannot refuse it.
         let queue = u64::from(reads_queue && !self.has_queue_ended) << QUEUE_SOURCE;
-        let has_room = self.worker.0.row.connections.get() < self.max_connections;
-        self.supply
-            .listeners
-            .iter()
-            .filter(|_| has_room)
-            .fold(queue, |open, (info, _)| open | 1 << info.id)
+        let has_room = row.connections.get() < self.capacity.limit
+            && !self.shortage.is_some_and(|shortage| shortage.is_lasting(now));
+
+        let all = self.supply.listeners.iter().fold(0, |all, (info, _)| all | 1 << info.id);
+        let listeners = if self.has_room_for_a_client() { all } else { 0 };
+        let is_reluctant = self.worker.0.load.is_pool_full()
+            || (current < self.worker.generation()
+                && self.fair_share.is_exceeded(row, board.used_rows()));
+
+        let willing = |is_willing: bool, sources: u64| if is_willing { sources } else { 0 };
+        row.sources.set(willing(has_room, queue) | willing(!is_reluctant, listeners));
+        queue | listeners
     }
 
-    /// Tells the siblings what they can leave to this worker.
-    fn advertise(&self, now: Moment) {
-        self.worker.0.row.sources.set(self.open_sources(now));
+    fn has_room_for_a_client(&self) -> bool {
+        // The threads bound the work that runs. Only this bounds what closed connections left waiting.
+        let orphaned =
+            self.worker.0.load.orphaned_jobs().saturating_sub(self.worker.settings().threads);
+        let rows = self.worker.scoreboard().used_rows();
+        // Asking the queue is a system call, which is not made while nothing moves.
+        let is_moving = |row: &Row| row.stage() == Some(Stage::Retiring) || row.arriving.get() > 0;
+        let may_hold_any = self.sources.is_ready(QUEUE_SOURCE) || rows.iter().any(is_moving);
+        let on_queue = || match may_hold_any {
+            true => record::queued_messages(&self.supply.queue_sender) * Self::BATCH as u64,
+            false => 0,
+        };
+        self.worker.0.row.connections.get() + (orphaned as u64) < self.capacity.limit
+            && self.capacity.has_room_in_server(rows, self.worker.wanted_workers(), on_queue)
     }
 
     /// Looks at one source that is ready. Returns whether there may be more to do right now.
     fn take_one(&mut self, now: Moment) -> bool {
-        let open = self.open_sources(now);
+        let open = self.advertise(now);
         let (rows, own) = (self.worker.scoreboard().used_rows(), self.worker.0.row);
         let is_leaving = self.phase >= Phase::Drain;
         let source = self
@@ -242,7 +277,7 @@ impl Intake {
             .ready()
             .filter(|&source| open >> source & 1 == 1)
             .find(|&source| is_leaving || self.balance.allows(source, own, rows, now));
-        match source.map(|source| (source, self.take_from(source))) {
+        match source.map(|source| (source, self.take_from(source, now))) {
             Some((_, Ok(()))) => {}
             Some((source, Err(error))) => self.on_failure(source, &error, now),
             None => return self.wait(open, now),
@@ -254,6 +289,10 @@ impl Intake {
     fn wait(&mut self, open: u64, now: Moment) -> bool {
         let waiting = self.sources.ready().fold(0_u64, |waiting, source| waiting | 1 << source);
         let in_backlog = waiting & !(1 << QUEUE_SOURCE) != 0;
+        let is_at_limit = self.worker.0.row.connections.get() >= self.capacity.limit;
+        if in_backlog && is_at_limit && self.capacity.is_short_of_descriptors {
+            self.report_starvation(&Errno::EMFILE.into(), now);
+        }
         match self.sweep_at {
             Some(sweep_at) if sweep_at <= now && !in_backlog => {
                 self.sweep_at = None;
@@ -277,13 +316,6 @@ impl Intake {
     }
 }
 
-/// Leaves a quarter of the free descriptors, or 1024, to handlers and to hand-off.
-fn affordable_connections() -> Result<u64> {
-    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
-    let free = getrlimit(Resource::RLIMIT_NOFILE)?.0.saturating_sub(open);
-    Ok((free - (free / 4).min(1024)).max(1))
-}
-
 impl AsFd for Intake {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.sources.as_fd()
@@ -299,5 +331,7 @@ impl AsRawFd for Intake {
 impl Drop for Intake {
     fn drop(&mut self) {
         self.worker.0.row.sources.set(0);
+        // A master of the first release would leave it to the row's next worker.
+        self.worker.0.row.generation.set(0);
     }
 }

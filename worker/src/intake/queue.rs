@@ -1,15 +1,10 @@
-//! A worker's two ends of the hand-off queue.
+//! Putting connections on the hand-off queue.
 
-use std::io::{self, ErrorKind};
-use std::mem::MaybeUninit;
+use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, getrlimit};
-use socket2::Socket;
 use tine_shared::record::{self, BATCH, Record};
-use tine_shared::scoreboard::HandOff;
-use tine_shared::{note, packet, sys};
 
 use super::Intake;
 
@@ -52,45 +47,4 @@ impl Intake {
             }
         })
     }
-
-    pub(super) fn receive_batch(&mut self) -> io::Result<()> {
-        let queue = &self.supply.queue_receiver;
-        if queue.peek(&mut [MaybeUninit::uninit()])? == 0 {
-            self.has_queue_ended = true;
-            return Ok(());
-        }
-        ensure_room(queue)?;
-        let Some(packet) = packet::receive(queue, u64::MAX)? else { return Ok(()) };
-
-        let records = record::decode::<Vec<Record>>(&packet.payload).unwrap_or_else(|error| {
-            note!(Error, "cannot read the records of a hand-off: {error}");
-            Vec::new()
-        });
-        let lost = records.len().abs_diff(packet.descriptors.len());
-        if lost > 0 {
-            note!(Error, "{lost} connections were lost in hand-off");
-            (0..lost).for_each(|_| self.meter().count_hand_off(HandOff::Lost));
-        }
-        for (record, socket) in records.into_iter().zip(packet.descriptors) {
-            self.admit(
-                socket.into(),
-                record.peer,
-                record.is_plain,
-                (!record.protocol.is_empty()).then(|| Box::new(record)),
-            );
-        }
-        Ok(())
-    }
-}
-
-/// The kernel closes the connections for which a receiver has no descriptor, so first prove that
-/// there is room for a whole batch and its memfd.
-fn ensure_room(queue: &Socket) -> io::Result<()> {
-    const NEEDED: usize = BATCH + 1;
-    let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0.try_into().unwrap_or(0);
-    // Numbers are given out from the bottom. Once the top is reached, only trying finds the gaps.
-    if !sys::are_last_unused::<NEEDED>(limit) {
-        drop((0..NEEDED).map(|_| queue.try_clone()).collect::<io::Result<Vec<_>>>()?);
-    }
-    Ok(())
 }

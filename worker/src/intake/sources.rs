@@ -102,13 +102,17 @@ impl Sources {
         })
     }
 
+    pub fn is_ready(&self, source: u8) -> bool {
+        self.ready >> source & 1 == 1
+    }
+
     pub fn clear(&mut self, source: u8) {
         self.ready &= !(1 << source);
     }
 
     /// Clears a source unless it really holds something.
     pub fn confirm(&mut self, source: u8, socket: impl AsFd) {
-        if self.ready >> source & 1 == 1
+        if self.is_ready(source)
             && poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
                 == Ok(0)
         {

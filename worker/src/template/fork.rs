@@ -117,6 +117,7 @@ fn set_up(
     let cluster = Cluster::new(
         inheritance.take(&Descriptor::Commons)?,
         inheritance.take(&Descriptor::Publisher)?,
+        inheritance.take(&Descriptor::Evictions).ok(),
     )?;
     let worker = Worker::new(settings, place, reports, cluster)?;
     let commands = inheritance.take(&Descriptor::Commands)?;

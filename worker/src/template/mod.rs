@@ -1,6 +1,6 @@
 //! The template: it reads the settings, runs `preload`, and forks workers for the master.
 //!
-//! It must stay on one thread, so it logs nothing: the master logs what it reports.
+//! It must stay on one thread, so it has no queue for log lines: the master logs what it reports.
 
 mod fork;
 mod privileges;
@@ -13,15 +13,15 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, dup2_stderr, getppid};
 use signal_hook::consts::{
-    SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
+    SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ,
 };
 use socket2::Socket;
 use tine_shared::journal::{self, Causes};
 use tine_shared::message::{
     FORMAT_VERSION, FromTemplate, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE, ToTemplate,
 };
-use tine_shared::settings::{Files, Loaded, Settings};
-use tine_shared::{lines, packet, sys, title};
+use tine_shared::settings::{Files, Loaded, SystemdSockets};
+use tine_shared::{Ability, lines, packet, sys, title};
 
 use crate::worker::shorten;
 use crate::{Result, Worker, catch_handler};
@@ -51,28 +51,30 @@ impl Template {
         }
     }
 
-    /// Whether systemd passed sockets to the master.
-    pub fn is_socket_activated(&self) -> bool {
-        self.start.socket_activated
+    /// What systemd has passed to the master.
+    pub fn systemd_sockets(&self) -> SystemdSockets {
+        self.start.systemd_sockets()
     }
 
     /// Serves the master until it is gone. `load` reads the settings with full privileges;
-    /// `preload` runs without.
+    /// `preload` runs without. The logger comes between them, so that the env file can set `RUST_LOG`.
     pub fn run(
         mut self,
         load: impl FnOnce(&mut Files) -> Result<Loaded>,
+        install_logger: impl FnOnce(),
         preload: impl FnOnce() -> Result<Engine>,
     ) -> ! {
         let prepared = catch_handler(|| {
-            let settings = self.prepare(load)?;
-            let engine = preload()?;
-            match sys::thread_count()? {
-                1 => Ok((settings, engine)),
-                count => {
-                    Err(format!("{count} threads run after preload; {}", sys::ONE_THREAD_REMEDY)
-                        .into())
+            let Loaded { settings, warnings, .. } = self.prepare(load)?;
+            install_logger();
+            if !self.start.abilities.contains(&Ability::Warnings) {
+                for warning in warnings {
+                    log::warn!(target: journal::TARGET, "{}: {warning}", journal::identity());
                 }
             }
+            let engine = preload()?;
+            sys::require_one_thread(sys::Checkpoint::AfterPreload)?;
+            Result::<_>::Ok((settings, engine))
         });
         match prepared.flatten().and_then(|prepared| Ok((prepared, self.fork_workers()?))) {
             Ok(((settings, engine), newborn)) => {
@@ -92,23 +94,32 @@ impl Template {
         packet::send(&self.socket, &lines::encode(message), &[])
     }
 
-    fn prepare(&mut self, load: impl FnOnce(&mut Files) -> Result<Loaded>) -> Result<Settings> {
+    fn prepare(&mut self, load: impl FnOnce(&mut Files) -> Result<Loaded>) -> Result<Loaded> {
         title::set_name(&self.start.program, "template");
         journal::set_identity("template", self.start.generation);
         self.restore_stderr()?;
         sys::close_inherited_on_exec()?;
+        // A master of the first release has not done this.
+        sys::leave_terminal();
+        sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
         // A signal that is sent to every process of the server must act once, through the master.
         // These are handled, not ignored, because a subprocess would inherit an ignored one.
         for signal in
-            [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU, SIGPIPE]
+            [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU, SIGPIPE, SIGXFSZ]
         {
             signal_hook::flag::register(signal, Arc::default())?;
         }
         sys::set_variables([(TEMPLATE_VARIABLE, None)])?;
 
-        let Loaded { settings, variables, .. } = load(&mut self.start.files)?;
-        let (plan, files) = (Box::new((&settings).into()), self.start.files.clone());
-        self.send(&FromTemplate::Hello { version: FORMAT_VERSION, plan, files })?;
+        let loaded = load(&mut self.start.files)?;
+        let Loaded { settings, variables, warnings } = &loaded;
+        Ability::require(settings, &self.start.abilities)?;
+        self.send(&FromTemplate::Hello {
+            version: FORMAT_VERSION,
+            plan: Box::new(settings.into()),
+            files: self.start.files.clone(),
+            warnings: warnings.clone(),
+        })?;
 
         privileges::drop_to(settings.user.as_deref(), settings.group.as_deref())?;
         sys::set_variables(
@@ -122,7 +133,7 @@ impl Template {
                     .into(),
             );
         }
-        Ok(settings)
+        Ok(loaded)
     }
 
     fn restore_stderr(&self) -> Result<()> {

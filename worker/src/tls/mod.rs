@@ -1,5 +1,6 @@
 //! TLS with rustls: a generation's certificate and ticket keys, which its workers inherit.
 
+mod chain;
 mod session;
 mod tickets;
 
@@ -8,36 +9,48 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::NoServerSessionStorage;
+use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 pub(crate) use session::Session;
 use tine_shared::settings::{Files, Settings, SettingsError};
 
 static CONFIG: OnceLock<ServerConfig> = OnceLock::new();
 
-/// Reads and checks the certificate and the key, if there are any, for [`config`] to use.
-pub fn load(settings: &Settings, files: &mut Files) -> Result<(), SettingsError> {
+/// Reads and checks the certificate and the key, if there are any, for [`config`] to use. Returns
+/// warnings: a certificate that has expired must not keep a fix from being deployed.
+pub fn load(settings: &Settings, files: &mut Files) -> Result<Vec<String>, SettingsError> {
     let invalid = |path: &Path, cause: &dyn Display| SettingsError::Invalid {
         place: path.display().to_string(),
         cause: cause.to_string(),
     };
     let (chain_path, key_path) = match (&settings.tls_cert, &settings.tls_key) {
-        (None, None) => return Ok(()),
+        (None, None) => return Ok(Vec::new()),
         (Some(chain), Some(key)) => (chain, key),
         (Some(path), None) | (None, Some(path)) => {
             return Err(invalid(path, &"TLS needs both --tls-cert and --tls-key"));
         }
     };
-    let chain: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(files.read("tls-cert", chain_path)?.as_bytes()).collect();
-    let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| {
+    let at_line = |line: usize| format!("{}, line {line}", chain_path.display());
+    let chain = chain::read(files.read("tls-cert", chain_path)?).map_err(|line| SettingsError::Invalid {
+        place: at_line(line),
+        cause: "this is not a PEM certificate, from BEGIN CERTIFICATE to END CERTIFICATE (check --tls-cert)".to_owned(),
+    })?;
+    let warning = |(line, certificate): &(usize, CertificateDer<'_>)| {
+        Some(format!("{}: {}", at_line(*line), chain::validity_warning(certificate)?))
+    };
+    let warnings = chain.iter().filter_map(warning).collect();
+    let chain: Vec<_> = chain.into_iter().map(|(_, certificate)| certificate).collect();
+    let own = chain.first().cloned().ok_or_else(|| {
         invalid(chain_path, &"this is not a PEM certificate chain (check --tls-cert)")
     })?;
+    ParsedCertificate::try_from(&own)
+        .map_err(|error| invalid(chain_path, &chain::explain_certificate(&own, &error)))?;
+
     // The parser's own message could quote a line of the key.
-    let key = PrivateKeyDer::from_pem_slice(files.read("tls-key", key_path)?.as_bytes()).map_err(
-        |_| invalid(key_path, &"this is not an unencrypted PEM private key (check --tls-key)"),
-    )?;
+    let blocks = chain::blocks(files.read("tls-key", key_path)?).unwrap_or_default();
+    let key: PrivateKeyDer<'_> = blocks.iter().find_map(chain::Block::parse).ok_or_else(|| {
+        invalid(key_path, &"this is not an unencrypted PEM private key (check --tls-key)")
+    })?;
 
     // rustls would rather have aws-lc, for its post-quantum key exchange. ring is a far smaller
     // build, and keeps no random state that forked workers could share.
@@ -51,13 +64,7 @@ pub fn load(settings: &Settings, files: &mut Files) -> Result<(), SettingsError>
                 key_path,
                 &format_args!("this key does not match the certificate {}", chain_path.display()),
             ),
-            error => invalid(
-                key_path,
-                &format_args!(
-                    "cannot use this key with the certificate {}: {error}",
-                    chain_path.display()
-                ),
-            ),
+            _ => invalid(key_path, &chain::explain_key(&own)),
         })?;
     // A cache would be one worker's alone. A ticket is good for all.
     config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -66,7 +73,7 @@ pub fn load(settings: &Settings, files: &mut Files) -> Result<(), SettingsError>
             .ok_or_else(|| invalid(key_path, &"the system gives no random bytes"))?,
     );
     let _ = CONFIG.set(config);
-    Ok(())
+    Ok(warnings)
 }
 
 /// The configuration of this worker's one engine, which offers `alpn`.

@@ -78,7 +78,12 @@ impl Session {
         let mut sent = 0;
         loop {
             match self.flush(socket) {
-                Ok(()) => sent += std::mem::take(&mut self.taken),
+                // The rest may come in smaller parts than it first did.
+                Ok(()) => {
+                    let done = self.taken.min(bytes.len() - sent);
+                    self.taken -= done;
+                    sent += done;
+                }
                 Err(error) if sent == 0 => return Err(error),
                 Err(_) => return Ok(sent),
             }

@@ -54,6 +54,7 @@ fn replies() {
         active_requests: 3,
         requests: 9041,
         memory_bytes: 2_000_000,
+        queued_requests: None,
     };
     let status = Status {
         pid: 41,
@@ -64,6 +65,7 @@ fn replies() {
         binary: "/srv/shop".into(),
         binary_changed: true,
         last_reload: Some(LastReload { succeeded: true, seconds_ago: 40, message: "done".into() }),
+        waiting_for: None,
         workers: vec![worker],
     };
     let values = [
@@ -80,5 +82,8 @@ fn replies() {
     | Reply::Done { .. }
     | Reply::Unknown) = values[0];
     assert_pinned(include_str!("replies.jsonl"), &values);
+    let workers = vec![WorkerStatus { queued_requests: Some(7), ..WorkerStatus::default() }];
+    let status = Status { waiting_for: Some("a worker".into()), workers, ..Status::default() };
+    assert_pinned(include_str!("replies_with_queues.jsonl"), &[Reply::Status { status }]);
     assert!(matches!(serde_json::from_str(r#"{"type":"later","with":1}"#), Ok(Reply::Unknown)));
 }

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use tine_shared::message::{Plan, Report, Restart};
 
 use super::world::{Build, World, millis, plan};
-use crate::supervisor::{Event, KILL_MARGIN, Scale, StopSignal};
+use crate::supervisor::{Aftermath, Event, KILL_MARGIN, Notice, Scale, StopSignal};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -17,6 +17,9 @@ enum Step {
     Freeze(Index),
     Recycle(Index, Restart),
     KillTemplate(Index),
+    /// Every worker gets a long request, and so will be slow to retire.
+    LongRequests,
+    FullReceivers(bool),
 }
 
 fn plans() -> impl Strategy<Value = Plan> {
@@ -39,7 +42,12 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         ]),
         1 => (0..3000_u64).prop_map(Build::WorkersCrashAfter),
     ];
-    let reasons = prop::sample::select(vec![Restart::MaxRequests, Restart::Panic]);
+    let reasons = prop::sample::select(vec![
+        Restart::MaxRequests,
+        Restart::MaxAge,
+        Restart::Panic,
+        Restart::Watchdog,
+    ]);
     let step = prop_oneof![
         6 => prop_oneof![0..30_u64, 0..1500_u64, 0..40_000_u64].prop_map(Step::Wait),
         3 => (builds, plans()).prop_map(|(build, plan)| Step::Reload(build, Box::new(plan))),
@@ -48,6 +56,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => any::<Index>().prop_map(Step::Freeze),
         2 => (any::<Index>(), reasons).prop_map(|(worker, reason)| Step::Recycle(worker, reason)),
         1 => any::<Index>().prop_map(Step::KillTemplate),
+        3 => Just(Step::LongRequests),
+        1 => any::<bool>().prop_map(Step::FullReceivers),
     ];
     prop::collection::vec(step, 0..50)
 }
@@ -75,6 +85,10 @@ fn play(world: &mut World, steps: Vec<Step>) {
                     Report::Replace { reason, cause: String::new() },
                 ));
             }),
+            Step::LongRequests => {
+                world.workers.values_mut().for_each(|worker| worker.is_busy = true)
+            }
+            Step::FullReceivers(are_full) => world.is_queue_stuck = are_full,
             Step::KillTemplate(index) => {
                 if let Some(generation) = pick(index, world.templates.keys().copied()) {
                     world.send(Event::TemplateExited(generation, "killed".into()));
@@ -84,13 +98,56 @@ fn play(world: &mut World, steps: Vec<Step>) {
     }
 }
 
+fn seeded(cases: u32) -> ProptestConfig {
+    let rng_seed = RngSeed::Fixed(1);
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn a_rollback_is_done_within_a_second_whatever_is_retiring(
+        workers in 1..7_usize,
+        earlier in prop::collection::vec((0..3_u8, any::<Index>()), 0..12),
+        crash_after in 0..2500_u64,
+        are_receivers_full: bool,
+    ) {
+        let mut world = World::serving(Plan { retire_timeout: millis(120_000), ..plan(workers) });
+        world.is_queue_stuck = are_receivers_full;
+        for (kind, worker) in earlier {
+            let upset = match kind {
+                0 => Step::Recycle(worker, Restart::MaxRequests),
+                _ => Step::Reload(Build::Good, Box::new(world.on_disk.1.clone())),
+            };
+            if world.supervisor.hold_up().is_none() {
+                play(&mut world, vec![Step::LongRequests, upset, Step::Wait(13_000)]);
+            }
+        }
+        world.on_disk.0 = Build::WorkersCrashAfter(crash_after);
+        world.send(Event::Reload);
+        let has = |world: &World, test: fn(&Notice) -> bool| world.notices.iter().any(test);
+        for _ in 0..2000 {
+            play(&mut world, vec![Step::LongRequests, Step::Wait(100)]);
+            if has(&world, |notice| matches!(notice, Notice::RollingBack { .. })) {
+                world.run(millis(1000));
+                let is_done = |notice: &Notice| {
+                    matches!(notice, Notice::ReloadFailed { aftermath: Aftermath::RolledBack, .. })
+                };
+                prop_assert!(has(&world, is_done));
+                return Ok(());
+            }
+            if world.supervisor.state() == "serving" {
+                // It has outlived its probation.
+                return Ok(());
+            }
+        }
+        prop_assert!(false, "the reload never ends");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn a_stop_ends_by_its_deadline_with_every_process_reaped(
@@ -125,6 +182,11 @@ proptest! {
         world.send(Event::Reload);
         world.run(millis(300_000));
 
+        let count = |test: fn(&&Notice) -> bool| world.notices.iter().filter(test).count();
+        prop_assert_eq!(
+            count(|notice| matches!(notice, Notice::ReloadStarted { .. })),
+            count(|notice| matches!(notice, Notice::ReloadSucceeded { .. } | Notice::ReloadFailed { .. }))
+        );
         let current = world.supervisor.generation();
         prop_assert!(current > before);
         prop_assert_eq!(world.generations(), vec![current; world.supervisor.wanted()]);

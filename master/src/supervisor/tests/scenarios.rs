@@ -3,7 +3,7 @@
 use tine_shared::message::{Plan, Report, Restart};
 
 use super::world::{Build, World, millis, plan};
-use crate::supervisor::{Event, Notice, Scale, StopSignal, WorkerId};
+use crate::supervisor::{Aftermath, Event, Notice, Scale, StopSignal, WorkerId};
 
 fn reload(world: &mut World, build: Build) {
     world.on_disk.0 = build;
@@ -68,6 +68,97 @@ fn no_replacement_starts_while_four_times_n_retire() {
         world.run(millis(100));
     }
     assert_eq!((world.workers.len(), world.generations().len()), (5, 1));
+}
+
+/// Deploys `count` times, and leaves a long request in each old worker.
+fn deploy_with_long_requests(world: &mut World, count: usize) {
+    for _ in 0..count {
+        world.workers.values_mut().for_each(|worker| worker.is_busy = true);
+        reload(world, Build::Good);
+        world.run(millis(1500));
+        world.run(millis(if world.supervisor.generation() > 4 { 0 } else { 1000 }));
+    }
+}
+
+fn aftermath(world: &World) -> Option<Aftermath> {
+    world.notices.iter().find_map(|notice| match notice {
+        Notice::ReloadFailed { aftermath, .. } => Some(*aftermath),
+        _ => None,
+    })
+}
+
+fn serving_worker(world: &World, generation: u64) -> WorkerId {
+    let mut serving = world.workers.iter().filter(|(_, worker)| worker.serving);
+    *serving.find(|(_, worker)| worker.generation == generation).unwrap().0
+}
+
+#[test]
+fn a_rollback_goes_on_while_four_times_n_retire() {
+    let mut world = World::serving(plan(2));
+    deploy_with_long_requests(&mut world, 4);
+    assert_eq!((world.generations(), world.workers.len()), (vec![5, 5], 10));
+    world.crash(serving_worker(&world, 5));
+    assert_eq!((aftermath(&world), world.supervisor.state()), (None, "reloading"));
+    world.run(millis(100));
+    assert_eq!((aftermath(&world), world.generations()), (Some(Aftermath::RolledBack), vec![4, 4]));
+}
+
+#[test]
+fn a_reload_that_is_held_up_says_so_again_and_again() {
+    let mut world = World::serving(plan(1));
+    deploy_with_long_requests(&mut world, 5);
+    world.run(millis(25_000));
+    let is_reminder = |notice: &&Notice| matches!(notice, Notice::HeldUp { retiring: 4, .. });
+    assert_eq!(world.notices.iter().filter(is_reminder).count(), 3);
+    world.run(millis(15_000));
+    assert_eq!((world.supervisor.hold_up(), world.generations()), (None, vec![6]));
+}
+
+#[test]
+fn a_rollback_to_a_build_that_no_longer_starts_says_what_serves_and_lets_the_fix_in() {
+    for broken in [Build::WorkersExit, Build::WorkersHang] {
+        let mut world = World::serving(plan(2));
+        reload(&mut world, Build::Good);
+        world.run(millis(1500));
+        world.releases.insert(1, broken);
+        world.crash(serving_worker(&world, 2));
+        reload(&mut world, Build::Good);
+        world.run(millis(60_000));
+        assert_eq!(aftermath(&world), Some(Aftermath::Incomplete { left: 1 }));
+        assert_eq!(world.generations(), [3, 3]);
+    }
+}
+
+#[test]
+fn a_failure_after_a_limit_rolls_back() {
+    for failure in [Restart::Panic, Restart::Watchdog] {
+        let mut world = World::serving(plan(2));
+        reload(&mut world, Build::Good);
+        world.run(millis(500));
+        let id = serving_worker(&world, 2);
+        for reason in [Restart::MaxRequests, failure] {
+            world.send(Event::WorkerReported(id, Report::Replace { reason, cause: String::new() }));
+        }
+        world.run(millis(5000));
+        assert_eq!(
+            (aftermath(&world), world.generations()),
+            (Some(Aftermath::RolledBack), vec![1, 1])
+        );
+    }
+}
+
+#[test]
+fn a_reload_is_confirmed_once_its_connections_are_placed_or_given_up_on() {
+    for (stuck_for, confirmed_after) in [(4000, 100), (11_000, 1500)] {
+        let mut world = World::serving(plan(1));
+        world.is_queue_stuck = true;
+        reload(&mut world, Build::Good);
+        world.run(millis(stuck_for));
+        assert_eq!(world.supervisor.state(), "reloading");
+        world.is_queue_stuck = stuck_for > 10_000;
+        world.run(millis(confirmed_after));
+        assert!(world.notices.contains(&Notice::ReloadSucceeded { generation: 2 }));
+    }
 }
 
 #[test]

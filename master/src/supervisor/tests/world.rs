@@ -1,6 +1,6 @@
 //! Simulated processes that obey the supervisor, or fail to, and the rules that must always hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tine_shared::Moment;
 use tine_shared::message::{Command, Plan, Report, Summary};
 use tine_shared::settings::Settings;
 
-use crate::supervisor::{Action, Event, Exit, Notice, Supervisor, WorkerId};
+use crate::supervisor::{Action, Aftermath, Event, Exit, Notice, Supervisor, WorkerId};
 
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -38,6 +38,10 @@ pub struct Process {
     pub serving: bool,
     /// Stopped or stuck: it obeys nothing but SIGKILL.
     pub frozen: bool,
+    /// It has a long request, which it finishes only at its deadline.
+    pub is_busy: bool,
+    /// It has been told to retire, and accepts connections until it has heard that.
+    hears_at: Moment,
     beats: u64,
     future: Vec<(Moment, Event)>,
 }
@@ -52,6 +56,10 @@ pub struct World {
     pub notices: Vec<Notice>,
     pub spawned: usize,
     pub exit: Option<bool>,
+    /// Whether the receivers are full, so that connections wait on the hand-off queue.
+    pub is_queue_stuck: bool,
+    /// The generations of which a serving worker has failed.
+    failed: BTreeSet<u64>,
 }
 
 pub fn plan(workers: usize) -> Plan {
@@ -75,6 +83,8 @@ impl World {
             notices: Vec::new(),
             spawned: 0,
             exit: None,
+            is_queue_stuck: false,
+            failed: BTreeSet::new(),
         };
         world.send(Event::Tick);
         world
@@ -121,7 +131,13 @@ impl World {
     pub fn send(&mut self, event: Event) {
         match &event {
             _ if self.exit.is_some() => return,
-            Event::WorkerExited(id, _) => drop(self.workers.remove(id)),
+            Event::WorkerExited(id, _) => {
+                self.note_failure(*id);
+                self.workers.remove(id);
+            }
+            Event::WorkerReported(id, Report::Replace { reason, .. }) if reason.is_failure() => {
+                self.note_failure(*id)
+            }
             Event::TemplateExited(generation, _) => drop(self.templates.remove(generation)),
             Event::WorkerReported(id, Report::Ready) => {
                 self.workers.get_mut(id).unwrap().serving = true
@@ -133,6 +149,39 @@ impl World {
         let follow_ups: Vec<_> =
             actions.into_iter().filter_map(|action| self.carry_out(action)).collect();
         follow_ups.into_iter().for_each(|event| self.send(event));
+    }
+
+    fn note_failure(&mut self, id: WorkerId) {
+        let worker = self.workers.get(&id).filter(|worker| worker.serving);
+        self.failed.extend(worker.map(|worker| worker.generation));
+    }
+
+    /// What is reported is what serves.
+    fn check(&self, notice: &Notice) {
+        let is_accepting =
+            |worker: &&Process| worker.serving || (worker.hears_at > self.now && !worker.frozen);
+        let accepting = self.workers.values().filter(is_accepting).map(|worker| worker.generation);
+        let accepting: Vec<_> = accepting.collect();
+        match *notice {
+            Notice::ReloadSucceeded { generation } => {
+                assert!(self.generations().iter().all(|&own| own == generation), "{accepting:?}");
+                assert!(!self.failed.contains(&generation), "a failure was confirmed");
+            }
+            Notice::ReloadFailed {
+                generation, serving, aftermath: Aftermath::RolledBack, ..
+            } => {
+                assert!(
+                    !accepting.contains(&generation),
+                    "gen {generation} is among {accepting:?}"
+                );
+                assert!(self.generations().iter().all(|&own| own <= serving));
+                assert!(self.generations().len() >= self.supervisor.wanted());
+            }
+            Notice::ReloadFailed { serving, aftermath: Aftermath::Incomplete { left }, .. } => {
+                assert_eq!(self.generations().iter().filter(|&&own| own > serving).count(), left);
+            }
+            _ => {}
+        }
     }
 
     pub fn crash(&mut self, id: WorkerId) {
@@ -148,7 +197,15 @@ impl World {
     fn process(&self, generation: u64, future: Vec<(u64, Event)>) -> Process {
         let future =
             future.into_iter().map(|(delay, event)| (self.now + millis(delay), event)).collect();
-        Process { generation, serving: false, frozen: false, beats: 0, future }
+        Process {
+            generation,
+            serving: false,
+            frozen: false,
+            is_busy: false,
+            hears_at: Moment::default(),
+            beats: 0,
+            future,
+        }
     }
 
     fn carry_out(&mut self, action: Action) -> Option<Event> {
@@ -179,7 +236,11 @@ impl World {
                 });
                 return Some(Event::Heartbeats(beats.collect()));
             }
-            Action::Announce(notice) => self.notices.push(notice),
+            Action::CheckQueue => return (!self.is_queue_stuck).then_some(Event::QueueEmpty),
+            Action::Announce(notice) => {
+                self.check(&notice);
+                self.notices.push(notice);
+            }
             Action::Exit(summary) => {
                 assert!(
                     self.workers.is_empty() && self.templates.is_empty(),
@@ -243,7 +304,6 @@ impl World {
                 let misfits = self.releases[&worker.generation] == Build::StatesMisfit;
                 vec![Report::Tried { misfit: misfits.then(|| "missing field".into()) }]
             }
-            Command::Retire(_) | Command::Drain(_) => vec![Report::Drained(Summary::default())],
             _ => Vec::new(),
         };
         if matches!(command, Command::Retire(_)) && worker.serving {
@@ -252,14 +312,22 @@ impl World {
                 "a retirement took the ready workers below N"
             );
         }
-        let leaves = matches!(command, Command::Retire(_) | Command::Drain(_));
-        worker.serving &= !leaves;
+        let soon = self.now + millis(20);
+        if let Command::Retire(deadline) | Command::Drain(deadline) = command {
+            if std::mem::take(&mut worker.serving) {
+                worker.hears_at = soon;
+            }
+            if !worker.frozen {
+                let done = if worker.is_busy { deadline.cut_at.max(soon) } else { soon };
+                let summary = Event::WorkerReported(id, Report::Drained(Summary::default()));
+                worker.future = vec![
+                    (done, summary),
+                    (done + millis(1), Event::WorkerExited(id, exit_with(0))),
+                ];
+            }
+        }
         if worker.frozen {
             return;
-        }
-        let soon = self.now + millis(20);
-        if leaves {
-            worker.future = vec![(soon + millis(1), Event::WorkerExited(id, exit_with(0)))];
         }
         worker
             .future

@@ -1,0 +1,103 @@
+//! A rollback: the old generation is wanted again, and the reload has failed once that is so.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tine_shared::Moment;
+use tine_shared::message::Command;
+
+use super::worker::{State, Worker};
+use super::{Action, Aftermath, Notice, Supervisor, WorkerId};
+
+/// After this many failures in a row, about 3 s of them, the old generation is taken to be unable
+/// to start. Waiting on would keep out the reload that brings the fix.
+const STRIKE_LIMIT: u32 = 7;
+/// How long the rejected workers have to show that they accept no more. A stuck one does not.
+const DEPARTURE_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Rollback {
+    /// The generation that is rejected, and why.
+    pub generation: u64,
+    pub cause: String,
+    stage: Stage,
+    /// When the stage is given up on.
+    pub until: Moment,
+}
+
+#[derive(Debug)]
+enum Stage {
+    /// Old workers take the place of the rejected ones, of which these many were left at `until`'s
+    /// last renewal.
+    Replacing { remaining: usize },
+    /// These have been told to retire, and may not have heard yet.
+    Departing { awaited: BTreeSet<WorkerId> },
+}
+
+impl Supervisor {
+    /// Wants the old generation again. The workforce then replaces the new workers like any others.
+    pub(super) fn roll_back(&mut self, cause: String) {
+        let Some(reload) = self.reload.take() else { return };
+        if self.current != reload.from {
+            self.make_current(reload.from);
+        }
+        self.release_reload_resources();
+        let (generation, serving) = (reload.to, reload.from);
+        self.announce(Notice::RollingBack { generation, serving, cause: cause.clone() });
+        let stage = Stage::Replacing { remaining: usize::MAX };
+        self.rollback = Some(Rollback { generation, cause, stage, until: self.now });
+    }
+
+    /// Whether a worker still starts or serves, though its generation has been rolled back.
+    pub(super) fn is_rejected(&self, worker: &Worker) -> bool {
+        self.is_staff(worker) && worker.name.generation > self.current
+    }
+
+    pub(super) fn advance_rollback(&mut self) {
+        let Some(mut rollback) = self.rollback.take() else { return };
+        let left = self.count(|worker| self.is_rejected(worker));
+        let is_back = left == 0 && self.count(Worker::is_serving) >= self.wanted();
+        let old = &self.generations[&self.current];
+        if let Stage::Replacing { remaining } = &mut rollback.stage {
+            if left < *remaining {
+                *remaining = left;
+                // Its template may have to start first.
+                rollback.until = self.now + 2 * old.plan.start_timeout;
+            }
+            if is_back || old.strikes >= STRIKE_LIMIT || rollback.until <= self.now {
+                rollback.stage =
+                    Stage::Departing { awaited: self.ping_rejected(rollback.generation) };
+                rollback.until = self.now + DEPARTURE_PATIENCE;
+            }
+        }
+        match &rollback.stage {
+            Stage::Departing { awaited } if awaited.is_empty() || rollback.until <= self.now => {
+                let aftermath =
+                    if is_back { Aftermath::RolledBack } else { Aftermath::Incomplete { left } };
+                self.fail_reload(rollback.generation, aftermath, rollback.cause);
+            }
+            Stage::Replacing { .. } | Stage::Departing { .. } => self.rollback = Some(rollback),
+        }
+    }
+
+    /// A worker answers its commands in order, so its answer shows that it has closed its listeners.
+    fn ping_rejected(&mut self, generation: u64) -> BTreeSet<WorkerId> {
+        let leaving = self.select(|worker| {
+            worker.name.generation == generation
+                && worker.ready_at.is_some()
+                && matches!(worker.state, State::Leaving { .. })
+        });
+        self.actions.extend(leaving.iter().map(|&id| Action::Tell(id, Command::Ping)));
+        leaving.into_iter().collect()
+    }
+
+    pub(super) fn on_rejected_pong(&mut self, id: WorkerId) {
+        if let Some(Rollback { stage: Stage::Departing { awaited }, .. }) = &mut self.rollback {
+            awaited.remove(&id);
+        }
+    }
+
+    pub(super) fn fail_reload(&mut self, generation: u64, aftermath: Aftermath, cause: String) {
+        self.announce(Notice::ReloadFailed { generation, serving: self.current, aftermath, cause });
+    }
+}

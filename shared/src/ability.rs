@@ -1,0 +1,46 @@
+//! What a master can do beyond the first release.
+//!
+//! A master passes over a field that it does not know. So a template asks first: what the user has
+//! asked for and the master cannot do fails the reload, and a mere default falls back with a warning.
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{Address, Settings, SettingsError, abstract_name};
+
+/// Something that not every master can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ability {
+    /// It binds `unix:@NAME` as an abstract socket, and not as a file.
+    AbstractSockets,
+    /// It logs the warnings of a template's first message.
+    Warnings,
+    /// An ability of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Ability {
+    /// Those of this release's master.
+    pub const ALL: [Self; 2] = [Self::AbstractSockets, Self::Warnings];
+
+    /// The setting that depends on it, if one does, as the user wrote it.
+    fn needed_by(self, settings: &Settings) -> Option<String> {
+        match self {
+            Self::AbstractSockets => (settings.bind.iter().chain(&settings.plain_bind))
+                .find(|address| matches!(address, Address::Unix(path) if abstract_name(path).is_some()))
+                .map(Address::to_string),
+            Self::Warnings | Self::Unknown => None,
+        }
+    }
+
+    /// Fails if `settings` ask for something that a master with `abilities` would get wrong.
+    pub fn require(settings: &Settings, abilities: &[Self]) -> Result<(), SettingsError> {
+        let mut lacking = Self::ALL.into_iter().filter(|ability| !abilities.contains(ability));
+        let Some(place) = lacking.find_map(|ability| ability.needed_by(settings)) else {
+            return Ok(());
+        };
+        let cause = "the running master is too old for this (restart the server to use it)".into();
+        Err(SettingsError::Invalid { place, cause })
+    }
+}

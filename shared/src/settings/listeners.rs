@@ -1,0 +1,75 @@
+//! Where a server listens if `bind` is not given.
+
+use super::{Address, Interfaces, Settings, SettingsError, SystemdSockets};
+
+const DEFAULT_PORT: u16 = 8080;
+
+/// What the platform asks a server to listen on.
+pub(super) struct Offer<'a> {
+    pub systemd: &'a SystemdSockets,
+    /// The text of `$PORT`.
+    pub port: Option<&'a str>,
+    pub default_host: Interfaces,
+}
+
+impl Offer<'_> {
+    /// Fills in `bind`. Returns a warning if a certificate is left with nothing to serve.
+    pub fn apply(&self, settings: &mut Settings) -> Result<Option<String>, SettingsError> {
+        if !settings.bind.is_empty() {
+            return Ok(None);
+        }
+        if settings.plain_bind.is_empty() {
+            settings.bind = match self.systemd {
+                SystemdSockets::None => self.default_host.with_port(self.port()?),
+                SystemdSockets::Named(_) | SystemdSockets::Unnamed => vec![Address::Systemd(None)],
+            };
+            return Ok(None);
+        }
+        if settings.tls_cert.is_none() {
+            return Ok(None);
+        }
+        let remedy = match self.beside(&settings.plain_bind) {
+            Ok(addresses) if !addresses.is_empty() => {
+                settings.bind = addresses;
+                return Ok(None);
+            }
+            Ok(_) => "give --bind".to_owned(),
+            Err(remedy) => remedy,
+        };
+        Ok(Some(format!(
+            "the certificate serves nothing: every listener is a plain-bind ({remedy})"
+        )))
+    }
+
+    fn port(&self) -> Result<u16, SettingsError> {
+        let Some(text) = self.port else { return Ok(DEFAULT_PORT) };
+        text.parse().map_err(|_| SettingsError::Invalid {
+            place: "PORT".to_owned(),
+            cause: format!("{text:?} is not a port: expected 0 to 65535, or use --bind"),
+        })
+    }
+
+    /// What is offered, less what `plain` has taken. The error is why that cannot be told.
+    fn beside(&self, plain: &[Address]) -> Result<Vec<Address>, String> {
+        let takes_a_socket = plain.iter().any(|address| matches!(address, Address::Systemd(_)));
+        match self.systemd {
+            SystemdSockets::None if self.port.is_none() => Ok(Vec::new()),
+            SystemdSockets::None => {
+                let port = self.port().map_err(|error| error.to_string())?;
+                let has_it =
+                    |address: &Address| matches!(address, Address::Tcp(tcp) if tcp.port() == port);
+                let is_taken = port != 0 && plain.iter().any(has_it);
+                Ok(if is_taken { Vec::new() } else { self.default_host.with_port(port) })
+            }
+            _ if plain.contains(&Address::Systemd(None)) => Ok(Vec::new()),
+            SystemdSockets::Named(names) => {
+                let all = names.iter().map(|name| Address::Systemd(Some(name.clone())));
+                Ok(all.filter(|address| !plain.contains(address)).collect())
+            }
+            SystemdSockets::Unnamed if takes_a_socket => {
+                Err("restart the server to have it serve systemd's other sockets".to_owned())
+            }
+            SystemdSockets::Unnamed => Ok(vec![Address::Systemd(None)]),
+        }
+    }
+}

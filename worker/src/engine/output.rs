@@ -1,0 +1,170 @@
+//! A connection's unsent output, of which subscribers keep one copy between them.
+//!
+//! Each session frames a broadcast for itself, and may change it. So the copies are found by their
+//! bytes, and only where a client is slow enough to leave some unsent. That also finds them in the
+//! records of a hand-off.
+
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+
+use super::buffer::Buffer;
+
+/// Less is not worth sharing.
+const LEAST_SHARED: usize = 16 << 10;
+/// What a connection may have of its own before a shared message: the earlier ones that it was
+/// given before back-pressure set in.
+const MOST_PRIVATE: usize = 68 << 10;
+/// The most outputs that are compared with a new one.
+const REMEMBERED: usize = 64;
+const BLOCK: usize = 1024;
+
+/// The end of some bytes, which other connections may have yet to send as well.
+#[derive(Debug)]
+struct Piece {
+    bytes: Rc<Vec<u8>>,
+    start: usize,
+}
+
+#[derive(Debug, Default)]
+struct Pieces {
+    queue: VecDeque<Piece>,
+    length: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Output {
+    /// These come first. Most connections never have any.
+    pieces: Option<Box<Pieces>>,
+    pub own: Buffer,
+}
+
+impl Output {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.own.len() + self.pieces.as_ref().map_or(0, |pieces| pieces.length)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.pieces.is_none()
+    }
+
+    /// The first bytes, as far as they are in one place.
+    #[inline]
+    pub fn front(&self) -> &[u8] {
+        match self.pieces.as_ref().and_then(|pieces| pieces.queue.front()) {
+            Some(piece) => &piece.bytes[piece.start..],
+            None => self.own.as_slice(),
+        }
+    }
+
+    /// Drops some or all of the [`front`](Self::front).
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        let Some(pieces) = &mut self.pieces else { return self.own.consume(count) };
+        pieces.length -= count;
+        pieces.queue.pop_front_if(|piece| {
+            piece.start += count;
+            piece.start == piece.bytes.len()
+        });
+        self.pieces.take_if(|pieces| pieces.queue.is_empty());
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let pieces = self.pieces.iter().flat_map(|pieces| &pieces.queue);
+        let parts: Vec<_> =
+            pieces.map(|piece| &piece.bytes[piece.start..]).chain([self.own.as_slice()]).collect();
+        parts.concat()
+    }
+
+    /// Gives up the bytes of its own that another connection has too, or offers them to the next.
+    pub fn share(&mut self, shared: &mut SharedOutputs) {
+        if self.own.len() < LEAST_SHARED {
+            // The rest of a large message would keep all of its memory.
+            if self.own.bytes.capacity() > 4 * LEAST_SHARED {
+                self.own = self.own.as_slice().to_vec().into();
+            }
+            return;
+        }
+        let own = std::mem::take(&mut self.own);
+        let found = shared.find(own.as_slice());
+        let common = found.as_ref().map_or(0, |piece| piece.bytes.len() - piece.start);
+        let private = Rc::new(own.as_slice()[..own.len() - common].to_vec());
+        if found.is_none() {
+            shared.remember(&private);
+        }
+        let pieces = self.pieces.get_or_insert_default();
+        pieces.length += own.len();
+        let private = (!private.is_empty()).then_some(Piece { bytes: private, start: 0 });
+        pieces.queue.extend(private.into_iter().chain(found));
+    }
+}
+
+impl From<Vec<u8>> for Output {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { pieces: None, own: bytes.into() }
+    }
+}
+
+/// The outputs that some connection of a worker still holds.
+#[derive(Debug, Default)]
+pub(super) struct SharedOutputs(Vec<Weak<Vec<u8>>>);
+
+impl SharedOutputs {
+    /// A piece that is the same as all but the beginning of `bytes`.
+    fn find(&self, bytes: &[u8]) -> Option<Piece> {
+        self.0.iter().rev().filter_map(Weak::upgrade).find_map(|other| {
+            let blocks = bytes.rchunks_exact(BLOCK).zip(other.rchunks_exact(BLOCK));
+            let common = BLOCK * blocks.take_while(|(ours, theirs)| ours == theirs).count();
+            let is_enough = common >= LEAST_SHARED && bytes.len() - common <= MOST_PRIVATE;
+            is_enough.then(|| Piece { start: other.len() - common, bytes: other })
+        })
+    }
+
+    fn remember(&mut self, bytes: &Rc<Vec<u8>>) {
+        self.0.retain(|other| other.strong_count() > 0);
+        let length = |place: &usize| self.0[*place].upgrade().map(|other| other.len());
+        if let Some(shortest) =
+            (0..self.0.len()).min_by_key(length).filter(|_| self.0.len() == REMEMBERED)
+        {
+            self.0.remove(shortest);
+        }
+        self.0.push(Rc::downgrade(bytes));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outputs_that_end_alike_keep_one_copy_and_each_its_own_bytes() {
+        let message: Vec<u8> = (0..1_000_000_u32).map(|number| (number % 251) as u8).collect();
+        let mut changed = message.clone();
+        changed[500_000] ^= 1;
+        let wanted = [
+            message.clone(),
+            [b"earlier", &message[..]].concat(),
+            message[300_001..].to_vec(),
+            changed,
+        ];
+
+        let mut shared = SharedOutputs::default();
+        let mut outputs = wanted.clone().map(Output::from);
+        outputs.iter_mut().for_each(|output| output.share(&mut shared));
+        assert_eq!(shared.0.iter().map(Weak::strong_count).collect::<Vec<_>>(), [3, 1]);
+
+        for (mut output, wanted) in outputs.into_iter().zip(wanted) {
+            output.own.bytes.extend(b"later");
+            let (wanted, mut sent) = ([&wanted[..], b"later"].concat(), Vec::<u8>::new());
+            assert!(output.len() == wanted.len() && output.to_vec() == wanted);
+            while !output.is_empty() {
+                let count = output.front().len().min(70_000);
+                sent.extend(&output.front()[..count]);
+                output.consume(count);
+            }
+            assert!(sent == wanted);
+        }
+        assert!(shared.0.iter().all(|bytes| bytes.strong_count() == 0));
+    }
+}
