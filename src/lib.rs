@@ -29,7 +29,7 @@ pub use tine_http::{
     serial, streamed,
 };
 pub use tine_shared::Moment;
-pub use tine_shared::settings::{Address, Settings};
+pub use tine_shared::settings::{Address, CancelOnDisconnect, Settings};
 pub use tine_worker::{
     Completion, Error, Link, Phase, Protocol, PublishError, Remote, Result, Save, SendError,
     Serial, SerialError, State, StopToken, Worker,

@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind, Read};
+use std::pin::Pin;
 
 use bytes::Bytes;
+use tine_worker::Error;
 
 /// How much is read from a [`Body::reader`] at a time.
 const READ_SIZE: usize = 64 << 10;
 
 pub(crate) type Chunks = Box<dyn Iterator<Item = io::Result<Bytes>> + Send>;
+pub(crate) type Frames = Pin<Box<dyn http_body::Body<Data = Bytes, Error = Error> + Send>>;
 
 /// The body of a response: bytes that are at hand, or a stream.
 #[derive(Default)]
@@ -17,6 +20,8 @@ pub struct Body(pub(crate) Content);
 pub(crate) enum Content {
     Whole(Bytes),
     Stream(Chunks),
+    /// It is polled on the event loop.
+    Polled(Frames),
 }
 
 impl Default for Content {
@@ -38,6 +43,14 @@ impl Body {
         Self(Content::Stream(Box::new(std::iter::from_fn(move || {
             Some(chunks.next()?.map(Into::into))
         }))))
+    }
+
+    /// The body of a [`Service`](crate::Service)'s response. It must not panic.
+    #[doc(hidden)]
+    pub fn polled(
+        frames: impl http_body::Body<Data = Bytes, Error = Error> + Send + 'static,
+    ) -> Self {
+        Self(Content::Polled(Box::pin(frames)))
     }
 
     /// A [`stream`](Self::stream) of all that `reader` gives.
@@ -66,7 +79,7 @@ impl fmt::Debug for Body {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Content::Whole(bytes) => write!(out, "Body({} bytes)", bytes.len()),
-            Content::Stream(_) => write!(out, "Body(stream)"),
+            Content::Stream(_) | Content::Polled(_) => write!(out, "Body(stream)"),
         }
     }
 }

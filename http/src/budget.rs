@@ -17,7 +17,7 @@ const SMALL: usize = 64 << 10;
 const STEP: usize = 1 << 20;
 
 /// Tells a body that it may ask again.
-pub(crate) type Wake = Box<dyn FnOnce() + Send>;
+pub type Wake = Box<dyn FnOnce() + Send>;
 
 /// The books, without a lock.
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Budget {
         Account { budget: self, length, kind: Kind::Small(0) }
     }
 
-    fn limit(&self) -> usize {
+    pub fn limit(&self) -> usize {
         self.limit.among(self.worker.wanted_workers())
     }
 
@@ -90,6 +90,7 @@ impl std::fmt::Debug for Budget {
     }
 }
 
+#[derive(Debug)]
 enum Kind {
     /// With its charge.
     Small(usize),
@@ -98,7 +99,8 @@ enum Kind {
 }
 
 /// One body's part of the budget, for as long as this lives.
-pub(crate) struct Account {
+#[derive(Debug)]
+pub struct Account {
     budget: &'static Budget,
     length: Option<usize>,
     kind: Kind,
@@ -153,7 +155,9 @@ impl Drop for Account {
         if !ledger.waiting.is_empty() {
             let granted = ledger.grant(self.budget.limit());
             drop(ledger);
-            granted.into_iter().for_each(|wake| wake());
+            for wake in granted {
+                wake();
+            }
         }
     }
 }

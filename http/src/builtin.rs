@@ -1,4 +1,4 @@
-//! What tine answers by itself, on every engine.
+//! What tine answers by itself, before any handler.
 
 use http::{Method, StatusCode};
 use tine_shared::Moment;
@@ -42,10 +42,9 @@ pub fn answer_for_server(
 /// stream that ends (HTML Living Standard, section 9.2).
 #[cold]
 fn reject(method: &Method, header: &dyn Fn(&str) -> Option<String>) -> Response {
-    let accepts_events =
-        |accept: String| accept.to_ascii_lowercase().starts_with("text/event-stream");
+    let accepts_events = |accept: String| rules::is_event_stream(accept.as_bytes());
     if method != Method::GET || !header("accept").is_some_and(accepts_events) {
-        return rules::unavailable("the server is stopping");
+        return rules::refuse(rules::unavailable("the server is stopping"));
     }
     let ended = Response::typed("text/event-stream", ": the server is stopping\n\n")
         .header("cache-control", "no-store");

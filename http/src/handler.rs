@@ -121,7 +121,7 @@ where
 fn refuse_serial(error: SerialError) -> tine_worker::Result<Response> {
     match error {
         SerialError::Failed(cause) => Err(cause),
-        error => Ok(rules::unavailable(error.to_string())),
+        error => Ok(rules::refuse(rules::unavailable(error.to_string()))),
     }
 }
 

@@ -3,7 +3,6 @@
 //! [`Http`] is a [`Protocol`](tine_worker::Protocol) like any that an application could write.
 //! Applications use all of this through the `tine` crate.
 
-mod access_log;
 mod app;
 mod body;
 mod budget;
@@ -16,18 +15,28 @@ mod request;
 mod response;
 mod router;
 pub mod rules;
+mod service;
 mod session;
+mod stream;
+mod tally;
 mod upload;
 
-pub use access_log::AccessLine;
 pub use app::App;
 pub use body::Body;
+pub use budget::Account;
 pub use builtin::{answer_for_server, metrics};
-pub use h1::{Http, Idle};
+pub use h1::Http;
 pub use handler::{Handler, inline, serial, streamed};
 pub use http::{Method, StatusCode};
 pub use refusal::Refusal;
 pub use request::Request;
 pub use response::{IntoResponse, Json, Response};
 pub use router::Router;
-pub use session::{Client, Closed, Endpoint, Event, Handle, IntoSession, Message, Session};
+pub use service::{Outcome, Responding, Service};
+pub use session::{
+    CLOSE_PATIENCE, Client, Closed, Endpoint, Event, Handle, IntoSession, Message, Session,
+    write_departure,
+};
+pub use stream::Stream;
+pub use tally::Tally;
+pub use upload::Upload;

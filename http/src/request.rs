@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use tine_worker::Worker;
 
 use crate::Refusal;
-use crate::h1::Line;
+use crate::h1::{Line, head};
 use crate::head_copy::HeadCopy;
-use crate::upload::Upload;
+use crate::session::Mounted;
+use crate::upload::BlockingUpload;
 
 /// An HTTP request.
 pub struct Request {
@@ -23,7 +24,8 @@ pub struct Request {
     pub(crate) params: Vec<(String, Vec<u8>)>,
     pub(crate) peer: Option<SocketAddr>,
     pub(crate) body: Bytes,
-    pub(crate) upload: Option<Box<Upload>>,
+    pub(crate) upload: Option<Box<BlockingUpload>>,
+    pub(crate) mounted: Option<Box<Mounted>>,
     worker: Worker,
 }
 
@@ -37,6 +39,7 @@ impl Request {
             peer,
             body: Bytes::new(),
             upload: None,
+            mounted: None,
             worker,
         }
     }
@@ -83,10 +86,8 @@ impl Request {
     ///
     /// If the target is a whole URL, its host takes the place of the `Host` header.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let fields = self.head.split(|&byte| byte == b'\n').skip(1).filter_map(|line| {
-            let colon = memchr::memchr(b':', line)?;
-            Some((str::from_utf8(&line[..colon]).ok()?, line[colon + 1..].trim_ascii()))
-        });
+        let fields = head::fields(&self.head)
+            .filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, value)));
         let host = self.line.authority(&self.head).map(|authority| ("Host", authority));
         let is_kept = move |name: &str| host.is_none() || !name.eq_ignore_ascii_case("host");
         host.into_iter().chain(fields.filter(move |(name, _)| is_kept(name)))
@@ -113,6 +114,14 @@ impl Request {
             Some(upload) => upload as Box<dyn Read + Send>,
             None => Box::new(std::mem::take(&mut self.body).reader()),
         }
+    }
+
+    /// A value that middleware has attached, on a route that is mounted in a tower service.
+    ///
+    /// Extensions belong to a process, so they are there only until [`Session::open`](crate::Session::open)
+    /// has returned. A session copies what it needs into its state.
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.mounted.as_ref()?.extensions.get()
     }
 
     /// The client's address, unless it came over a unix socket.

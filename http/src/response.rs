@@ -1,14 +1,15 @@
 //! A response, and what a handler may return in its place.
 
 use bytes::Bytes;
-use http::StatusCode;
-use http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use http::header::{CONTENT_TYPE, DATE, HeaderName, HeaderValue};
+use http::{HeaderMap, StatusCode};
 use serde::Serialize;
 use tine_shared::journal::Causes;
+use tine_shared::note;
 use tine_worker::Error;
 
 use crate::body::Content;
-use crate::{Body, Refusal};
+use crate::{Body, Refusal, rules};
 
 /// An HTTP response. tine adds `Date`, and the headers that frame the body.
 #[derive(Debug)]
@@ -19,8 +20,17 @@ pub struct Response {
     pub(crate) content_type: Option<&'static str>,
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) body: Body,
+    pub(crate) rare: Option<Box<Rare>>,
+}
+
+/// What few responses have.
+#[derive(Debug, Default)]
+pub(crate) struct Rare {
     /// Why the response has to be a 500, for the log.
-    pub(crate) failure: Option<Box<str>>,
+    pub failure: Option<String>,
+    /// A service's own reason phrase and date, in place of tine's.
+    pub reason: Option<Vec<u8>>,
+    pub date: Option<HeaderValue>,
 }
 
 impl Response {
@@ -32,7 +42,7 @@ impl Response {
             content_type: None,
             headers: Vec::new(),
             body: body.into(),
-            failure: None,
+            rare: None,
         }
     }
 
@@ -47,7 +57,18 @@ impl Response {
     }
 
     pub(crate) fn failed(cause: impl ToString) -> Self {
-        Self { failure: Some(cause.to_string().into()), ..Self::new("") }
+        let mut response = Self::new("");
+        response.rare().failure = Some(cause.to_string());
+        response
+    }
+
+    fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+
+    pub(crate) fn value_of(&self, name: &HeaderName) -> Option<&[u8]> {
+        let (_, value) = self.headers.iter().find(|(own, _)| own == name)?;
+        Some(value.as_bytes())
     }
 
     #[cold]
@@ -55,6 +76,15 @@ impl Response {
         match Refusal::within(&*error) {
             Some(refusal) => refusal.clone().into_response(),
             None => Self::failed(Causes(&*error)),
+        }
+    }
+
+    /// Replaces a response that could not be made with a 500.
+    #[inline]
+    pub(crate) fn vet(&mut self, route: &str) {
+        if let Some(cause) = self.rare.as_ref().and_then(|rare| rare.failure.as_ref()) {
+            note!(Error, "the handler of {route} failed: {cause}");
+            *self = rules::handler_failed().into_response();
         }
     }
 
@@ -76,16 +106,44 @@ impl Response {
                 self.headers.push((name, value));
             }
             (Ok(name), Err(_)) => {
-                self.failure = Some(format!("the header {name} has an invalid value").into())
+                self.rare().failure = Some(format!("the header {name} has an invalid value"))
             }
-            (Err(_), _) => self.failure = Some("a header has an invalid name".into()),
+            (Err(_), _) => self.rare().failure = Some("a header has an invalid name".into()),
         }
         self
     }
 
-    /// For another engine: this response, if its body is at hand.
+    /// A service's response. `reason` must be a valid reason phrase.
     #[doc(hidden)]
-    pub fn into_http(self) -> Option<http::Response<Bytes>> {
+    #[inline]
+    pub fn from_http(
+        status: StatusCode,
+        reason: Option<&[u8]>,
+        headers: HeaderMap,
+        body: Body,
+    ) -> Self {
+        let mut response = Self::new(body).status(status);
+        if let Some(reason) = reason {
+            response.rare().reason = Some(reason.to_vec());
+        }
+        response.headers.reserve_exact(headers.len());
+        // A name is given only with the first of its values.
+        for (name, value) in headers {
+            match name.or_else(|| response.headers.last().map(|(name, _)| name.clone())) {
+                Some(name) if name == DATE => {
+                    response.rare().date = Some(value.clone());
+                    response.headers.push((name, value));
+                }
+                name => response.headers.extend(name.map(|name| (name, value))),
+            }
+        }
+        response
+    }
+
+    /// For a service: this response, if its body is at hand.
+    #[doc(hidden)]
+    pub fn into_http(mut self) -> Option<http::Response<Bytes>> {
+        self.vet("a mounted route");
         let Content::Whole(bytes) = self.body.0 else { return None };
         let mut response = http::Response::new(bytes);
         *response.status_mut() = self.status;

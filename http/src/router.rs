@@ -105,32 +105,25 @@ impl Router {
         Ok(())
     }
 
-    /// For another engine: takes in the streams of `other`, and returns their paths.
+    /// The paths of a router that is to be mounted, which may hold only streams.
     #[doc(hidden)]
-    pub fn absorb_streams(&mut self, other: Self) -> Vec<String> {
-        self.mistake = self.mistake.take().or(other.mistake);
-        let take_in = |Route { pattern, actions }| {
-            for (method, action) in actions {
-                let outcome = match action {
-                    Action::Session(_) => self.insert(method, &pattern, action),
-                    _ => Err("only WebSockets and event streams can be".to_owned()),
-                };
-                if let Err(cause) = outcome {
-                    self.mistake
-                        .get_or_insert(format!("cannot mount the route {pattern}: {cause}"));
-                }
+    pub fn stream_paths(&mut self) -> Vec<String> {
+        for Route { pattern, actions } in &self.routes {
+            if !actions.iter().all(|(_, action)| matches!(action, Action::Session(_))) {
+                self.mistake.get_or_insert(format!(
+                    "cannot mount the route {pattern}: only WebSockets and event streams can be"
+                ));
             }
-            pattern
-        };
-        other.routes.into_iter().map(take_in).collect()
+        }
+        self.fallback = None;
+        self.routes.iter().map(|route| route.pattern.clone()).collect()
     }
 
-    /// The stream that `request` would open, and its pattern. The request gets its parameters.
-    pub(crate) fn find_stream(&self, request: &mut Request) -> Option<(&dyn Opener, &str)> {
+    /// The stream that `request` would open.
+    pub(crate) fn find_stream(&self, request: &Request) -> Option<(&dyn Opener, Found<'_>)> {
         let found = self.find(request.method(), request.path()).ok()?;
         let Action::Session(opener) = found.action else { return None };
-        request.params = found.params;
-        Some((&**opener, found.pattern))
+        Some((&**opener, found))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {

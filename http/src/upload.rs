@@ -1,87 +1,211 @@
-//! A request body that flows from the event loop to a handler on the pool.
+//! A request body that flows from the event loop to its handler, bit by bit.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 
 use bytes::{Buf, Bytes};
-use crossbeam_channel::{Receiver, Sender, unbounded};
-use tine_worker::Remote;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
 
-use crate::{Http, Refusal};
+use crate::{Refusal, rules};
 
 /// The loop stops reading from the client while this many pieces, of up to 64 KiB, are unread.
 const PIECE_LIMIT: usize = 4;
 
-/// Bytes, the end (no bytes), or why there will be neither.
-type Piece = Result<Bytes, Refusal>;
+/// What the reader wants of the event loop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Demand {
+    /// The loop waits to be asked: at first, and after the pieces have reached their limit.
+    NotYet,
+    More,
+    /// The loop reads, and need not be woken for that.
+    BeingMet,
+    /// The reader has been dropped, so the rest is discarded.
+    NoMore,
+}
 
-pub(crate) fn channel(connection: Remote<Http>) -> (Feed, Upload) {
-    let (sender, pieces) = unbounded();
-    (Feed(sender), Upload { pieces, current: Bytes::new(), end: None, connection })
+#[derive(Debug)]
+struct Queue {
+    frames: VecDeque<Frame<Bytes>>,
+    end: Option<Result<(), Refusal>>,
+    demand: Demand,
+    reader: Option<Waker>,
+}
+
+fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `connection` is woken when the [`Demand`] changes. `length` is the body's, if it has stated one.
+pub(crate) fn channel(connection: Waker, length: Option<u64>) -> (Feed, Upload) {
+    let queue = Queue { frames: VecDeque::new(), end: None, demand: Demand::NotYet, reader: None };
+    let queue = Arc::new(Mutex::new(queue));
+    (Feed(Arc::clone(&queue)), Upload { queue, connection, remaining: length })
 }
 
 /// The event loop's end.
-pub(crate) struct Feed(Sender<Piece>);
+pub(crate) struct Feed(Arc<Mutex<Queue>>);
 
 impl Feed {
-    pub fn is_full(&self) -> bool {
-        self.0.len() >= PIECE_LIMIT
+    /// If there is none, the reader will ask for more once it has made some.
+    pub fn has_room(&self) -> bool {
+        let mut queue = lock(&self.0);
+        let has_room = queue.frames.len() < PIECE_LIMIT;
+        if !has_room {
+            queue.demand = Demand::NotYet;
+        }
+        has_room
     }
 
-    /// A handler that has dropped its reader has no use for the rest, which is discarded.
+    /// Reports [`Demand::More`] once each time.
+    pub fn take_demand(&self) -> Demand {
+        let mut queue = lock(&self.0);
+        let demand = queue.demand;
+        if demand == Demand::More {
+            queue.demand = Demand::BeingMet;
+        }
+        demand
+    }
+
+    pub fn has_reader(&self) -> bool {
+        lock(&self.0).demand != Demand::NoMore
+    }
+
     pub fn push(&self, bytes: Vec<u8>) {
-        if !bytes.is_empty() {
-            let _ = self.0.send(Ok(bytes.into()));
+        if !bytes.is_empty() && self.has_reader() {
+            self.change(|queue| queue.frames.push_back(Frame::data(bytes.into())));
         }
     }
 
-    pub fn end(self, outcome: Result<(), Refusal>) {
-        let _ = self.0.send(outcome.map(|()| Bytes::new()));
+    pub fn end(self, outcome: Result<(), Refusal>, trailers: Option<HeaderMap>) {
+        self.change(|queue| {
+            queue.frames.extend(trailers.filter(|_| outcome.is_ok()).map(Frame::trailers));
+            queue.end = Some(outcome);
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = lock(&self.0);
+        change(&mut queue);
+        let reader = queue.reader.take();
+        drop(queue);
+        if let Some(reader) = reader {
+            reader.wake();
+        }
     }
 }
 
-/// The handler's end.
-pub(crate) struct Upload {
-    pieces: Receiver<Piece>,
-    current: Bytes,
-    end: Option<Result<(), Refusal>>,
-    connection: Remote<Http>,
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.change(|queue| _ = queue.end.get_or_insert_with(|| Err(rules::body_cut_short())));
+    }
+}
+
+/// The body of a request, as it arrives.
+#[derive(Debug)]
+pub struct Upload {
+    queue: Arc<Mutex<Queue>>,
+    connection: Waker,
+    remaining: Option<u64>,
 }
 
 impl Upload {
-    fn ask_for_more(&self) {
-        // If the connection has gone, so has the feed. If it is busy, it has been asked already.
-        let _ = self.connection.call(0, Http::want_body);
+    /// Ready if the body will never be whole. For a reader that takes nothing just now.
+    pub fn poll_failure(&self, context: &Context<'_>) -> Poll<Refusal> {
+        let mut queue = lock(&self.queue);
+        queue.reader = Some(context.waker().clone());
+        queue.end.clone().and_then(Result::err).map_or(Poll::Pending, Poll::Ready)
     }
 }
 
-impl Read for Upload {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.current.is_empty() && self.end.is_none() {
-            if self.pieces.len() <= 1 {
-                self.ask_for_more();
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        let this = self.get_mut();
+        let mut queue = lock(&this.queue);
+        if queue.frames.len() <= 1 && queue.end.is_none() && queue.demand == Demand::NotYet {
+            queue.demand = Demand::More;
+            this.connection.wake_by_ref();
+        }
+        match (queue.frames.pop_front(), &queue.end) {
+            (Some(frame), _) => {
+                let length = frame.data_ref().map_or(0, Bytes::len) as u64;
+                this.remaining = this.remaining.map(|rest| rest.saturating_sub(length));
+                Poll::Ready(Some(Ok(frame)))
             }
-            match self.pieces.recv().unwrap_or_else(|_| {
-                Err(Refusal::bad_request("the connection ended before the body did"))
-            }) {
-                Ok(bytes) if !bytes.is_empty() => self.current = bytes,
-                end => self.end = Some(end.map(drop)),
+            (None, Some(end)) => Poll::Ready(end.clone().err().map(Err)),
+            (None, None) => {
+                queue.reader = Some(context.waker().clone());
+                Poll::Pending
             }
         }
-        match &self.end {
-            Some(Err(refusal)) => {
-                Err(io::Error::new(ErrorKind::ConnectionAborted, refusal.clone()))
-            }
-            Some(Ok(())) | None => (&mut self.current).reader().read(buffer),
-        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.remaining == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.remaining.map(SizeHint::with_exact).unwrap_or_default()
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
+        let mut queue = lock(&self.queue);
+        queue.frames.clear();
+        queue.demand = Demand::NoMore;
         // The loop may be waiting for room, which it would otherwise never get.
-        if self.end.is_none() {
-            drop(std::mem::replace(&mut self.pieces, crossbeam_channel::never()));
-            let _ = self.connection.call(0, |_, link| link.resume());
+        if queue.end.is_none() {
+            self.connection.wake_by_ref();
         }
+    }
+}
+
+/// An [`Upload`] for a thread that may block.
+pub(crate) struct BlockingUpload {
+    upload: Upload,
+    current: Bytes,
+}
+
+impl From<Upload> for BlockingUpload {
+    fn from(upload: Upload) -> Self {
+        Self { upload, current: Bytes::new() }
+    }
+}
+
+impl Read for BlockingUpload {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty() {
+            let waker = Waker::from(Arc::new(Unpark(thread::current())));
+            match Pin::new(&mut self.upload).poll_frame(&mut Context::from_waker(&waker)) {
+                Poll::Pending => thread::park(),
+                Poll::Ready(None) => break,
+                Poll::Ready(Some(Ok(frame))) => {
+                    self.current = frame.into_data().unwrap_or_default()
+                }
+                Poll::Ready(Some(Err(refusal))) => {
+                    return Err(io::Error::new(ErrorKind::ConnectionAborted, refusal));
+                }
+            }
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }

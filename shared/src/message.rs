@@ -249,6 +249,8 @@ pub enum Command {
     Retire(Deadline),
     /// The server stops: finish the connections, and exit.
     Drain(Deadline),
+    /// A reload needs this retiring worker's place: end the streams that cannot move, properly.
+    EndStreams,
     /// A command from a later release.
     #[serde(other)]
     Unknown,

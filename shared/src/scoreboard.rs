@@ -147,6 +147,8 @@ pub struct Row {
     pub queued: Cell,
     /// At most this many connections have left the hand-off queue, and are not yet counted as open.
     pub arriving: Cell,
+    /// Panics in tasks that the application has spawned on its async runtime.
+    pub task_panics: Cell,
 }
 
 impl Row {
@@ -174,6 +176,11 @@ impl Row {
     /// The length of the worker's queue for threads, if it keeps that figure.
     pub fn queue_length(&self) -> Option<u64> {
         self.has_later_gauges().then(|| self.queued.get())
+    }
+
+    /// Whether the worker has taken connections off the hand-off queue, and not yet placed them.
+    pub fn has_arrivals(&self) -> bool {
+        self.has_later_gauges() && self.arriving.get() > 0
     }
 
     /// The connections that the worker holds or is about to.

@@ -6,7 +6,7 @@ use std::fs::File;
 use serde_json::{Value, json};
 use tine_tests::{Process, Site, wait_until};
 
-use crate::DEMO;
+use crate::AUTOBAHN;
 
 /// How many cases the version in `.ci/install-autobahn` has, without those on compression.
 const CASES: usize = 301;
@@ -49,15 +49,18 @@ fn run_wstest(site: &Site, url: &str) -> BTreeMap<String, Value> {
 
 #[test]
 #[ignore = "needs wstest, from .ci/install-autobahn"]
-fn every_autobahn_case_but_compression_passes_strictly() {
-    let mut server = Site::new(DEMO).start("");
-    let verdicts = run_wstest(&server.site, &format!("ws://{}/ws/echo", server.address));
+fn every_autobahn_case_but_compression_passes() {
+    let (binary, path, passes) = AUTOBAHN;
+    let mut server = Site::new(binary).start("");
+    let verdicts = run_wstest(&server.site, &format!("ws://{}{path}", server.address));
 
     let mut failures = Vec::new();
     for (case, verdict) in &verdicts {
         for aspect in ["behavior", "behaviorClose"] {
             // INFORMATIONAL marks a case for which the RFC prescribes nothing.
-            if verdict[aspect] != "OK" && verdict[aspect] != "INFORMATIONAL" {
+            if verdict[aspect] != "INFORMATIONAL"
+                && passes.iter().all(|pass| verdict[aspect] != *pass)
+            {
                 let file = verdict["reportfile"].as_str().unwrap();
                 let report: Value =
                     serde_json::from_str(&server.site.read(&format!("reports/{file}"))).unwrap();

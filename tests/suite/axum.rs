@@ -1,7 +1,7 @@
-//! What only the tower engine has: async work, middleware, hyper's buffers and axum's own WebSockets.
+//! What only a tower service has: async work, middleware, and axum's own WebSockets.
 
 use tine_tests::Signal::SIGTERM;
-use tine_tests::{WebSocket, assert_contains, wait_until};
+use tine_tests::{Connection, WebSocket, assert_contains, wait_until};
 
 use crate::fixture;
 
@@ -24,7 +24,7 @@ fn connect_info_names_the_client_after_a_move_too() {
 }
 
 #[test]
-fn a_response_that_hyper_still_buffers_is_not_cut_by_a_move() {
+fn a_response_that_is_still_being_sent_is_not_cut_by_a_move() {
     let server = fixture("").start("--workers 1");
     let (old, mut client) = (server.workers(), server.connect());
     let head = client.ask("/large").head().unwrap();
@@ -71,21 +71,17 @@ fn mounted_sessions_pass_the_middleware_await_work_and_move() {
 }
 
 #[test]
-fn axums_own_websocket_is_counted_sees_the_drain_and_lives_until_the_deadline() {
-    for (answers, flags) in [(true, ""), (false, "--drain-timeout 1500ms")] {
-        let mut server = fixture("").start(flags);
-        let mut socket = WebSocket::open(server.address, "/ws/native");
-        server.await_total("connections", 1);
-        server.begin_stop(SIGTERM);
-        assert_eq!(socket.text(), "draining");
-        wait_until("more than idle-grace", || server.log().matches("waiting for").count() >= 2);
-        if answers {
-            assert_eq!(socket.send("done").close_code(), 1001);
-        }
-        drop(answers.then(|| socket.0.get_ref().shutdown(std::net::Shutdown::Both)));
-        assert_eq!(server.exit_code(), i32::from(!answers));
-        assert_contains(&server.log(), if answers { "cut none" } else { "1 connection" });
-    }
+fn axums_own_websocket_is_counted_sees_the_drain_and_may_close_by_itself() {
+    let mut server = fixture("").start("--stream-grace 10m");
+    let mut socket = WebSocket::open(server.address, "/ws/native");
+    server.await_total("connections", 1);
+    server.begin_stop(SIGTERM);
+    assert_eq!(socket.text(), "draining");
+    wait_until("more than idle-grace", || server.log().matches("waiting for").count() >= 2);
+    assert_eq!(socket.send("done").close_code(), 1001);
+    drop(socket);
+    assert_eq!(server.exit_code(), 0);
+    assert_contains(&server.log(), "cut none");
 }
 
 #[test]
@@ -103,4 +99,75 @@ fn axums_own_streams_are_counted_as_unmovable() {
     events.ask("/events/native").head().unwrap();
     server.reload();
     wait_until("both to be counted", || crate::hand_off::hand_offs(&server, "unmovable") == 2.0);
+}
+
+#[test]
+fn a_panic_that_tokio_hands_to_the_application_is_only_logged_and_counted() {
+    let mut server = fixture("").start("--workers 1");
+    assert_eq!(server.get("/joined-panics").text(), "true");
+    server.await_log("a spawned task panicked: in a task");
+    assert_eq!(server.metric("tine_task_panics_total"), 2.0);
+    assert_eq!(server.stop(), 0);
+    assert!(!server.log().contains("outside a handler"));
+}
+
+#[test]
+fn a_blocking_job_that_outlives_its_handler_is_waited_for_or_reported() {
+    let mut server = fixture("").start("--workers 1 --drain-timeout 500ms");
+    let old = server.workers();
+    server.get("/leave-job");
+    server.reload();
+    server.site.write("go", "");
+    server.await_workers(1, &old);
+    assert_contains(&server.site.read("events"), "passed");
+
+    std::fs::remove_file(server.site.path("go")).unwrap();
+    server.get("/leave-job");
+    assert_eq!(server.stop(), 1);
+    assert_contains(&server.log(), "cut 1 request");
+}
+
+#[test]
+fn a_check_may_wait_for_the_runtime_and_a_task_for_the_routers_end() {
+    let mut server = fixture("async-check router-task").start("--workers 1 --drain-timeout 10m");
+    wait_until("the task", || server.workers()[0].has_thread("task"));
+    assert_eq!(server.stop(), 0);
+    assert_contains(&server.site.read("events"), "router dropped");
+}
+
+#[test]
+fn connect_info_has_no_address_on_a_unix_socket() {
+    let server = fixture("").start("--bind 127.0.0.1:0 --bind unix:app.sock");
+    let mut client = Connection::open_unix(&server.site.path("app.sock")).unwrap();
+    assert_eq!(client.get("/peer").text(), "Some(0.0.0.0:0)");
+}
+
+#[test]
+fn an_idle_connection_keeps_nothing_of_a_large_body() {
+    let server = fixture("").start("--workers 1");
+    let (worker, body) = (server.workers()[0], vec![b'x'; 1 << 20]);
+    let after_posts = |count| {
+        let mut clients: Vec<_> = (0..count).map(|_| server.connect()).collect();
+        assert!(clients.iter_mut().all(|client| client.post("/echo", &body).unwrap().body == body));
+        (worker.number("status", "RssAnon:"), clients)
+    };
+    let ((before, _first), (after, _more)) = (after_posts(10), after_posts(200));
+    assert!(after.saturating_sub(before) < 200 * 32, "from {before} to {after} KiB");
+}
+
+#[test]
+fn a_retiring_worker_sleeps_once_its_sessions_have_moved() {
+    let server = fixture("").start("--workers 1");
+    let (old, mut staying, mut blocking) =
+        (server.workers()[0], server.connect(), server.connect());
+    let _sockets: Vec<_> = (0..400).map(|_| WebSocket::open(server.address, "/ws/echo")).collect();
+    staying.ask("/hang");
+    server.await_total("active_requests", 1);
+    blocking.ask("/block?ms=1500");
+    server.reload();
+    wait_until("the sessions to move", || old.client_ports().len() == 1);
+    let before = old.cpu_ticks();
+    // Long enough for a worker that spins to show.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert!(old.cpu_ticks() - before < 5);
 }

@@ -64,10 +64,16 @@ impl Peer {
         self.0.send(request(stream, path));
     }
 
-    /// Asks with gRPC's content type.
+    /// Begins a POST with gRPC's content type.
+    fn begin_call(&mut self, stream: u32, path: &str) {
+        let fields = [b"\x83", &fields(path)[1..], b"\x0f\x10\x10application/grpc"].concat();
+        self.send(HEADERS, END_HEADERS, stream, &fields);
+    }
+
+    /// Asks as gRPC does, for the method of this name.
     fn call(&mut self, stream: u32, path: &str) {
-        let fields = [&fields(path)[..], b"\x0f\x10\x10application/grpc"].concat();
-        self.send(HEADERS, END_STREAM | END_HEADERS, stream, &fields);
+        self.begin_call(stream, &format!("/test.Service{path}"));
+        self.send(DATA, END_STREAM, stream, b"");
     }
 
     /// Skips to the next frame of a type, but not past a GOAWAY, and returns its payload.
@@ -214,6 +220,24 @@ fn a_client_that_keeps_its_window_shut_is_cut_unless_it_speaks_grpc() {
     wait_until("all cuts to be logged", || server.log().matches("stopped reading").count() == 3);
     server.await_total("connections", 1);
     grpc.take((16 << 20) - FIRST_WINDOW);
+}
+
+#[test]
+fn only_a_whole_likeness_of_grpc_lifts_max_body() {
+    let server = fixture("").start("--max-body 1000 --max-buffered 5000");
+    let message =
+        |length: u32| [&[0][..], &length.to_be_bytes(), &vec![b'x'; length as usize]].concat();
+    for (path, body, answer) in [
+        ("/test.Service/count", [message(3000), message(3000)].concat(), "6010"),
+        ("/test.Service/count", message(5001), "the body is larger than 5000 bytes\n"),
+        ("/test.Service/count", vec![b'x'; 1001], "the body is larger than 1000 bytes\n"),
+        ("/echo", message(3000), "the body is larger than 1000 bytes\n"),
+    ] {
+        let mut peer = Peer::open(&server);
+        peer.begin_call(1, path);
+        peer.send(DATA, END_STREAM, 1, &body);
+        assert_eq!(String::from_utf8(peer.await_frame(DATA)).unwrap(), answer);
+    }
 }
 
 #[test]

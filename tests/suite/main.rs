@@ -42,3 +42,5 @@ use site::fixture;
 const DEMO: &str = env!("CARGO_BIN_EXE_test-demo");
 const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
 const LINES: &str = env!("CARGO_BIN_EXE_test-lines");
+/// The echo that Autobahn judges, and the verdicts that pass.
+const AUTOBAHN: (&str, &str, &[&str]) = (DEMO, "/ws/echo", &["OK"]);

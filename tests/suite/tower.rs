@@ -1,9 +1,12 @@
-//! The suite once more, against the tower engine, and what only that engine has.
+//! The suite once more, with a tower service as the handler, and what only that has.
 
+mod autobahn;
 mod axum;
 mod chaos;
 mod cluster;
 mod conformance;
+mod departure;
+mod differential;
 mod forgery;
 mod frozen;
 mod hand_off;
@@ -11,6 +14,8 @@ mod http;
 mod http2;
 mod limits;
 mod metrics;
+mod mounting;
+mod own_streams;
 mod reload;
 mod rollback;
 mod site;
@@ -22,3 +27,5 @@ mod tls;
 use site::fixture;
 
 const FIXTURE: &str = env!("CARGO_BIN_EXE_tower-fixture");
+/// axum's own WebSocket. Its parser, tungstenite, checks UTF-8 only at the end of a frame.
+const AUTOBAHN: (&str, &str, &[&str]) = (FIXTURE, "/ws/own", &["OK", "NON-STRICT"]);

@@ -1,29 +1,25 @@
-//! The tower engine: any tower service, on hyper and one single-threaded tokio runtime per worker.
+//! A tower service as a handler of tine's engine, on one single-threaded tokio runtime per worker.
 //!
-//! It gets its connections through the same public seam as any engine. Sessions are served by an
-//! embedded [`Reactor`](tine_worker::Reactor), so they are the same code on both engines.
-//! Applications use all of this through the `tine` crate.
+//! The engine owns every socket, and parses HTTP/1.1. hyper has two jobs, both behind a pipe in
+//! memory: upgrades and HTTP/2. Applications use all of this through the `tine` crate.
 
-mod connection;
-mod engine;
-mod flow;
-mod grpc_health;
-mod hub;
-mod inbound;
-mod io;
-mod outbound;
-mod overtaking;
-mod peer;
-mod respond;
-mod sessions;
-mod stream;
-mod supervise;
+mod blocking;
+mod body;
+mod grpc;
+mod http1;
+mod http2;
+mod mount;
+mod pipe;
+mod runtime;
+mod service;
+mod stream_end;
+mod upgrade;
 mod worker;
 
-pub use engine::serve;
-pub use inbound::set_body_limit;
-pub use respond::Application;
-pub use sessions::ClientExt;
+pub use body::set_body_limit;
+pub use mount::ClientExt;
+pub use runtime::serve;
+pub use service::Application;
 pub use worker::{AsyncWorker, SerialExt};
 
 /// Polls a handler's future, and turns its panic into an error.

@@ -1,7 +1,7 @@
 //! The worker's handle, with hooks and tasks that are async.
 
 use std::ops::Deref;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use http::StatusCode;
 use tine_worker::{Phase, Result, Serial, SerialError, Worker};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
+use tokio::time::Sleep;
 
 use crate::catch_future;
 
@@ -21,6 +22,7 @@ struct Inner {
     worker: Worker,
     runtime: Handle,
     phase: watch::Sender<Phase>,
+    must_streams_end: watch::Sender<bool>,
 }
 
 impl AsyncWorker {
@@ -29,6 +31,7 @@ impl AsyncWorker {
             worker,
             runtime,
             phase: watch::Sender::new(Phase::Serving),
+            must_streams_end: watch::Sender::new(false),
         })))
     }
 
@@ -91,8 +94,31 @@ impl AsyncWorker {
         self.0.phase.send_replace(phase);
     }
 
-    pub(crate) fn runtime(self) -> &'static Handle {
-        &self.0.runtime
+    pub(crate) async fn streams_must_end(self) {
+        let _ = self.0.must_streams_end.subscribe().wait_for(|must| *must).await;
+    }
+
+    pub(crate) fn end_streams(self) {
+        self.0.must_streams_end.send_replace(true);
+    }
+
+    /// A timer on the worker's runtime, from whichever thread.
+    pub(crate) fn sleep(self, duration: Duration) -> Pin<Box<Sleep>> {
+        let _runtime = self.0.runtime.enter();
+        Box::pin(tokio::time::sleep(duration))
+    }
+
+    /// Waits for the readiness checks on another thread, since they may wait for the runtime.
+    pub(crate) async fn readiness(self) -> Result<()> {
+        if !self.has_readiness_checks() {
+            return Ok(());
+        }
+        let (done, outcome) = oneshot::channel();
+        std::thread::Builder::new().name("readiness".into()).spawn(move || {
+            let _runtime = self.0.runtime.enter();
+            done.send(self.await_readiness())
+        })?;
+        outcome.await?
     }
 
     fn blocking<F: Future<Output = ()> + Send + 'static>(

@@ -19,13 +19,13 @@ mod worker;
 
 pub use cluster::{PublishError, Serial, SerialError};
 pub use engine::{
-    Adoptee, Completion, HangUp, Lane, Linger, Link, Protocol, Reactor, Remote, Save, SendError,
-    Simulation, State, Ticket, serve,
+    Adoptee, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol, Reactor, Remote, Save,
+    SendError, Simulation, State, Ticket, serve,
 };
 pub use intake::{Cut, Event, HandOffError, Incoming, Intake, Seat};
 pub use lifecycle::{Phase, StopToken};
 pub use meter::{ActiveRequest, Meter, report_stall};
-pub use panics::catch_handler;
+pub use panics::{catch_handler, tolerate_task_panics};
 pub use template::{Engine, Template};
 pub use worker::Worker;
 

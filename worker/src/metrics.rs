@@ -63,6 +63,8 @@ impl Worker {
             "Workers replaced outside a reload, by cause.",
         );
         page.labelled("cause", Restart::LABELS, |cause| header.restarts[cause].get());
+        page.family("task_panics_total", "counter", "Panics in the application's own tokio tasks.");
+        page.sample("", board.sum(|row| row.task_panics.get()));
         page.family("reloads_total", "counter", "Reloads, by outcome.");
         page.labelled("outcome", ["success", "failure"], |outcome| {
             [&header.reloads_succeeded, &header.reloads_failed][outcome].get()

@@ -4,14 +4,24 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
+use std::sync::OnceLock;
 
 use tine_shared::journal::OneLine;
 use tine_shared::message::Restart;
+use tine_shared::note;
 
 use crate::{Result, Worker};
 
 thread_local! {
     static IS_CAUGHT: Cell<bool> = const { Cell::new(false) };
+}
+
+static IS_IN_SPAWNED_TASK: OnceLock<fn() -> bool> = OnceLock::new();
+
+/// For an async runtime, which hands a task's panic to whoever waits for the task: a panic for which
+/// `is_in_spawned_task` holds is only logged and counted.
+pub fn tolerate_task_panics(is_in_spawned_task: fn() -> bool) {
+    let _ = IS_IN_SPAWNED_TASK.set(is_in_spawned_task);
 }
 
 /// Runs a handler, and turns its panic into an error instead of a reason to replace the worker.
@@ -35,8 +45,13 @@ pub(crate) fn replace_on_panic(worker: Worker) {
     let (previous, default) = (panic::take_hook(), panic::take_hook());
     let own_hook = (!std::ptr::eq(&*previous, &*default)).then_some(previous);
     panic::set_hook(Box::new(move |panic| {
-        if !IS_CAUGHT.get() {
-            let text = panic.payload_as_str().unwrap_or("(no message)");
+        let text = panic.payload_as_str().unwrap_or("(no message)");
+        if IS_CAUGHT.get() {
+            // The handler's caller deals with it.
+        } else if IS_IN_SPAWNED_TASK.get().is_some_and(|is_in_task| is_in_task()) {
+            worker.0.row.task_panics.adjust(1);
+            note!(Error, "a spawned task panicked: {text}");
+        } else {
             worker.ask_for_successor(
                 Restart::Panic,
                 &format!("it panicked outside a handler: {text}"),

@@ -177,6 +177,23 @@ impl Worker {
     /// and returns the source of its connections. It can be called once.
     pub fn open_intake(self) -> Result<Intake> {
         let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
+        self.await_readiness()?;
+        let intake = Intake::new(self, supply)?;
+        self.0.lifecycle.mark_ready(self);
+        Ok(intake)
+    }
+
+    /// Whether [`await_readiness`](Self::await_readiness) has anything to wait for.
+    #[doc(hidden)]
+    pub fn has_readiness_checks(self) -> bool {
+        !lock(&self.0.checks).is_empty()
+    }
+
+    /// Waits for the readiness checks, on this thread.
+    #[doc(hidden)]
+    pub fn await_readiness(self) -> Result<()> {
+        #[cfg(feature = "tls")]
+        crate::tls::offer_provider();
         let checks = std::mem::take(&mut *lock(&self.0.checks));
         for (name, mut check) in checks {
             while let Err(error) = catch_handler(&mut check).flatten() {
@@ -187,9 +204,7 @@ impl Worker {
                 }
             }
         }
-        let intake = Intake::new(self, supply)?;
-        self.0.lifecycle.mark_ready(self);
-        Ok(intake)
+        Ok(())
     }
 
     /// The numbers of the whole server, for health and metrics.

@@ -1,6 +1,6 @@
 //! Taking a request's body out of the byte stream (RFC 9112, sections 6 and 7.1).
 
-use http::StatusCode;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::chunk_line;
 use super::head::Framing;
@@ -16,7 +16,7 @@ enum Step {
     Data(u64),
     ChunkEnd,
     ChunkSize,
-    /// Trailer fields are checked and dropped. This many bytes of them are still allowed.
+    /// Trailer fields come after the last chunk. This many bytes of them are still allowed.
     Trailers(usize),
     Done,
 }
@@ -30,6 +30,7 @@ pub(crate) struct Decoder {
     trailer_limit: usize,
     /// How much of an unfinished line is known to hold no end.
     searched: usize,
+    trailers: Option<Box<HeaderMap>>,
 }
 
 impl Decoder {
@@ -48,15 +49,20 @@ impl Decoder {
             limit,
             trailer_limit,
             searched: 0,
+            trailers: None,
         })
     }
 
-    /// The length of a body that has stated it, before any of it is decoded.
-    pub fn length(&self) -> Option<usize> {
+    /// What is still to come of a body that has stated its length.
+    pub fn remaining(&self) -> Option<u64> {
         match self.step {
-            Step::Data(length) if !self.is_chunked => length.try_into().ok(),
+            Step::Data(length) if !self.is_chunked => Some(length),
             _ => None,
         }
+    }
+
+    pub fn into_trailers(self) -> Option<HeaderMap> {
+        self.trailers.map(|trailers| *trailers)
     }
 
     pub fn is_done(&self) -> bool {
@@ -96,7 +102,7 @@ impl Decoder {
         self.step = match self.step {
             Step::ChunkSize => self.chunk(line)?,
             Step::Trailers(_) if line == b"\r\n" => Step::Done,
-            Step::Trailers(room) => trailer(line, room)?,
+            Step::Trailers(room) => self.trailer(line, room)?,
             Step::ChunkEnd | Step::Data(_) | Step::Done => Step::ChunkSize,
         };
         Ok(line.len())
@@ -109,6 +115,16 @@ impl Decoder {
             (self.declared.checked_add(size).filter(|&declared| declared <= self.limit))
                 .ok_or_else(|| body_too_large(self.limit))?;
         Ok(if size == 0 { Step::Trailers(self.trailer_limit) } else { Step::Data(size) })
+    }
+
+    fn trailer(&mut self, line: &[u8], room: usize) -> Result<Step, Refusal> {
+        let invalid = || Refusal::bad_request("an invalid trailer field");
+        let (name, rest) = line.split_at(memchr::memchr(b':', line).ok_or_else(invalid)?);
+        let name = HeaderName::from_bytes(name).map_err(|_| invalid())?;
+        let value = HeaderValue::from_bytes(rest[1..].trim_ascii()).map_err(|_| invalid())?;
+        let trailers = self.trailers.get_or_insert_default();
+        trailers.try_append(name, value).map_err(|_| trailers_too_large())?;
+        Ok(Step::Trailers(room.saturating_sub(line.len())))
     }
 
     /// The first line with its CRLF. Parsers disagree about a lone CR or LF, so either is refused.
@@ -134,12 +150,6 @@ impl Decoder {
             _ => Err(Refusal::bad_request("a control character in the chunked framing")),
         }
     }
-}
-
-fn trailer(line: &[u8], room: usize) -> Result<Step, Refusal> {
-    httparse::parse_headers(line, &mut [httparse::EMPTY_HEADER])
-        .map_err(|_| Refusal::bad_request("an invalid trailer field"))?;
-    Ok(Step::Trailers(room.saturating_sub(line.len())))
 }
 
 fn trailers_too_large() -> Refusal {

@@ -1,6 +1,8 @@
 //! From a request's head to whatever answers it.
 
-use http::HeaderMap;
+use std::task::Poll;
+
+use http::{Method, StatusCode};
 use tine_worker::Link;
 
 use super::decode::Decoder;
@@ -10,14 +12,13 @@ use super::head::{Framing, Head};
 use super::inbound::Purpose;
 use super::outbound::PIECE_SIZE;
 use super::reply::{After, Reply};
+use super::service_call::{self, ServiceCall};
 use super::{Http, Mode, Waiting};
+use crate::app::Responder;
 use crate::body::Content;
 use crate::handler::Action;
-use crate::rules::SKIP_LIMIT;
-use crate::session::Opener;
-use crate::{IntoResponse, Refusal, Request, Response, answer_for_server};
-
-pub(super) const STREAM_WITH_BODY: &str = "a request for a stream has no body";
+use crate::rules::{self, SKIP_LIMIT};
+use crate::{IntoResponse, Outcome, Refusal, Request, Response, Service, answer_for_server};
 
 impl Http {
     /// Begins to answer the request whose head is at the start of `input`. Returns its length.
@@ -37,9 +38,22 @@ impl Http {
                 .header(name)
                 .map(str::to_owned)
         };
-        let routed = match answer_for_server(app.worker, method, path, began_after_stop, header) {
-            Some(response) => Err(Box::new(response)),
-            None => app.router.find(method, path),
+        let own_answer = answer_for_server(app.worker, method, path, began_after_stop, header);
+        let routed = match (own_answer, &app.responder) {
+            (Some(response), _) => Err(Box::new(response)),
+            (None, Responder::Service { service, .. }) => {
+                self.call_service(*service, &head, &input[..length], reply, link);
+                return length;
+            }
+            (None, Responder::Router(_)) if method == Method::CONNECT => {
+                self.refuse(
+                    Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is no proxy"),
+                    input,
+                    link,
+                );
+                return length;
+            }
+            (None, Responder::Router(router)) => router.find(method, path),
         };
         let found = match routed {
             Ok(found) => found,
@@ -64,10 +78,10 @@ impl Http {
                 self.answer(reply, response, link);
             }
             Action::Session(_) if reply.is_request_unread => {
-                self.answer(reply, Refusal::bad_request(STREAM_WITH_BODY).into_response(), link);
+                self.answer(reply, rules::stream_with_body().into_response(), link);
             }
             Action::Session(opener) => {
-                self.open_stream(&**opener, request(), HeaderMap::new(), reply, link)
+                self.conclude(reply, opener.open(request(), found.pattern), link)
             }
             Action::Streamed { limit, .. } => {
                 self.begin(&head, *limit, reply, Purpose::Handle(found.action, request()), link)
@@ -77,6 +91,46 @@ impl Http {
             }
         }
         length
+    }
+
+    fn call_service(
+        &mut self,
+        service: &'static dyn Service,
+        head: &Head<'_>,
+        bytes: &[u8],
+        mut reply: Reply,
+        link: &mut Link<'_, Self>,
+    ) {
+        let decoder = Decoder::new(head.framing, u64::MAX, link.settings().max_head);
+        let (mut request, decoder) = match (service_call::to_request(bytes, &head.line), decoder) {
+            (Ok(request), Ok(decoder)) => (request, decoder),
+            (Err(refusal), _) | (_, Err(refusal)) => return self.refuse(refusal, bytes, link),
+        };
+        reply.route = "the service";
+        reply.accepts_trailers = service_call::accepts_trailers(request.headers());
+        if decoder.is_done() {
+            let active = link.meter().begin_request();
+            let mut call = ServiceCall::new(service, request, link);
+            let polled = call.poll();
+            drop(active);
+            // The hot path: most futures are ready at once, and leave no state to keep.
+            if let Poll::Ready(outcome) = polled {
+                return self.conclude(reply, outcome, link);
+            }
+            let mut exchange = Exchange::new(reply, link);
+            exchange.await_service(call, link);
+            self.mode = Mode::Exchange(Box::new(exchange));
+        } else {
+            let is_body_at_hand = reply.following > 0;
+            let mut exchange = Exchange::new(reply, link);
+            *request.body_mut() = Some(exchange.feed_body(decoder, link));
+            exchange.await_service(ServiceCall::new(service, request, link), link);
+            self.mode = Mode::Exchange(Box::new(exchange));
+            // Otherwise the first poll comes with the body, and so is often the last.
+            if !is_body_at_hand {
+                self.step(link, |_, _| ());
+            }
+        }
     }
 
     /// `input` is what is at hand of the head.
@@ -113,21 +167,19 @@ impl Http {
         match Decoder::new(head.framing, limit, link.settings().max_head) {
             Ok(decoder) => {
                 self.mode = Mode::Exchange(Box::new(Exchange::new(reply, link)));
-                self.step(link, |exchange, link| {
-                    exchange.read_body(decoder, head.expects_continue, purpose, link)
-                });
+                self.step(link, |exchange, link| exchange.read_body(decoder, purpose, link));
             }
             Err(refusal) => self.answer(reply, refusal.into_response(), link),
         }
     }
 
     #[inline]
-    fn answer(&mut self, mut reply: Reply, mut response: Response, link: &mut Link<'_, Self>) {
+    fn answer(&mut self, reply: Reply, mut response: Response, link: &mut Link<'_, Self>) {
         reply.vet(&mut response);
         match &response.body.0 {
             // The hot path: the whole response at once, and no state to keep.
             Content::Whole(body) if body.len() <= PIECE_SIZE => {
-                let (extent, after) = reply.write_head(&response, &mut self.pipelined, link);
+                let (extent, after) = reply.write_head(&response, false, &mut self.pipelined, link);
                 let body = if reply.is_head || extent != Extent::Length(body.len() as u64) {
                     &[]
                 } else {
@@ -137,28 +189,21 @@ impl Http {
                 reply.record(response.status, body.len() as u64, link);
                 self.carry_on(after, link);
             }
-            Content::Whole(_) | Content::Stream(_) => {
+            Content::Whole(_) | Content::Stream(_) | Content::Polled(_) => {
                 self.mode = Mode::Exchange(Box::new(Exchange::new(reply, link)));
                 self.step(link, |exchange, _| exchange.respond(response));
             }
         }
     }
 
-    pub(super) fn open_stream(
-        &mut self,
-        opener: &'static dyn Opener,
-        request: Request,
-        headers: HeaderMap,
-        mut reply: Reply,
-        link: &mut Link<'_, Self>,
-    ) {
-        match opener.open(request, headers, reply.route, link) {
-            Ok((status, stream)) => {
-                reply.record(status, 0, link);
-                self.mode = Mode::Stream(stream);
-                self.stream().into_iter().for_each(|stream| stream.begin(link));
+    #[inline]
+    pub(super) fn conclude(&mut self, reply: Reply, outcome: Outcome, link: &mut Link<'_, Self>) {
+        match outcome.stream {
+            None => self.answer(reply, outcome.response, link),
+            Some(stream) => {
+                reply.write_head_of_stream(&outcome.response, link);
+                self.become_stream(stream, link);
             }
-            Err(response) => self.answer(reply, *response, link),
         }
     }
 

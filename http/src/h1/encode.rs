@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
-use http::StatusCode;
-use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRAILER, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderName, StatusCode};
 use tine_shared::Moment;
 
-use super::field::has_element;
+use super::field::{elements, has_element};
 use super::head::content_length;
 use crate::Response;
 use crate::body::Content;
 
-pub(crate) const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+pub(super) const VERSION: &str = "HTTP/1.1 ";
+pub(super) const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 pub(crate) const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
 
 type DateLine = [u8; "Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n".len()];
@@ -59,10 +60,7 @@ pub(crate) enum Extent {
 impl Extent {
     #[inline]
     pub fn of(response: &Response, is_head: bool, is_http_10: bool) -> Self {
-        let declared = || {
-            let (_, value) = response.headers.iter().find(|(name, _)| name == CONTENT_LENGTH)?;
-            content_length(value.as_bytes())
-        };
+        let declared = || content_length(response.value_of(&CONTENT_LENGTH)?);
         match (response.status, &response.body.0) {
             (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => Self::Absent,
             (StatusCode::RESET_CONTENT, _) => Self::Length(0),
@@ -72,6 +70,11 @@ impl Extent {
             }
             (_, Content::Whole(bytes)) => Self::Length(bytes.len() as u64),
             (_, Content::Stream(_)) => declared().map_or(Self::unknown(is_http_10), Self::Length),
+            (_, Content::Polled(frames)) => match frames.size_hint().exact().or_else(declared) {
+                Some(length) => Self::Length(length),
+                None if is_head => Self::Absent,
+                None => Self::unknown(is_http_10),
+            },
         }
     }
 
@@ -105,15 +108,14 @@ pub(crate) fn write_head(
     persistence: Persistence,
     date: &DateLine,
 ) {
-    if response.status == StatusCode::OK {
+    let rare = response.rare.as_deref();
+    if response.status == StatusCode::OK && rare.is_none() {
         out.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
     } else {
-        let _ = write!(
-            out,
-            "HTTP/1.1 {} {}\r\n",
-            response.status.as_str(),
-            response.status.canonical_reason().unwrap_or("")
-        );
+        let usual = response.status.canonical_reason().unwrap_or("").as_bytes();
+        out.extend_from_slice(VERSION.as_bytes());
+        out.extend_from_slice(response.status.as_str().as_bytes());
+        write_field(out, b" ", rare.and_then(|rare| rare.reason.as_deref()).unwrap_or(usual));
     }
     if let Some(content_type) = response.content_type {
         write_field(out, b"Content-Type: ", content_type.as_bytes());
@@ -122,7 +124,8 @@ pub(crate) fn write_head(
     // The framing is tine's to state: a handler's word for it could disagree with the bytes.
     for (name, value) in &response.headers {
         has_upgrade |= name == UPGRADE;
-        if ![CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, DATE].contains(name) {
+        let is_void = extent == Extent::UntilClose && name == TRAILER;
+        if !is_void && ![CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, DATE].contains(name) {
             out.extend_from_slice(name.as_ref());
             write_field(out, b": ", value.as_bytes());
         }
@@ -146,7 +149,10 @@ pub(crate) fn write_head(
     if let Some(options) = options {
         write_field(out, b"Connection: ", options.as_bytes());
     }
-    out.extend_from_slice(date);
+    match rare.and_then(|rare| rare.date.as_ref()) {
+        Some(own) => write_field(out, b"Date: ", own.as_bytes()),
+        None => out.extend_from_slice(date),
+    }
     out.extend_from_slice(b"\r\n");
 }
 
@@ -167,4 +173,25 @@ pub(crate) fn write_piece(out: &mut Vec<u8>, piece: &[u8], is_chunked: bool) {
     } else {
         out.extend_from_slice(piece);
     }
+}
+
+/// The trailer fields that a response has announced, and that may be ones (RFC 9110, section 6.5.1).
+pub(super) fn announced_trailers(response: &Response) -> Vec<HeaderName> {
+    const NEEDED_EARLY: &str = "authorization cache-control content-encoding content-length \
+        content-range content-type host max-forwards set-cookie te trailer transfer-encoding";
+    (response.headers.iter().filter(|(name, _)| name == TRAILER))
+        .flat_map(|(_, value)| elements(value.as_bytes()))
+        .filter_map(|name| HeaderName::from_bytes(name).ok())
+        .filter(|name| NEEDED_EARLY.split(' ').all(|early| name != early))
+        .collect()
+}
+
+/// Ends a chunked body, with those of `trailers` that are `announced`.
+pub(super) fn write_last_chunk(out: &mut Vec<u8>, trailers: &HeaderMap, announced: &[HeaderName]) {
+    out.extend_from_slice(b"0\r\n");
+    for (name, value) in trailers.iter().filter(|(name, _)| announced.contains(name)) {
+        out.extend_from_slice(name.as_ref());
+        write_field(out, b": ", value.as_bytes());
+    }
+    out.extend_from_slice(b"\r\n");
 }

@@ -1,10 +1,11 @@
 //! A request and its response while either is under way. The two directions run independently,
 //! so a handler can answer before it has read the body, or stream one into the other.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use tine_shared::Moment;
-use tine_worker::{ActiveRequest, HangUp, Lane, Link};
+use tine_worker::{ActiveRequest, HangUp, Lane, Link, Protocol};
 
 use super::decode::Decoder;
 use super::encode::CONTINUE;
@@ -12,19 +13,25 @@ use super::inbound::{Gathering, Inbound, Intake, Purpose};
 use super::outbound::{Outbound, Progress};
 use super::queueing::{Need, Queued};
 use super::reply::{After, Reply};
+use super::service_call::ServiceCall;
 use super::{Http, Mode};
 use crate::body::Content;
 use crate::budget::Account;
 use crate::handler::{Action, Blocking};
-use crate::{IntoResponse, Refusal, Request, Response, rules, upload};
+use crate::upload::{self, Demand};
+use crate::{IntoResponse, Refusal, Request, Response, Upload, rules};
 
 enum Answer {
+    /// It is being made on another thread, or its body is being gathered.
     Awaited,
+    Polled(ServiceCall),
     /// The handler will not run. This is sent once its completion is back, so that the next request
     /// on the connection cannot take that for its own.
     Withdrawn(Response),
     Known(Response),
     Sending(Outbound, After),
+    /// The response is over, but the request's body is not.
+    Sent(After),
 }
 
 pub(super) struct Exchange {
@@ -52,25 +59,24 @@ impl Http {
     ) -> T {
         let Mode::Exchange(exchange) = &mut self.mode else { return T::default() };
         let outcome = change(exchange, link);
+        if let Answer::Polled(call) = &mut exchange.answer
+            && let Poll::Ready(ready) = call.poll()
+        {
+            if ready.stream.is_some() {
+                let (reply, has_input_ended) = (exchange.reply.clone(), exchange.has_input_ended);
+                self.conclude(reply, ready, link);
+                if has_input_ended {
+                    self.end_of_input(link);
+                }
+                return outcome;
+            }
+            exchange.on_response(ready.response, ready.account);
+        }
         match exchange.send(&mut self.pipelined, link) {
             Some(after) => self.carry_on(after, link),
             None => exchange.keep_watch(link),
         }
         outcome
-    }
-
-    /// The handler of a streamed body is about to run out of it.
-    pub(crate) fn want_body(&mut self, link: &mut Link<'_, Self>) {
-        self.step(link, |exchange, link| {
-            if let Inbound::Feeding { .. } = exchange.inbound {
-                // Only now, so that a handler can refuse a body without having it sent.
-                if exchange.inbound.take_owed_continue() {
-                    link.send(CONTINUE);
-                }
-                link.resume();
-                exchange.await_body(link);
-            }
-        });
     }
 
     /// `max-buffered` has room for the body.
@@ -102,27 +108,21 @@ impl Exchange {
         }
     }
 
-    pub fn read_body(
-        &mut self,
-        decoder: Decoder,
-        expects_continue: bool,
-        purpose: Purpose,
-        link: &mut Link<'_, Http>,
-    ) {
+    pub fn read_body(&mut self, decoder: Decoder, purpose: Purpose, link: &mut Link<'_, Http>) {
         match purpose {
             purpose if decoder.is_done() => self.fulfil(purpose, Vec::new(), None, link),
             Purpose::Handle(Action::Streamed { handler, .. }, mut request) => {
-                let (feed, upload) = upload::channel(link.remote());
-                request.upload = Some(Box::new(upload));
-                self.inbound = Inbound::Feeding { decoder, feed, owes_continue: expects_continue };
+                request.upload = Some(Box::new(self.feed_body(decoder, link).into()));
                 self.lane = Lane::Uploads;
                 self.offload(&**handler, request, None, link);
             }
             purpose => {
-                if expects_continue {
+                if self.reply.expects_continue {
                     link.send(CONTINUE);
                 }
-                let account = link.context().budget.open(decoder.length());
+                let account = link
+                    .context()
+                    .open_account(decoder.remaining().and_then(|length| length.try_into().ok()));
                 let (body, waited) = (Vec::new(), Duration::ZERO);
                 self.inbound = Inbound::Gathering(Box::new(Gathering {
                     decoder,
@@ -134,6 +134,36 @@ impl Exchange {
                 self.await_body(link);
             }
         }
+    }
+
+    /// Passes the body on as it arrives.
+    pub fn feed_body(&mut self, decoder: Decoder, link: &Link<'_, Http>) -> Upload {
+        let (feed, upload) = upload::channel(link.waker(), decoder.remaining());
+        self.inbound =
+            Inbound::Feeding { decoder, feed, owes_continue: self.reply.expects_continue };
+        upload
+    }
+
+    /// Reads on, if the handler is about to run out of body, or has dropped it.
+    pub fn meet_demand(&mut self, link: &mut Link<'_, Http>) {
+        let Inbound::Feeding { feed, .. } = &self.inbound else { return };
+        match feed.take_demand() {
+            Demand::NotYet | Demand::BeingMet => {}
+            Demand::More => {
+                // Only now, so that a handler can refuse a body without having it sent.
+                if self.inbound.take_owed_continue() {
+                    link.send(CONTINUE);
+                }
+                link.resume();
+                self.await_body(link);
+            }
+            Demand::NoMore => link.resume(),
+        }
+    }
+
+    pub fn await_service(&mut self, call: ServiceCall, link: &mut Link<'_, Http>) {
+        self.answer = Answer::Polled(call);
+        self.keep_watch(link);
     }
 
     fn fulfil(
@@ -185,13 +215,17 @@ impl Exchange {
         self.account = account.filter(|_| matches!(response.body.0, Content::Whole(_)));
         match std::mem::replace(&mut self.answer, Answer::Awaited) {
             Answer::Withdrawn(instead) => self.respond(instead),
-            Answer::Awaited | Answer::Known(_) | Answer::Sending(..) => self.respond(response),
+            _ => self.respond(response),
         }
     }
 
     pub fn respond(&mut self, mut response: Response) {
         self.reply.vet(&mut response);
         self.answer = Answer::Known(response);
+    }
+
+    pub fn is_event_stream(&self) -> bool {
+        matches!(&self.answer, Answer::Sending(outbound, _) if outbound.is_event_stream)
     }
 
     pub fn outbound(&mut self) -> Option<&mut Outbound> {
@@ -238,14 +272,14 @@ impl Exchange {
                 self.fulfil(purpose, body, Some(account), link)
             }
             (Inbound::Gathering(_), Err(refusal)) => self.respond(refusal.into_response()),
-            (Inbound::Feeding { feed, .. }, outcome) => {
+            (Inbound::Feeding { feed, decoder, .. }, outcome) => {
                 // A handler that is stuck in the queue could only fail by now.
                 if let Err(refusal) = &outcome
                     && self.queued.as_mut().is_some_and(|queued| queued.is_stuck(link))
                 {
                     self.withdraw(refusal.clone().into_response(), link);
                 }
-                feed.end(outcome);
+                feed.end(outcome, decoder.into_trailers());
             }
             (Inbound::Over, _) => {}
         }
@@ -267,32 +301,50 @@ impl Exchange {
             self.end_body(Err(rules::body_too_slow()), link);
         }
         if self.queued.as_ref().is_some_and(|queued| queued.is_overdue(link.now())) {
-            self.withdraw(rules::unavailable("the server is overloaded"), link);
+            self.withdraw(rules::refuse(rules::overloaded()), link);
         }
     }
 
     pub fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
         self.has_input_ended = true;
-        self.end_body(Err(Refusal::bad_request("the connection ended before the body did")), link);
+        self.end_body(Err(rules::body_cut_short()), link);
     }
 
-    /// Frees a request that waits though its client has gone, and sets the timer.
+    /// Frees what waits for a client that has gone, and sets the timer.
     fn keep_watch(&mut self, link: &mut Link<'_, Http>) {
-        let hang_up = link.hang_up().or(self.has_input_ended.then_some(HangUp::Finished));
-        if let (Some(hang_up), Some(queued)) = (hang_up, &mut self.queued)
-            && queued.is_stuck(link)
-        {
-            match hang_up {
-                HangUp::Gone => link.reset(),
-                HangUp::Finished => {
-                    // It has sent all that it will, and nothing may come before the status line now.
-                    self.inbound.take_owed_continue();
-                    self.reply.begin_status_line(link);
-                }
-            }
+        if let Some(hang_up) = link.hang_up().or(self.has_input_ended.then_some(HangUp::Finished)) {
+            self.on_hang_up(hang_up, link);
         }
         let due = [self.body_due, self.queued.as_ref().map(Queued::deadline)];
         link.set_timer(due.into_iter().flatten().min());
+    }
+
+    /// A client that has gone and one that has only stopped sending both look like the end of the
+    /// input. Writing tells them apart, since a closed socket answers with a reset.
+    fn on_hang_up(&mut self, hang_up: HangUp, link: &mut Link<'_, Http>) {
+        // A reset may destroy what the kernel holds of the body, which a call that goes on needs.
+        let is_body_safe = match hang_up {
+            HangUp::Finished => matches!(self.inbound, Inbound::Over),
+            HangUp::Gone => matches!(self.inbound, Inbound::Over) || link.is_paused(),
+        };
+        let is_waiting = match &self.answer {
+            Answer::Polled(call) => call.is_cancellable || is_body_safe,
+            Answer::Sending(..) | Answer::Sent(_) => is_body_safe,
+            Answer::Awaited | Answer::Withdrawn(_) | Answer::Known(_) => {
+                self.queued.as_mut().is_some_and(|queued| queued.is_stuck(link))
+            }
+        };
+        match (hang_up, &mut self.answer) {
+            _ if !is_waiting => {}
+            (HangUp::Gone, _) => link.reset(),
+            (HangUp::Finished, Answer::Sending(outbound, _)) => outbound.probe(link),
+            (HangUp::Finished, Answer::Sent(_)) => {}
+            (HangUp::Finished, _) => {
+                // It has sent all that it will, and nothing may come before the status line now.
+                self.inbound.take_owed_continue();
+                self.reply.begin_status_line(link);
+            }
+        }
     }
 
     /// A request that has not begun never will. A response that was broken off still counts, with
@@ -301,41 +353,65 @@ impl Exchange {
         if let Some(queued) = self.queued.take() {
             queued.withdraw(link);
         }
-        if let Answer::Sending(outbound, _) = &mut self.answer {
-            outbound.abandon(link);
-            self.reply.record(outbound.status, outbound.sent, link);
+        match std::mem::replace(&mut self.answer, Answer::Awaited) {
+            Answer::Polled(call) => call.abandon(self.reply.tally.clone(), link),
+            Answer::Sending(mut outbound, _) => {
+                outbound.abandon(link);
+                self.reply.record(outbound.status, outbound.sent, link);
+            }
+            Answer::Awaited | Answer::Withdrawn(_) | Answer::Known(_) | Answer::Sent(_) => {}
         }
     }
 
-    /// Sends what can be sent of the response. Once that is all of it, says what comes after.
+    /// Sends what can be sent of the response. Once the exchange is over, says what comes after.
     fn send(&mut self, pipelined: &mut Option<u32>, link: &mut Link<'_, Http>) -> Option<After> {
-        if let Answer::Awaited | Answer::Withdrawn(_) = self.answer {
-            return None;
-        }
         let (mut outbound, after) = match std::mem::replace(&mut self.answer, Answer::Awaited) {
-            Answer::Awaited | Answer::Withdrawn(_) => return None,
             Answer::Sending(outbound, after) => (outbound, after),
+            Answer::Sent(after) => return self.finish(after, link),
             Answer::Known(response) => {
                 // A streamed response may yet read the body, and "continue" cannot follow its head.
-                if self.inbound.take_owed_continue()
-                    && matches!(response.body.0, Content::Stream(_))
+                if !matches!(response.body.0, Content::Whole(_))
+                    && self.inbound.has_reader()
+                    && self.inbound.take_owed_continue()
                 {
                     link.send(CONTINUE);
                 }
-                let (extent, after) = self.reply.write_head(&response, pipelined, link);
-                (Outbound::new(response, extent, self.reply.is_head, self.lane), after)
+                let reads_on = self.inbound.reads_on();
+                let (extent, after) = self.reply.write_head(&response, reads_on, pipelined, link);
+                if self.inbound.take_owed_continue() {
+                    self.inbound = Inbound::Over;
+                }
+                (Outbound::new(response, extent, &self.reply, self.lane, link), after)
             }
-        };
-        let after = match outbound.advance(self.reply.route, link) {
-            Progress::UnderWay => {
-                self.answer = Answer::Sending(outbound, after);
+            unknown @ (Answer::Awaited | Answer::Polled(_) | Answer::Withdrawn(_)) => {
+                self.answer = unknown;
                 return None;
             }
-            Progress::Done if !self.has_input_ended => after,
-            Progress::Done | Progress::Broken => After::Close,
         };
+        let progress = outbound.advance(&self.reply, link);
+        if progress == Progress::UnderWay {
+            self.answer = Answer::Sending(outbound, after);
+            return None;
+        }
         self.reply.record(outbound.status, outbound.sent, link);
-        Some(after)
+        drop(outbound);
+        if progress == Progress::Done { self.finish(after, link) } else { Some(After::Close) }
+    }
+
+    /// The response is over. So is the exchange, unless the rest of the body is still of use.
+    fn finish(&mut self, after: After, link: &mut Link<'_, Http>) -> Option<After> {
+        if self.inbound.reads_on() && (after == After::NextRequest || self.inbound.has_reader()) {
+            self.answer = Answer::Sent(after);
+            if self.body_due.is_none() && !link.is_paused() {
+                self.await_body(link);
+            }
+            return None;
+        }
+        Some(if self.has_input_ended || self.reply.is_request_unread {
+            After::Close
+        } else {
+            after
+        })
     }
 }
 

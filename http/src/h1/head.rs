@@ -12,7 +12,7 @@ use crate::Refusal;
 
 /// A head with more headers than this is parsed a second time, on the heap.
 const USUAL_HEADERS: usize = 48;
-pub(crate) const BAD_TARGET: &str = "the request target is not a path";
+pub(super) const BAD_TARGET: &str = "the request target is not a path";
 pub(crate) const BAD_HOST: &str = "a request needs exactly one valid Host header";
 
 /// The request line, as positions in the head.
@@ -43,9 +43,26 @@ impl Line {
         Some(&origin[origin.iter().rposition(|&byte| byte == b'/')? + 1..])
     }
 
+    /// The target in whatever form the client wrote it.
+    pub fn whole_target<'a>(&self, head: &'a [u8]) -> &'a [u8] {
+        &head[self.method.as_str().len() + 1..self.target_end]
+    }
+
     pub fn target<'a>(&self, head: &'a [u8]) -> &'a str {
         str::from_utf8(&head[self.path_start..self.target_end]).unwrap_or("")
     }
+}
+
+/// The name and the value of each header, in a head that has been parsed.
+#[inline]
+pub(crate) fn fields(head: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut ends = memchr::memchr_iter(b'\n', head);
+    let mut start = ends.next().unwrap_or(0);
+    ends.filter_map(move |end| {
+        let line = &head[std::mem::replace(&mut start, end) + 1..end];
+        let colon = line.iter().position(|&byte| byte == b':')?;
+        Some((&line[..colon], line[colon + 1..].trim_ascii()))
+    })
 }
 
 /// Where a request's body ends.
@@ -106,14 +123,12 @@ fn request_line<'a>(method: &str, target: &'a str, minor: u8) -> Result<(Line, &
     let target_start = method.len() + 1;
     let method = match method {
         "GET" => Method::GET,
-        "CONNECT" => {
-            return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is no proxy"));
-        }
         other => other.parse().map_err(|_| Refusal::bad_request("invalid method"))?,
     };
     let path_start = match target.as_bytes() {
         [b'/', ..] => 0,
         b"*" if method == Method::OPTIONS => 0,
+        authority if method == Method::CONNECT && is_host(authority) => authority.len(),
         _ => end_of_authority(target).ok_or_else(|| Refusal::bad_request(BAD_TARGET))?,
     };
     let path_end = target.bytes().position(|byte| matches!(byte, b'?' | b'#'));
@@ -199,7 +214,7 @@ fn interpret<'a>(
     Ok(Head { length, line, path, framing, wants_keep_alive, expects_continue })
 }
 
-pub(crate) fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
+fn chunked_alone(codings: &[&[u8]]) -> Result<Framing, Refusal> {
     let is_coding = |coding: &&[u8]| {
         skip_token(coding).is_some_and(|rest| matches!(rest.trim_ascii_start(), [] | [b';', ..]))
     };

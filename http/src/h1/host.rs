@@ -53,7 +53,7 @@ fn is_ip_literal(literal: &[u8]) -> bool {
 }
 
 /// Whether a target may begin with `scheme://authority` (RFC 9110, section 4.2).
-pub(crate) fn is_origin(scheme: &str, authority: &str) -> bool {
+fn is_origin(scheme: &str, authority: &str) -> bool {
     ["http", "https"].iter().any(|known| known.eq_ignore_ascii_case(scheme))
         && !matches!(authority.as_bytes(), [] | [b':', ..])
         && is_host(authority.as_bytes())

@@ -8,6 +8,7 @@ use super::Http;
 use super::decode::Decoder;
 use crate::budget::{Account, Wake};
 use crate::handler::Action;
+use crate::rules::SKIP_LIMIT;
 use crate::upload::Feed;
 use crate::{Refusal, Request, Response};
 
@@ -61,7 +62,7 @@ impl Inbound {
                 }
                 (decoder.decode(input, body), decoder)
             }
-            Self::Feeding { decoder, feed, owes_continue } if !feed.is_full() => {
+            Self::Feeding { decoder, feed, owes_continue } if feed.has_room() => {
                 let mut piece = Vec::new();
                 let outcome = decoder.decode(input, &mut piece);
                 feed.push(piece);
@@ -75,6 +76,17 @@ impl Inbound {
             Ok(consumed) => Intake::Part(consumed),
             Err(refusal) => Intake::Refused(refusal),
         }
+    }
+
+    /// Whether the rest of the body will be read, even once the response is over: because its
+    /// handler still holds it, or because it is short enough to skip.
+    pub fn reads_on(&self) -> bool {
+        let Self::Feeding { decoder, feed, owes_continue: false } = self else { return false };
+        feed.has_reader() || decoder.remaining().is_some_and(|rest| rest <= SKIP_LIMIT)
+    }
+
+    pub fn has_reader(&self) -> bool {
+        matches!(self, Self::Feeding { feed, .. } if feed.has_reader())
     }
 
     /// Whether the client still waits for `100 Continue`. From now on it is taken not to.

@@ -9,10 +9,10 @@ pub(crate) mod field;
 pub(crate) mod head;
 pub(crate) mod host;
 mod inbound;
-mod interop;
 mod outbound;
 mod queueing;
 mod reply;
+mod service_call;
 #[cfg(test)]
 pub(crate) mod tests;
 mod waiting;
@@ -22,15 +22,17 @@ use std::fmt;
 pub(crate) use encode::DateCache;
 use exchange::Exchange;
 pub(crate) use head::Line;
-pub use interop::Idle;
 use serde::{Deserialize, Serialize};
 use tine_worker::{Link, Protocol, Result, Save, State};
 use waiting::Waiting;
 
-use crate::App;
-use crate::session::{self, SavedStream, Stream};
+use crate::session::{self, SavedStream};
+use crate::{App, Stream};
 
-/// One HTTP/1.1 connection, or the WebSocket or event stream that it has become.
+/// Enough of HTTP/2's preface (RFC 9113, section 3.4) to tell it from any HTTP/1.1 request.
+const HTTP_2_PREFACE: &[u8] = b"PRI * HTTP/2";
+
+/// One HTTP/1.1 connection, or the [`Stream`] that it has become.
 pub struct Http {
     mode: Mode,
     /// Once the connection is ending: how many bytes of pipelined requests had arrived by then,
@@ -53,6 +55,20 @@ pub(crate) enum Saved {
 }
 
 impl Http {
+    /// A connection that is `stream` from its first byte.
+    pub fn of_stream(stream: Box<dyn Stream>, link: &mut Link<'_, Self>) -> Self {
+        let mut http = Self::open(link);
+        http.become_stream(stream, link);
+        http
+    }
+
+    fn become_stream(&mut self, mut stream: Box<dyn Stream>, link: &mut Link<'_, Self>) {
+        link.set_timer(None);
+        link.resume();
+        stream.begin(link);
+        self.mode = Mode::Stream(stream);
+    }
+
     pub(crate) fn stream(&mut self) -> Option<&mut dyn Stream> {
         match &mut self.mode {
             Mode::Stream(stream) => Some(&mut **stream),
@@ -65,6 +81,10 @@ impl Protocol for Http {
     type Context = App;
     const NAME: &'static str = "http/1.1";
     const ALPN: &'static [&'static str] = &["http/1.1", "http/1.0"];
+
+    fn alpn(app: &App) -> &'static [&'static str] {
+        if app.service().is_some() { &["h2", "http/1.1", "http/1.0"] } else { Self::ALPN }
+    }
 
     fn open(link: &mut Link<'_, Self>) -> Self {
         Self { mode: Mode::Waiting(Waiting::for_first_request(link)), pipelined: None }
@@ -85,10 +105,16 @@ impl Protocol for Http {
                         self.dispatch(head, input, began_after_stop, link)
                     }
                     Ok(None) => 0,
-                    Err(refusal) => {
-                        self.refuse(refusal, input, link);
-                        0
-                    }
+                    Err(refusal) => match link.context().service() {
+                        Some(service) if input.starts_with(HTTP_2_PREFACE) => {
+                            self.become_stream(service.open_http_2(link), link);
+                            self.receive(input, link)
+                        }
+                        Some(_) | None => {
+                            self.refuse(refusal, input, link);
+                            0
+                        }
+                    },
                 }
             }
             Mode::Exchange(_) => self.step(link, |exchange, link| exchange.receive(input, link)),
@@ -105,7 +131,17 @@ impl Protocol for Http {
     }
 
     fn hung_up(&mut self, link: &mut Link<'_, Self>) {
-        self.step(link, |_, _| ());
+        match self.stream() {
+            Some(stream) => stream.hung_up(link),
+            None => self.step(link, |_, _| ()),
+        }
+    }
+
+    fn woken(&mut self, link: &mut Link<'_, Self>) {
+        match self.stream() {
+            Some(stream) => stream.woken(link),
+            None => self.step(link, Exchange::meet_demand),
+        }
     }
 
     #[inline]
@@ -130,11 +166,15 @@ impl Protocol for Http {
     }
 
     fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Self>) {
-        self.stream().into_iter().for_each(|stream| stream.published(topic, payload, link));
+        if let Some(stream) = self.stream() {
+            stream.published(topic, payload, link);
+        }
     }
 
     fn missed(&mut self, count: u64, link: &mut Link<'_, Self>) {
-        self.stream().into_iter().for_each(|stream| stream.missed(count, link));
+        if let Some(stream) = self.stream() {
+            stream.missed(count, link);
+        }
     }
 
     fn drain(&mut self, link: &mut Link<'_, Self>) {
@@ -154,12 +194,17 @@ impl Protocol for Http {
     }
 
     fn is_idle(&self) -> bool {
-        matches!(self.mode, Mode::Waiting(_))
+        match &self.mode {
+            Mode::Waiting(_) => true,
+            Mode::Exchange(_) => false,
+            Mode::Stream(stream) => stream.is_idle(),
+        }
     }
 
     fn save(&self) -> Save {
         match &self.mode {
             Mode::Waiting(waiting) => Save::now(&Saved::Waiting(*waiting)),
+            Mode::Exchange(exchange) if exchange.is_event_stream() => Save::after_stream(),
             Mode::Exchange(_) => Save::later(),
             Mode::Stream(stream) => stream.save(),
         }

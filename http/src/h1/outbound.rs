@@ -1,51 +1,106 @@
 //! Sending a response's body no faster than the client reads it.
 
+use std::task::{Context, Poll, Waker};
+
 use bytes::Bytes;
-use http::StatusCode;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, StatusCode};
+use tine_shared::journal::Causes;
 use tine_shared::note;
-use tine_worker::{Lane, Link, Ticket};
+use tine_worker::{DUPLEX_OUTPUT, Lane, Link, Ticket};
 
 use super::Http;
-use super::encode::{self, Extent, LAST_CHUNK};
-use crate::Response;
-use crate::body::{Chunks, Content};
+use super::encode::{self, Extent};
+use super::reply::Reply;
+use crate::body::{Chunks, Content, Frames};
+use crate::session::COMMENT;
+use crate::{Response, rules};
 
-/// A body is copied to the connection's output in pieces of at most this size.
+/// So much of a body is put into the connection's output at a time.
 pub(super) const PIECE_SIZE: usize = 128 << 10;
+/// The most frames that are taken in one go, however small they are.
+const FRAME_LIMIT: usize = 256;
 
 enum Source {
     Resting(Chunks),
     /// The iterator is on the pool.
     Working(Ticket),
-    Ended,
+    Polled(Frames, Waker),
+    Ended(Option<Box<HeaderMap>>),
     Failed(String),
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Progress {
     UnderWay,
     Done,
-    Broken,
+    /// Nothing can follow on this connection.
+    Final,
+}
+
+/// What can be written into a body without changing it, to learn whether the client is still there.
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    /// A chunk's size may have leading zeros.
+    Zero,
+    /// An event stream may have a comment between two lines.
+    Comment { is_between_lines: bool },
+    /// There is no such thing, or it has been sent.
+    Nothing,
 }
 
 pub(super) struct Outbound {
     pub status: StatusCode,
     pub sent: u64,
+    pub is_event_stream: bool,
     extent: Extent,
     at_hand: Bytes,
     source: Source,
     lane: Lane,
+    probe: Probe,
+    announced_trailers: Vec<HeaderName>,
 }
 
 impl Outbound {
-    pub fn new(response: Response, extent: Extent, is_head: bool, lane: Lane) -> Self {
-        let (extent, at_hand, source) = match response.body.0 {
-            _ if is_head || matches!(extent, Extent::Absent | Extent::Length(0)) => {
-                (Extent::Absent, Bytes::new(), Source::Ended)
+    pub fn new(
+        response: Response,
+        extent: Extent,
+        reply: &Reply,
+        lane: Lane,
+        link: &Link<'_, Http>,
+    ) -> Self {
+        let is_event_stream = response.value_of(&CONTENT_TYPE).is_some_and(rules::is_event_stream);
+        let probe = match extent {
+            Extent::Chunked => Probe::Zero,
+            Extent::UntilClose
+                if is_event_stream && response.value_of(&CONTENT_ENCODING).is_none() =>
+            {
+                Probe::Comment { is_between_lines: true }
             }
-            Content::Whole(bytes) => (extent, bytes, Source::Ended),
-            Content::Stream(chunks) => (extent, Bytes::new(), Source::Resting(chunks)),
+            Extent::UntilClose | Extent::Length(_) | Extent::Absent => Probe::Nothing,
         };
-        Self { status: response.status, sent: 0, extent, at_hand, source, lane }
+        let announced_trailers =
+            if reply.accepts_trailers { encode::announced_trailers(&response) } else { Vec::new() };
+        let (extent, at_hand, source) = match response.body.0 {
+            _ if reply.is_head || matches!(extent, Extent::Absent | Extent::Length(0)) => {
+                (Extent::Absent, Bytes::new(), Source::Ended(None))
+            }
+            Content::Whole(bytes) => (extent, bytes, Source::Ended(None)),
+            Content::Stream(chunks) => (extent, Bytes::new(), Source::Resting(chunks)),
+            Content::Polled(frames) => (extent, Bytes::new(), Source::Polled(frames, link.waker())),
+        };
+        let status = response.status;
+        Self {
+            status,
+            sent: 0,
+            is_event_stream,
+            extent,
+            at_hand,
+            source,
+            lane,
+            probe,
+            announced_trailers,
+        }
     }
 
     /// The connection has closed, so a chunk that waits for a thread is of no use.
@@ -55,36 +110,102 @@ impl Outbound {
         }
     }
 
-    pub fn advance(&mut self, route: &str, link: &mut Link<'_, Http>) -> Progress {
+    /// Writes something, once, to which a client that has gone answers with a reset.
+    pub fn probe(&mut self, link: &mut Link<'_, Http>) {
+        match self.probe {
+            Probe::Zero => link.send("0"),
+            Probe::Comment { is_between_lines: true } => link.send(COMMENT),
+            Probe::Comment { is_between_lines: false } | Probe::Nothing => return,
+        }
+        self.probe = Probe::Nothing;
+    }
+
+    pub fn advance(&mut self, reply: &Reply, link: &mut Link<'_, Http>) -> Progress {
         // Output is added only to none, so that a body never counts as too much unsent. The head
         // is no reason to wait.
-        if !self.at_hand.is_empty() && (link.unsent() == 0 || self.sent == 0) {
-            let piece = self.at_hand.split_to(self.at_hand.len().min(PIECE_SIZE));
-            self.sent += piece.len() as u64;
-            encode::write_piece(link.output(), &piece, self.extent == Extent::Chunked);
-        }
-        if !self.at_hand.is_empty() {
+        let mut room = match link.unsent() {
+            1.. if self.sent > 0 => 0,
+            _ if reply.is_request_unread => DUPLEX_OUTPUT,
+            _ => PIECE_SIZE,
+        };
+        for _ in 0..FRAME_LIMIT {
+            room -= self.write(room, link);
+            if !self.at_hand.is_empty() {
+                return Progress::UnderWay;
+            }
+            let is_whole = self.extent == Extent::Length(self.sent);
+            match std::mem::replace(&mut self.source, Source::Ended(None)) {
+                working @ Source::Working(_) => self.source = working,
+                Source::Resting(chunks) => {
+                    self.source = Source::Working(fetch(chunks, self.lane, link))
+                }
+                // Its client may send the next request now, however long the body takes to end.
+                Source::Polled(..) if is_whole => return Progress::Done,
+                Source::Polled(frames, waker) => match self.poll(frames, waker) {
+                    Poll::Ready(()) => continue,
+                    Poll::Pending => {}
+                },
+                Source::Ended(trailers) => return self.end(trailers, reply.route, link),
+                Source::Failed(cause) => return self.break_off(reply.route, &cause, link),
+            }
             return Progress::UnderWay;
         }
-        match (std::mem::replace(&mut self.source, Source::Ended), self.extent) {
-            (working @ Source::Working(_), _) => {
-                self.source = working;
-                Progress::UnderWay
-            }
-            (Source::Resting(chunks), _) => {
-                self.source = Source::Working(fetch(chunks, self.lane, link));
-                Progress::UnderWay
-            }
-            (Source::Ended, Extent::Length(length)) if self.sent < length => {
+        link.waker().wake();
+        Progress::UnderWay
+    }
+
+    /// Writes up to `room` bytes of what is at hand, and returns how many.
+    fn write(&mut self, room: usize, link: &mut Link<'_, Http>) -> usize {
+        let piece = self.at_hand.split_to(self.at_hand.len().min(room));
+        self.sent += piece.len() as u64;
+        encode::write_piece(link.output(), &piece, self.extent == Extent::Chunked);
+        if let (Probe::Comment { is_between_lines }, Some(last)) = (&mut self.probe, piece.last()) {
+            *is_between_lines = *last == b'\n';
+        }
+        piece.len()
+    }
+
+    fn poll(&mut self, mut frames: Frames, waker: Waker) -> Poll<()> {
+        let Poll::Ready(frame) = frames.as_mut().poll_frame(&mut Context::from_waker(&waker))
+        else {
+            self.source = Source::Polled(frames, waker);
+            return Poll::Pending;
+        };
+        self.source = match frame.map(|frame| frame.map(|frame| frame.into_data())) {
+            Some(Ok(Ok(data))) => self.take(data, Source::Polled(frames, waker)),
+            Some(Ok(Err(frame))) => Source::Ended(frame.into_trailers().ok().map(Box::new)),
+            Some(Err(error)) => Source::Failed(Causes(&*error).to_string()),
+            None => Source::Ended(None),
+        };
+        Poll::Ready(())
+    }
+
+    /// Returns `rest`, unless `data` is too much.
+    fn take(&mut self, data: Bytes, rest: Source) -> Source {
+        if matches!(self.extent, Extent::Length(length) if self.sent + data.len() as u64 > length) {
+            return Source::Failed("it is longer than its content-length".to_owned());
+        }
+        self.at_hand = data;
+        rest
+    }
+
+    fn end(
+        &self,
+        trailers: Option<Box<HeaderMap>>,
+        route: &str,
+        link: &mut Link<'_, Http>,
+    ) -> Progress {
+        match self.extent {
+            Extent::Length(length) if self.sent < length => {
                 self.break_off(route, "it is shorter than its content-length", link)
             }
-            (Source::Ended, extent) => {
-                if extent == Extent::Chunked {
-                    link.send(LAST_CHUNK);
-                }
+            Extent::Chunked => {
+                let trailers = trailers.unwrap_or_default();
+                encode::write_last_chunk(link.output(), &trailers, &self.announced_trailers);
                 Progress::Done
             }
-            (Source::Failed(cause), _) => self.break_off(route, &cause, link),
+            Extent::Length(_) | Extent::Absent => Progress::Done,
+            Extent::UntilClose => Progress::Final,
         }
     }
 
@@ -94,22 +215,14 @@ impl Outbound {
         if self.extent == Extent::UntilClose {
             link.reset();
         }
-        Progress::Broken
+        Progress::Final
     }
 
     fn accept(&mut self, fetched: tine_worker::Result<Option<(Bytes, Chunks)>>) {
-        self.source = match (fetched, self.extent) {
-            (Ok(Some((chunk, _))), Extent::Length(length))
-                if self.sent + chunk.len() as u64 > length =>
-            {
-                Source::Failed("it is longer than its content-length".to_owned())
-            }
-            (Ok(Some((chunk, chunks))), _) => {
-                self.at_hand = chunk;
-                Source::Resting(chunks)
-            }
-            (Ok(None), _) => Source::Ended,
-            (Err(error), _) => Source::Failed(error.to_string()),
+        self.source = match fetched {
+            Ok(Some((chunk, chunks))) => self.take(chunk, Source::Resting(chunks)),
+            Ok(None) => Source::Ended(None),
+            Err(error) => Source::Failed(error.to_string()),
         };
     }
 }

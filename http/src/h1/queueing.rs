@@ -1,8 +1,4 @@
 //! A request that has not begun: it waits for a thread, or its body for memory.
-//!
-//! A client that has gone and one that has only stopped sending both look like the end of the input.
-//! Writing tells them apart, since a closed socket answers with a reset. And whatever the response
-//! will be, it begins with `HTTP/1.1 `.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use tine_shared::{Moment, note};
 use tine_worker::Link;
 
 use super::Http;
-use super::encode::{self, Extent, Persistence};
+use super::encode::{self, CONTINUE, Extent, Persistence, VERSION};
 use super::head::{Framing, Head};
-use crate::{AccessLine, IntoResponse, Response, rules};
-
-const VERSION: &str = "HTTP/1.1 ";
+use crate::{Response, Tally};
 
 /// What becomes of the connection after a response.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,13 +20,16 @@ pub(super) enum After {
     CloseAtOnce,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reply {
     /// The route's pattern, for the log.
     pub(super) route: &'static str,
     pub is_head: bool,
     pub is_http_10: bool,
+    is_connect: bool,
     wants_keep_alive: bool,
+    pub(super) expects_continue: bool,
+    pub(super) accepts_trailers: bool,
     /// Whether some of the request has not been read, and maybe never will be.
     pub(super) is_request_unread: bool,
     /// The bytes that this request has taken on the wire, and those that are waiting behind it.
@@ -37,28 +37,27 @@ pub(crate) struct Reply {
     pub(super) following: usize,
     /// Whether the first word of the response has been sent ahead.
     has_status_line_begun: bool,
-    started: Moment,
-    access: Option<AccessLine>,
+    pub(super) tally: Tally,
 }
 
 impl Reply {
     /// `input` begins with the head.
     #[inline]
     pub(super) fn to(head: &Head<'_>, input: &[u8], link: &Link<'_, Http>) -> Self {
-        let access = link.settings().access_log.then(|| {
-            AccessLine::new(link.peer(), head.line.method.as_str(), head.line.target(input))
-        });
+        let (method, target) = (head.line.method.as_str(), || head.line.target(input));
         Self {
             route: "",
             is_head: head.line.method == Method::HEAD,
             is_http_10: head.line.is_http_10,
+            is_connect: head.line.method == Method::CONNECT,
             wants_keep_alive: head.wants_keep_alive,
+            expects_continue: head.expects_continue,
+            accepts_trailers: false,
             is_request_unread: head.framing != Framing::Length(0),
             length: head.length,
             following: input.len() - head.length,
             has_status_line_begun: false,
-            started: link.now(),
-            access,
+            tally: Tally::new(link.settings(), link.now(), link.peer(), method, target),
         }
     }
 
@@ -68,25 +67,25 @@ impl Reply {
             route: "",
             is_head: false,
             is_http_10: false,
+            is_connect: false,
             wants_keep_alive: false,
+            expects_continue: false,
+            accepts_trailers: false,
             is_request_unread: true,
             length: 0,
             following: 0,
             has_status_line_begun: false,
-            started: link.now(),
-            access: link.settings().access_log.then(|| AccessLine::new(link.peer(), "-", "")),
+            tally: Tally::new(link.settings(), link.now(), link.peer(), "-", || ""),
         }
     }
 
     /// Replaces a response that cannot be sent with a 500.
     #[inline]
     pub(super) fn vet(&self, response: &mut Response) {
-        if response.failure.is_some() || response.status.is_informational() {
-            let cause =
-                response.failure.as_deref().unwrap_or("a 1xx status cannot end an exchange");
-            note!(Error, "the handler of {} failed: {cause}", self.route);
-            *response = rules::handler_failed().into_response();
+        if response.status.is_informational() {
+            *response = Response::failed("a 1xx status cannot end an exchange");
         }
+        response.vet(self.route);
     }
 
     /// Sends what every response begins with, once, to learn whether the client is still there.
@@ -97,11 +96,13 @@ impl Reply {
         }
     }
 
-    /// Writes the response's head. `pipelined` is the field of [`Http`].
+    /// Writes the response's head. `pipelined` is the field of [`Http`]. `reads_on` says that what is
+    /// unread of the request will yet be read.
     #[inline]
     pub(super) fn write_head(
         &self,
         response: &Response,
+        reads_on: bool,
         pipelined: &mut Option<u32>,
         link: &mut Link<'_, Http>,
     ) -> (Extent, After) {
@@ -109,7 +110,7 @@ impl Reply {
         let after = if !self.wants_keep_alive && !self.is_request_unread && self.following == 0 {
             After::CloseAtOnce
         } else if !self.wants_keep_alive
-            || self.is_request_unread
+            || (self.is_request_unread && !reads_on)
             || extent == Extent::UntilClose
             || encode::asks_to_close(response)
             || link.settings().keep_alive == Duration::ZERO
@@ -124,13 +125,41 @@ impl Reply {
             After::NextRequest => Persistence::Implied,
             After::Close | After::CloseAtOnce => Persistence::Close,
         };
+        self.write(response, extent, persistence, link);
+        (extent, after)
+    }
+
+    /// Writes the head after which the connection is a stream's, and counts it.
+    pub(super) fn write_head_of_stream(&self, response: &Response, link: &mut Link<'_, Http>) {
+        let (extent, persistence) = if response.status == StatusCode::SWITCHING_PROTOCOLS {
+            // RFC 9110, section 7.8.
+            if self.expects_continue && !self.has_status_line_begun {
+                link.send(CONTINUE);
+            }
+            (Extent::Absent, Persistence::Upgrade)
+        } else if self.is_connect {
+            (Extent::Absent, Persistence::Implied)
+        } else {
+            (Extent::unknown(self.is_http_10), Persistence::Close)
+        };
+        self.write(response, extent, persistence, link);
+        self.record(response.status, 0, link);
+    }
+
+    #[inline]
+    fn write(
+        &self,
+        response: &Response,
+        extent: Extent,
+        persistence: Persistence,
+        link: &mut Link<'_, Http>,
+    ) {
         let date = link.context().date.line(link.now());
         let start = link.output().len();
         encode::write_head(link.output(), response, extent, persistence, &date);
         if self.has_status_line_begun {
             link.output().drain(start..start + VERSION.len());
         }
-        (extent, after)
     }
 
     /// Requests that had arrived when the connection began to end are still answered. Later ones
@@ -144,14 +173,11 @@ impl Reply {
 
     /// Counts and logs the response.
     #[inline]
-    pub fn record(&mut self, status: StatusCode, body_bytes: u64, link: &mut Link<'_, Http>) {
-        if self.started == link.now() && self.access.is_none() {
-            return link.count_prompt_response(status.as_u16());
-        }
-        let latency = link.refresh_clock() - self.started;
-        link.meter().count_response(status.as_u16(), latency);
-        if let Some(line) = self.access.take() {
-            line.log(status.as_u16(), body_bytes, latency);
+    pub fn record(&self, status: StatusCode, body_bytes: u64, link: &mut Link<'_, Http>) {
+        if self.tally.is_prompt(link.now()) {
+            link.count_prompt_response(status.as_u16());
+        } else {
+            self.tally.record(link.refresh_clock(), status, body_bytes, link.meter());
         }
     }
 }

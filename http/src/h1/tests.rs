@@ -271,7 +271,7 @@ fn a_body_that_is_first_read_during_the_response_puts_no_100_into_it() {
     connection.set_window(0);
     connection
         .send("POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n");
-    connection.call(Http::want_body);
+    connection.call(tine_worker::Protocol::woken);
     connection.set_window(usize::MAX);
     let body = "x".repeat(300_000);
     let expected =

@@ -2,17 +2,15 @@
 
 use std::fmt;
 
-use http::{HeaderMap, Method, StatusCode};
-use tine_worker::{Error, Link, Result, catch_handler};
+use http::Method;
+use tine_worker::{Error, Result, catch_handler};
 
-use super::live::{Live, SavedStream, Stream};
+use super::live::{Live, SavedStream};
 use super::tether::{Clocks, Framing, Tether};
 use super::websocket::Decoder;
 use super::{Session, handshake};
-use crate::h1::encode::{self, Extent, Persistence};
-use crate::h1::{field, head};
 use crate::handler::{Action, Erased};
-use crate::{App, Handler, Http, Request, Response};
+use crate::{Handler, Outcome, Request, Response, Stream};
 
 /// What the function that opens a session may return: a [`Session`], or a `Result` of one.
 ///
@@ -95,14 +93,11 @@ impl<S: Session> fmt::Debug for Endpoint<S> {
 
 /// An [`Endpoint`] of any type.
 pub(crate) trait Opener {
-    /// Writes the head that opens the stream, with `headers` added, or returns the response to give in its place.
-    fn open(
-        &'static self,
-        request: Request,
-        headers: HeaderMap,
-        route: &'static str,
-        link: &mut Link<'_, Http>,
-    ) -> Result<(StatusCode, Box<dyn Stream>), Box<Response>>;
+    /// The name of its session's type.
+    fn kind(&self) -> &'static str;
+
+    /// Makes the session and the head that opens its stream, or else the refusal.
+    fn open(&'static self, request: Request, route: &'static str) -> Outcome;
 
     fn restore(
         &'static self,
@@ -113,48 +108,29 @@ pub(crate) trait Opener {
 }
 
 impl<S: Session> Opener for Endpoint<S> {
-    fn open(
-        &'static self,
-        request: Request,
-        headers: HeaderMap,
-        route: &'static str,
-        link: &mut Link<'_, Http>,
-    ) -> Result<(StatusCode, Box<dyn Stream>), Box<Response>> {
-        let (mut response, framing, extent, persistence) = if self.is_websocket {
-            let (response, subprotocol) = handshake::websocket(&request, &self.subprotocols)?;
-            (
-                response,
-                Framing::WebSocket { decoder: Decoder::default(), subprotocol },
-                Extent::Absent,
-                Persistence::Upgrade,
-            )
+    fn kind(&self) -> &'static str {
+        std::any::type_name::<S>()
+    }
+
+    fn open(&'static self, request: Request, route: &'static str) -> Outcome {
+        let (response, framing) = if self.is_websocket {
+            match handshake::websocket(&request, &self.subprotocols) {
+                Ok((response, subprotocol)) => {
+                    (response, Framing::WebSocket { decoder: Decoder::default(), subprotocol })
+                }
+                Err(refusal) => return Outcome::from(*refusal),
+            }
         } else {
-            let extent = Extent::unknown(request.line.is_http_10);
-            (
-                handshake::sse(),
-                Framing::Sse { is_chunked: extent == Extent::Chunked },
-                extent,
-                Persistence::Close,
-            )
+            (handshake::sse(), Framing::Sse { is_chunked: !request.line.is_http_10 })
         };
-        let session =
-            catch_handler(|| (self.open)(&request)).flatten().map_err(Response::for_error)?;
-        response.headers.extend(headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-        if request.method() == Method::HEAD {
-            return Err(Box::new(response));
-        }
-        // RFC 9110, section 7.8.
-        let expects_continue = |(name, value): (&str, &[u8])| {
-            name.eq_ignore_ascii_case("expect") && field::has_element(value, "100-continue")
+        let session = match catch_handler(|| (self.open)(&request)).flatten() {
+            Ok(_) if request.method() == Method::HEAD => return response.into(),
+            Ok(session) => session,
+            Err(error) => return Response::for_error(error).into(),
         };
-        if self.is_websocket && request.headers().any(expects_continue) {
-            link.send(encode::CONTINUE);
-        }
-        let date = link.context().date.line(link.now());
-        encode::write_head(link.output(), &response, extent, persistence, &date);
-        let clocks = Clocks { timer: None, quiet_since: link.now(), is_pinged: false };
-        let tether = Tether::new(request, route, framing, clocks);
-        Ok((response.status, Box::new(Live { session, context: &self.context, tether })))
+        let tether = Tether::new(request, route, framing, Clocks::default());
+        let live = Live { session, context: &self.context, tether };
+        Outcome { stream: Some(Box::new(live)), ..response.into() }
     }
 
     fn restore(
@@ -169,13 +145,4 @@ impl<S: Session> Opener for Endpoint<S> {
         let tether = Tether::new(request, route, saved.framing, saved.clocks);
         Ok(Box::new(Live::<S> { session: saved.session.decode()?, context: &self.context, tether }))
     }
-}
-
-/// Rebuilds a stream on the route that its request would reach now.
-pub(crate) fn restore(saved: SavedStream, app: &'static App) -> Result<Box<dyn Stream>> {
-    let head = head::parse(&saved.head)?.ok_or("its request is incomplete")?;
-    let mut request = Request::new(&saved.head, head.line, None, app.worker);
-    let (opener, route) =
-        app.router.find_stream(&mut request).ok_or("this release serves no stream there")?;
-    opener.restore(request, route, saved)
 }

@@ -2,17 +2,19 @@
 
 use std::any::Any;
 
+use http::Extensions;
 use serde::{Deserialize, Serialize};
 use tine_shared::note;
 use tine_worker::{Link, Phase, Save, State, catch_handler};
 
+use super::mounting::Placement;
 use super::sse::COMMENT;
 use super::tether::{Clocks, Course, Framing, Tether};
 use super::websocket::{self, Incoming};
 use super::{Client, Closed, Session};
-use crate::Http;
 use crate::h1::Saved;
 use crate::h1::encode::write_piece;
+use crate::{Http, Stream};
 
 /// What crosses a reload. This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -23,21 +25,8 @@ pub(crate) struct SavedStream {
     pub(super) framing: Framing,
     pub(super) clocks: Clocks,
     pub(super) session: State,
-}
-
-/// A [`Live`] session of any type. The methods are those of `Protocol`.
-pub(crate) trait Stream: Any {
-    fn begin(&mut self, link: &mut Link<'_, Http>);
-    fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize;
-    fn end_of_input(&mut self, link: &mut Link<'_, Http>);
-    fn flushed(&mut self, link: &mut Link<'_, Http>);
-    fn timer(&mut self, link: &mut Link<'_, Http>);
-    fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>);
-    fn missed(&mut self, count: u64, link: &mut Link<'_, Http>);
-    fn drain(&mut self, link: &mut Link<'_, Http>);
-    fn closed(&mut self, link: &mut Link<'_, Http>);
-    fn save(&self) -> Save;
-    fn resumed(&mut self, link: &mut Link<'_, Http>);
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) placement: Option<Placement>,
 }
 
 pub(super) struct Live<S: Session> {
@@ -65,7 +54,7 @@ impl<S: Session> Live<S> {
             self.tether.close_now(Closed::new(Closed::INTERNAL_ERROR, "internal error"), link);
         }
         if let (Course::Draining { code }, 0) = (&self.tether.course, self.tether.jobs) {
-            self.tether.close(departure(*code), link);
+            self.tether.close(Closed::departure(*code), link);
         }
         self.tether.arm(link);
     }
@@ -75,7 +64,7 @@ impl<S: Session> Live<S> {
             // A message that crossed tine's own close frame is not lost. One that crossed the
             // session's is not wanted.
             (Incoming::Message(_), Course::Closing { closed, .. })
-                if **closed != departure(closed.code) => {}
+                if **closed != Closed::departure(closed.code) => {}
             (Incoming::Message(message), _) => {
                 self.call(link, |session, client| session.message(message, client))
             }
@@ -87,17 +76,13 @@ impl<S: Session> Live<S> {
     }
 }
 
-/// The close that tine itself sends.
-fn departure(code: u16) -> Closed {
-    Closed::new(
-        code,
-        if code == Closed::RESTART { "the server restarts" } else { "the server is stopping" },
-    )
-}
-
 impl<S: Session> Stream for Live<S> {
     fn begin(&mut self, link: &mut Link<'_, Http>) {
+        self.tether.clocks.quiet_since = link.now();
         self.call(link, S::open);
+        if let Some(mounted) = &mut self.tether.request.mounted {
+            mounted.extensions = Extensions::new();
+        }
         if link.phase() >= Phase::Drain || (link.phase() == Phase::Retire && link.is_ending()) {
             self.drain(link);
         }
@@ -107,10 +92,13 @@ impl<S: Session> Stream for Live<S> {
         let Framing::WebSocket { decoder, .. } = &mut self.tether.framing else {
             return input.len();
         };
-        (self.tether.clocks.quiet_since, self.tether.clocks.is_pinged) = (link.now(), false);
+        self.tether.clocks.quiet_since = link.now();
+        self.tether.clocks.is_pinged = false;
         match decoder.decode(input, link.settings().max_message) {
             Ok((consumed, incoming)) => {
-                incoming.into_iter().for_each(|incoming| self.on_incoming(incoming, link));
+                if let Some(incoming) = incoming {
+                    self.on_incoming(incoming, link);
+                }
                 consumed
             }
             Err(closed) => {
@@ -169,8 +157,7 @@ impl<S: Session> Stream for Live<S> {
 
     fn drain(&mut self, link: &mut Link<'_, Http>) {
         if let Course::Open = self.tether.course {
-            let code =
-                if link.phase() == Phase::Retire { Closed::RESTART } else { Closed::GOING_AWAY };
+            let code = Closed::code_for(link.phase());
             self.tether.course = Course::Leaving { at: link.now() + link.next_close_delay(), code };
             self.tether.arm(link);
         }
@@ -205,12 +192,13 @@ impl<S: Session> Stream for Live<S> {
             }
         };
         let mut farewell = Vec::new();
-        framing.write_end(&mut farewell, &departure(Closed::RESTART));
+        framing.write_end(&mut farewell, &Closed::departure(Closed::RESTART));
         let saved = SavedStream {
             head: request.head.to_vec(),
             framing: framing.clone(),
             clocks: *clocks,
             session,
+            placement: request.mounted.as_ref().map(|mounted| mounted.placement.clone()),
         };
         Save::now(&Saved::Stream(Box::new(saved))).route(*route).farewell(farewell)
     }

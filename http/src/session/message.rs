@@ -1,5 +1,7 @@
 //! What a session receives, sends, and is told at its end.
 
+use tine_worker::Phase;
+
 /// One whole WebSocket message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
@@ -60,5 +62,20 @@ impl Closed {
 
     pub(super) fn new(code: u16, reason: impl Into<String>) -> Self {
         Self { code, reason: reason.into() }
+    }
+}
+
+impl Closed {
+    /// The close that tine itself sends, with [`RESTART`](Self::RESTART) or [`GOING_AWAY`](Self::GOING_AWAY).
+    pub(super) fn departure(code: u16) -> Self {
+        Self::new(
+            code,
+            if code == Self::RESTART { "the server restarts" } else { "the server is stopping" },
+        )
+    }
+
+    /// The code with which a worker in `phase` closes the streams that it still has.
+    pub(super) fn code_for(phase: Phase) -> u16 {
+        if phase == Phase::Retire { Self::RESTART } else { Self::GOING_AWAY }
     }
 }

@@ -7,6 +7,7 @@ mod format_1;
 mod handshake;
 mod live;
 mod message;
+mod mounting;
 mod sse;
 #[cfg(test)]
 mod tests;
@@ -14,13 +15,16 @@ mod tether;
 mod websocket;
 
 pub use client::{Client, Handle};
+pub(crate) use endpoint::Opener;
 pub use endpoint::{Endpoint, IntoSession};
-pub(crate) use endpoint::{Opener, restore};
-pub(crate) use live::{SavedStream, Stream};
+pub(crate) use live::SavedStream;
 pub use message::{Closed, Message};
+pub(crate) use mounting::{Mounted, restore};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub(crate) use sse::COMMENT;
 pub use sse::Event;
+pub use websocket::{CLOSE_PATIENCE, write_departure};
 
 /// The state of one WebSocket or event stream, and what it does when something happens.
 ///

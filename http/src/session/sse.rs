@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 /// A line that clients ignore.
-pub(super) const COMMENT: &[u8] = b":\n";
+pub(crate) const COMMENT: &[u8] = b":\n";
 
 /// One server-sent event. No text in it can add a field or end the event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,19 +1,14 @@
 //! tine's side of a stream, whatever its session's type: framing, pings, and the way to its end.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_worker::Link;
 
 use super::sse::COMMENT;
-use super::websocket::{self, Decoder};
+use super::websocket::{self, CLOSE_PATIENCE, Decoder};
 use super::{Closed, Event, Message};
 use crate::h1::encode::{LAST_CHUNK, write_piece};
 use crate::{Http, Request};
-
-/// How long a client has to answer a close frame, once that is written.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,7 +30,7 @@ impl Framing {
 }
 
 /// This is a stored format.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Clocks {
     /// The session's own timer.
     pub timer: Option<Moment>,

@@ -1,13 +1,17 @@
 //! WebSocket frames (RFC 6455, section 5), in a decoder that can be saved after any byte.
 
 use std::io::Cursor;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tine_worker::Phase;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
 use super::{Closed, Message};
 
+/// How long a client has to answer a close frame, once that is written.
+pub const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 const CONTROL_LIMIT: usize = 125;
 
 /// Something whole that the client has sent.
@@ -208,4 +212,9 @@ pub(super) fn write_close(out: &mut Vec<u8>, Closed { code, reason }: &Closed) {
         Vec::new()
     };
     write_frame(out, OpCode::Control(Control::Close), &payload);
+}
+
+/// Writes the close frame with which a worker in `phase` ends a WebSocket.
+pub fn write_departure(phase: Phase, out: &mut Vec<u8>) {
+    write_close(out, &Closed::departure(Closed::code_for(phase)));
 }

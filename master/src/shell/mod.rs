@@ -24,7 +24,7 @@ use signal_hook::consts::{
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tine_shared::message::{Command, Plan};
-use tine_shared::scoreboard::{Scoreboard, Stage};
+use tine_shared::scoreboard::{Row, Scoreboard, Stage};
 use tine_shared::settings::Files;
 use tine_shared::{Moment, journal, note, sys};
 
@@ -296,7 +296,11 @@ impl Shell {
                 ));
             }
             Action::CheckQueue => {
-                self.events.extend(self.sockets.is_queue_empty().then_some(Event::QueueEmpty))
+                // A worker that holds a batch may yet put some of it back.
+                let is_empty = self.sockets.is_queue_empty()
+                    && !self.scoreboard.used_rows().iter().any(Row::has_arrivals)
+                    && self.sockets.is_queue_empty();
+                self.events.extend(is_empty.then_some(Event::QueueEmpty))
             }
             Action::ClearSamples => drop(self.samples.set_len(0)),
             Action::KeepListeners(bindings) => {

@@ -19,6 +19,8 @@ pub(super) struct Worker {
     pub strikes: u32,
     /// Its heartbeat, and since when it has had that value.
     pub heartbeat: (u64, Moment),
+    /// Whether it has been told to end its streams, to make room.
+    pub is_hurried: bool,
     /// The last thing that it said was wrong.
     trouble: Option<String>,
     summary: Option<Summary>,
@@ -46,6 +48,7 @@ impl Worker {
             replace_for: None,
             strikes,
             heartbeat: (0, deadline),
+            is_hurried: false,
             trouble: None,
             summary: None,
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tine_shared::message::Command;
 use tine_shared::scoreboard::ROWS;
 
-use super::worker::Worker;
+use super::worker::{State, Worker};
 use super::{Action, Goal, Notice, Supervisor, WorkerId, WorkerName};
 
 /// While this many times N workers are on their way out, only a rollback replaces another.
@@ -57,8 +57,21 @@ impl Supervisor {
             Some(notice) if self.remind_at.is_none_or(|remind_at| remind_at <= self.now) => {
                 self.remind_at = Some(self.now + REMINDER_INTERVAL);
                 self.announce(notice);
+                self.hurry_oldest();
             }
             Some(_) => {}
+        }
+    }
+
+    /// Streams that cannot move would keep their workers until `retire-timeout`. Those of one
+    /// generation's worth make way, the oldest first. Requests are never cut for this.
+    fn hurry_oldest(&mut self) {
+        let mut leaving = self
+            .select(|worker| matches!(worker.state, State::Leaving { .. }) && !worker.is_hurried);
+        leaving.sort_by_key(|id| (self.workers[id].name.generation, self.workers[id].deadline()));
+        for id in leaving.into_iter().take(self.wanted()) {
+            self.workers.entry(id).and_modify(|worker| worker.is_hurried = true);
+            self.actions.push(Action::Tell(id, Command::EndStreams));
         }
     }
 

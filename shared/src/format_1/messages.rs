@@ -177,8 +177,10 @@ fn commands() {
         Retire(deadline),
         Drain(deadline),
     ];
-    assert_covers!(values, Command: Promote, Sample, Try, Ping, CloseListener, LameDuck, Retire, Drain; Unknown);
     assert_pinned(include_str!("commands.jsonl"), &values);
+    assert_pinned(include_str!("commands_for_streams.jsonl"), &[EndStreams]);
+    let values = [&values[..], &[EndStreams]].concat();
+    assert_covers!(values, Command: Promote, Sample, Try, Ping, CloseListener, LameDuck, Retire, Drain, EndStreams; Unknown);
 }
 
 #[test]

@@ -20,8 +20,8 @@ pub use load::{Loaded, SettingsError, Sources};
 pub use memory::BufferLimit;
 use platform::Interfaces;
 pub use platform::SystemdSockets;
-pub use syntax::Form;
 use syntax::{Addresses, Auto, Count, Name, Off, Path, Route, Size, Span, Switch, Syntax, Timeout};
+pub use syntax::{CancelOnDisconnect, Form};
 
 /// One setting, as flags, the environment and the settings file see it.
 #[derive(Debug)]
@@ -102,6 +102,9 @@ settings! {
         live_path: Option<String> as Off<Route> = Some("/livez".into()),
         /// Log a line per request, with the target `tine::access`.
         access_log: bool as Switch = false,
+        /// Which async HTTP/1.1 handlers are dropped when their client has gone: `safe` for those
+        /// of GET and HEAD, `all`, or `none`.
+        cancel_on_disconnect: CancelOnDisconnect as CancelOnDisconnect = CancelOnDisconnect::Safe,
     }
     "Stopping" {
         /// How long health fails before the drain, on SIGTERM only; by default 5s under Kubernetes.
@@ -114,6 +117,9 @@ settings! {
         close_spread: Duration as Span = Duration::ZERO,
         /// At a stop, how long a connection without a request may still send one.
         idle_grace: Duration as Span = Duration::from_millis(500),
+        /// At a stop, end a tower service's own WebSocket or event stream once it has been quiet
+        /// for this long.
+        stream_grace: Duration as Span = Duration::from_secs(5),
         /// Answer requests that begin after the stop signal with 503.
         reject_while_draining: bool as Switch = false,
     }

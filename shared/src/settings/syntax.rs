@@ -136,6 +136,33 @@ impl Syntax for Switch {
     }
 }
 
+/// Which async handlers of HTTP/1.1 requests are dropped when their client has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CancelOnDisconnect {
+    /// Those of `GET` and `HEAD`. The others finish their writes.
+    Safe,
+    /// Every one, as under `axum::serve`.
+    All,
+    /// Each runs to its end.
+    None,
+}
+
+impl Syntax for CancelOnDisconnect {
+    type Value = Self;
+    const PLACEHOLDER: &str = "WHICH";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let is_named = |choice: &Self| Self::show(choice).eq_ignore_ascii_case(text);
+        let choice = [Self::Safe, Self::All, Self::None].into_iter().find(is_named);
+        choice.ok_or_else(|| "expected safe, all or none".to_owned())
+    }
+
+    fn show(choice: &Self) -> String {
+        format!("{choice:?}").to_lowercase()
+    }
+}
+
 pub(super) struct Name;
 
 impl Syntax for Name {

@@ -93,10 +93,8 @@ fn chunk_extensions_and_trailers_are_bounded() {
     let long = "x".repeat(8000);
     let within = format!("{CHUNKED}2;{long}\r\nhi\r\n0\r\nX: {long}\r\n\r\n");
     assert_eq!(server.connect().send(within).reply().unwrap().text(), "hi");
-    // hyper does not tell why it refuses a body.
-    let too_large = if crate::FIXTURE.ends_with("tower-fixture") { 400 } else { 431 };
     for (beginning, unit, expected) in
-        [("2;", "x", 400), ("0\r\nX: ", "x", too_large), ("0\r\n", "X: y\r\n", too_large)]
+        [("2;", "x", 400), ("0\r\nX: ", "x", 431), ("0\r\n", "X: y\r\n", 431)]
     {
         let status = refusal_of_flood(&server, &format!("{CHUNKED}{beginning}"), unit);
         assert_eq!(status, expected, "{beginning:?}");

@@ -28,14 +28,6 @@ impl Adoptee {
     ) -> Self {
         Self { stream: Stream::plain(socket), peer, input, seat }
     }
-
-    /// Goes on with a TLS session whose handshake is done.
-    #[cfg(feature = "tls")]
-    #[doc(hidden)]
-    pub fn with_tls(mut self, session: rustls::ServerConnection) -> Self {
-        self.stream.tls = Some(Box::new(session.into()));
-        self
-    }
 }
 
 impl<P: Protocol> Reactor<P> {

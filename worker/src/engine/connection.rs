@@ -7,10 +7,11 @@ use tine_shared::record::Record;
 use tine_shared::{Moment, note};
 
 use super::buffer::Buffer;
-use super::link::{HangUp, Host, Life, Wire};
-use super::mailbox::Letter;
+use super::linger::Linger;
+use super::link::{HangUp, Host, Life, Mobility, Wire};
+use super::mailbox::{Letter, Origin};
 use super::transport::Transport;
-use super::{Linger, Link, Protocol};
+use super::{Link, Protocol};
 use crate::{Phase, report_stall};
 
 /// Rounds of reading and writing before other connections get their turn.
@@ -49,8 +50,6 @@ pub(super) struct Connection<P: Protocol> {
     pub may_write: bool,
     pub has_input_ended: bool,
     pub is_end_told: bool,
-    /// Whether it takes no new input or timer, so that its jobs can come back and it can move.
-    pub is_held: bool,
 }
 
 impl<P: Protocol> Connection<P> {
@@ -66,7 +65,6 @@ impl<P: Protocol> Connection<P> {
             may_write: true,
             has_input_ended: false,
             is_end_told: false,
-            is_held: false,
         }
     }
 
@@ -99,7 +97,9 @@ impl<P: Protocol> Connection<P> {
     fn shake_hands(&mut self, transport: &mut impl Transport, host: &mut Host<P>) -> bool {
         match transport.shake_hands() {
             Ok(()) => {
-                (self.wire.life, self.give_up_at, self.may_read) = (Life::Open, None, true);
+                self.wire.life = Life::Open;
+                self.give_up_at = None;
+                self.may_read = true;
                 self.start(None, host);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
@@ -139,10 +139,10 @@ impl<P: Protocol> Connection<P> {
     }
 
     pub fn deliver(&mut self, letter: Letter<P>, host: &mut Host<P>) {
-        match (letter.weight, &self.wire.door) {
-            (Some(weight), Some(door)) => door.delivered(weight),
-            (Some(_), None) => {}
-            (None, _) => self.wire.jobs -= 1,
+        match (letter.origin, &self.wire.door) {
+            (Origin::Remote { weight }, Some(door)) => door.delivered(weight),
+            (Origin::Remote { .. }, None) | (Origin::Waker, _) => {}
+            (Origin::Job, _) => self.wire.jobs -= 1,
         }
         self.call(host, letter.content);
     }
@@ -202,7 +202,7 @@ impl<P: Protocol> Connection<P> {
     pub fn deadline(&self) -> Option<Moment> {
         match self.wire.life {
             Life::Open => {
-                let timer = self.wire.timer.filter(|_| !self.is_held);
+                let timer = self.wire.timer.filter(|_| self.wire.mobility != Mobility::Held);
                 let close_at = self.wire.close_at.filter(|_| self.wire.jobs == 0);
                 [timer, close_at, self.give_up_at].into_iter().flatten().min()
             }
@@ -235,7 +235,7 @@ impl<P: Protocol> Connection<P> {
                 self.wire.life = Life::Reset;
             }
         }
-        if has_passed(self.wire.timer) && !self.is_held {
+        if has_passed(self.wire.timer) && self.wire.mobility != Mobility::Held {
             self.wire.timer = None;
             self.call(host, P::timer);
         }

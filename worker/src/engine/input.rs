@@ -6,11 +6,13 @@ use tine_shared::note;
 
 use super::Protocol;
 use super::connection::Connection;
-use super::link::{Host, Life, Wire};
+use super::link::{Host, Life, Mobility, Wire};
 use super::transport::Transport;
 
 /// No input is delivered while this much output is unsent.
 const BACK_PRESSURE: usize = 64 << 10;
+/// So much output, with its framing, does not yet keep input from being delivered.
+pub const DUPLEX_OUTPUT: usize = BACK_PRESSURE - (4 << 10);
 /// No input is delivered while this many of the connection's jobs are out.
 const JOB_LIMIT: u32 = 16;
 
@@ -44,10 +46,10 @@ impl<P: Protocol> Connection<P> {
 
     #[inline]
     pub fn wants_input(&self) -> bool {
-        let Wire { life, is_paused, jobs, ref output, .. } = self.wire;
+        let Wire { life, is_paused, mobility, jobs, ref output, .. } = self.wire;
         life == Life::Open
             && !is_paused
-            && !self.is_held
+            && mobility != Mobility::Held
             && jobs < JOB_LIMIT
             && output.len() < BACK_PRESSURE
     }

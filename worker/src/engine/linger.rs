@@ -12,7 +12,7 @@ use crate::Phase;
 
 /// The deadline of a connection that waits for its client to close.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Linger {
+pub(super) struct Linger {
     /// When to give up on a client that has fallen silent, and on one that goes on sending.
     silent_at: Moment,
     give_up_at: Moment,
@@ -22,7 +22,7 @@ pub struct Linger {
 
 impl Linger {
     /// How long a silent client is waited for outside a stop, and any client in a stop.
-    pub const PATIENCE: Duration = Duration::from_secs(2);
+    const PATIENCE: Duration = Duration::from_secs(2);
 
     /// The output has just ended.
     pub fn new(now: Moment, phase: Phase, settings: &Settings) -> Self {

@@ -3,20 +3,21 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use tine_shared::Moment;
 use tine_shared::settings::Settings;
 
 use super::Protocol;
-use super::mailbox::{Completion, Door, Mailbox, Remote};
+use super::mailbox::{Completion, ConnectionWaker, Door, Mailbox, Remote};
 use super::output::{Output, SharedOutputs};
 use super::pool::{Lane, Pool, Ticket};
 use super::subscribing::{Audience, Subscriber};
 use crate::{Meter, Phase, Result, Worker, catch_handler};
 
 /// Names a connection. A slot is used again, and the serial number tells its holders apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct ConnectionId {
     pub slot: u32,
     pub serial: u32,
@@ -112,6 +113,30 @@ pub enum HangUp {
     Gone,
 }
 
+/// Whether a connection can move to another worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Mobility {
+    /// As soon as its protocol can be saved, and its jobs are back.
+    #[default]
+    Free,
+    /// The same, but it has begun a job since its worker began to retire, and might go on so.
+    Restless,
+    /// It gets no input and no timer, so that its jobs come back and it can move.
+    Held,
+    /// Only once its response has ended, which may be never. It has been counted as unmovable.
+    Streaming,
+    /// Something besides its protocol ties it to this process, as TLS does.
+    Pinned,
+    /// It has been found unable to move, counted, and told to come to an end.
+    Stays,
+}
+
+impl Mobility {
+    pub fn is_counted_as_unmovable(self) -> bool {
+        matches!(self, Self::Streaming | Self::Stays)
+    }
+}
+
 /// The part of a connection that its protocol can change.
 #[derive(Debug, Default)]
 pub(super) struct Wire {
@@ -127,13 +152,8 @@ pub(super) struct Wire {
     pub is_paused: bool,
     /// Whether the protocol has seen all of the input, and needs more.
     pub needs_more: bool,
-    /// Whether something besides its protocol ties it to this process, as TLS does.
-    pub is_pinned: bool,
-    /// Whether it has been found unable to move.
-    pub stays: bool,
+    pub mobility: Mobility,
     pub jobs: u32,
-    /// Whether it has offloaded work since its worker began to retire.
-    pub has_late_job: bool,
     pub door: Option<Arc<Door>>,
     pub subscriber: Option<Box<Subscriber>>,
 }
@@ -179,7 +199,9 @@ impl<P: Protocol> Link<'_, P> {
     /// the worker retires and the connection cannot move.
     #[inline]
     pub fn is_ending(&self) -> bool {
-        self.wire.stays || self.host.phase >= Phase::Drain || self.host.worker.is_server_stopping()
+        self.wire.mobility == Mobility::Stays
+            || self.host.phase >= Phase::Drain
+            || self.host.worker.is_server_stopping()
     }
 
     /// The client's address, unless it came over a unix socket.
@@ -259,6 +281,12 @@ impl<P: Protocol> Link<'_, P> {
     #[inline]
     pub fn pause(&mut self) {
         self.wire.is_paused = true;
+    }
+
+    /// Whether [`pause`](Self::pause) is in force.
+    #[doc(hidden)]
+    pub fn is_paused(&self) -> bool {
+        self.wire.is_paused
     }
 
     /// Delivers input again, beginning with what is unconsumed.
@@ -365,9 +393,18 @@ impl<P: Protocol> Link<'_, P> {
         done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
     ) -> Completion<T> {
         self.wire.jobs += 1;
-        self.wire.has_late_job |= self.host.phase == Phase::Retire;
+        if self.host.phase == Phase::Retire && self.wire.mobility == Mobility::Free {
+            self.wire.mobility = Mobility::Restless;
+        }
         self.host.open_jobs += 1;
         Completion::new(self.wire.id, Arc::clone(&self.host.mailbox), done)
+    }
+
+    /// A waker for futures that the protocol polls. It leads to [`Protocol::woken`].
+    #[doc(hidden)]
+    pub fn waker(&self) -> Waker {
+        let mailbox = Arc::clone(&self.host.mailbox);
+        Arc::new(ConnectionWaker { to: self.wire.id, mailbox, is_posted: false.into() }).into()
     }
 
     /// A handle through which any thread of this worker can reach the connection.

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Wake, Waker};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use mio::Waker;
 
 use super::link::ConnectionId;
 use super::{Link, Protocol};
@@ -18,16 +18,33 @@ pub(super) type Content<P> = Box<dyn FnOnce(&mut P, &mut Link<'_, P>) + Send>;
 
 pub(super) struct Letter<P: Protocol> {
     pub to: ConnectionId,
-    /// What it adds to its [`Door`]. The result of a job has none.
-    pub weight: Option<usize>,
+    pub origin: Origin,
     pub content: Content<P>,
 }
 
-/// Its length is bounded by the connections' limits on jobs and on the weight of letters.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Job,
+    /// With what the letter adds to its [`Door`].
+    Remote {
+        weight: usize,
+    },
+    Waker,
+}
+
+/// How the event loop is woken.
+pub(super) enum Bell {
+    Epoll(mio::Waker),
+    /// The loop is a task on an async runtime.
+    Task(Waker),
+}
+
+/// Its length is bounded by the connections' limits on jobs and on the weight of letters. A waker
+/// has one letter in it at most.
 pub(super) struct Mailbox<P: Protocol> {
     sender: Sender<Letter<P>>,
     receiver: Receiver<Letter<P>>,
-    waker: Option<Waker>,
+    bell: Bell,
     /// Whether the loop has been woken since it last looked, so that a batch costs one wake.
     has_rung: AtomicBool,
     /// Held by the loop while connections move, so that no letter is accepted and then left behind.
@@ -35,18 +52,27 @@ pub(super) struct Mailbox<P: Protocol> {
 }
 
 impl<P: Protocol> Mailbox<P> {
-    pub fn new(waker: Option<Waker>) -> Self {
+    pub fn new(bell: Bell) -> Self {
         let (sender, receiver) = unbounded();
-        Self { sender, receiver, waker, has_rung: AtomicBool::new(false), gate: Mutex::new(()) }
+        Self { sender, receiver, bell, has_rung: AtomicBool::new(false), gate: Mutex::new(()) }
     }
 
     pub fn post(&self, letter: Letter<P>) {
         let _ = self.sender.send(letter);
-        if let Some(waker) = &self.waker
-            && !self.has_rung.swap(true, SeqCst)
-        {
-            let _ = waker.wake();
+        self.ring();
+    }
+
+    pub fn ring(&self) {
+        if !self.has_rung.swap(true, SeqCst) {
+            match &self.bell {
+                Bell::Epoll(waker) => _ = waker.wake(),
+                Bell::Task(waker) => waker.wake_by_ref(),
+            }
         }
+    }
+
+    pub fn has_rung(&self) -> bool {
+        self.has_rung.load(SeqCst)
     }
 
     /// Takes the letters that are there now. Later ones wake the loop again.
@@ -57,6 +83,30 @@ impl<P: Protocol> Mailbox<P> {
 
     pub fn close_gate(&self) -> MutexGuard<'_, ()> {
         lock(&self.gate)
+    }
+}
+
+/// What is behind [`Link::waker`].
+pub(super) struct ConnectionWaker<P: Protocol> {
+    pub to: ConnectionId,
+    pub mailbox: Arc<Mailbox<P>>,
+    pub is_posted: AtomicBool,
+}
+
+impl<P: Protocol> Wake for ConnectionWaker<P> {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.is_posted.swap(true, SeqCst) {
+            let waker = Arc::clone(self);
+            let content: Content<P> = Box::new(move |protocol, link| {
+                waker.is_posted.store(false, SeqCst);
+                protocol.woken(link);
+            });
+            self.mailbox.post(Letter { to: self.to, origin: Origin::Waker, content });
+        }
     }
 }
 
@@ -94,7 +144,7 @@ impl<T: Send + 'static> Completion<T> {
     ) -> Self {
         Self(Some(Box::new(move |outcome| {
             let content: Content<P> = Box::new(|protocol, link| done(protocol, outcome, link));
-            mailbox.post(Letter { to, weight: None, content });
+            mailbox.post(Letter { to, origin: Origin::Job, content });
         })))
     }
 
@@ -166,7 +216,11 @@ impl<P: Protocol> Remote<P> {
         }
         let weight = size.min(self.limit) + ENVELOPE_WEIGHT;
         self.door.pending.fetch_add(weight, SeqCst);
-        self.mailbox.post(Letter { to: self.to, weight: Some(weight), content: Box::new(call) });
+        self.mailbox.post(Letter {
+            to: self.to,
+            origin: Origin::Remote { weight },
+            content: Box::new(call),
+        });
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 mod adopting;
 mod buffer;
 mod connection;
+mod in_task;
 mod input;
 mod linger;
 mod link;
@@ -22,7 +23,7 @@ mod subscribing;
 mod transport;
 
 pub use adopting::Adoptee;
-pub use linger::Linger;
+pub use input::DUPLEX_OUTPUT;
 pub use link::{HangUp, Link};
 pub use mailbox::{Completion, Remote, SendError};
 pub use pool::{Lane, Ticket};

@@ -3,7 +3,7 @@
 //! A connection is let go only once the queue has taken it. Until then it is whole, so when the
 //! queue is full or closed it is simply served on.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use tine_shared::record::{self, Record};
 use tine_shared::scoreboard::HandOff;
 use tine_shared::{Moment, note};
 
+use super::link::ConnectionId;
 use super::saving::restore;
 use super::{Protocol, Reactor};
 use crate::{HandOffError, Intake, Phase, catch_handler};
@@ -24,11 +25,15 @@ const BATCH_BYTES: usize = 512 << 10;
 const SAMPLE_LIMIT: (usize, usize) = (256, 4 << 20);
 
 /// Where one connection is on its way out.
-#[derive(Debug, Default)]
-pub(super) struct Departure {
-    is_waiting: bool,
-    pub is_in_batch: bool,
-    was_delayed: bool,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Departure {
+    /// It is asked whether it can move when it is next served.
+    #[default]
+    Unplanned,
+    /// It is in line to be asked.
+    Waiting,
+    /// It must not be touched until its batch has been sent, or that has failed.
+    InBatch,
 }
 
 #[derive(Debug, Default)]
@@ -37,25 +42,31 @@ pub(super) struct Departures {
     waiting: VecDeque<usize>,
     batch: Vec<(usize, Record)>,
     retry_at: Option<Moment>,
-    has_been_full: bool,
+    /// Those that have found the queue full, and have been counted for it.
+    delayed: HashSet<ConnectionId>,
 }
 
 impl<P: Protocol> Reactor<P> {
     pub(super) fn begin_departures(&mut self) {
         self.host.is_moving = true;
-        self.slots().into_iter().for_each(|slot| self.await_departure(slot));
+        for slot in self.slots() {
+            self.await_departure(slot);
+        }
     }
 
     pub(super) fn cancel_departures(&mut self, was_retiring: bool) {
         self.host.is_moving = false;
         self.departures = Departures::default();
-        let overtaken =
-            self.entries.iter().filter(|(_, entry)| was_retiring && !entry.connection.wire.stays);
-        overtaken.for_each(|_| self.host.meter.count_hand_off(HandOff::Stayed));
+        for (_, entry) in &self.entries {
+            if was_retiring && !entry.connection.wire.mobility.is_counted_as_unmovable() {
+                self.host.meter.count_hand_off(HandOff::Stayed);
+            }
+        }
     }
 
     pub(super) fn await_departure(&mut self, slot: usize) {
-        if !std::mem::replace(&mut self.entries[slot].departure.is_waiting, true) {
+        if self.entries[slot].departure == Departure::Unplanned {
+            self.entries[slot].departure = Departure::Waiting;
             self.departures.waiting.push_back(slot);
         }
     }
@@ -76,13 +87,13 @@ impl<P: Protocol> Reactor<P> {
             let Some(slot) = self.departures.waiting.pop_front_if(|_| self.host.is_moving) else {
                 break;
             };
-            self.act(slot, intake, |entry, _| entry.departure.is_waiting = false);
+            self.act(slot, intake, |entry, _| entry.departure = Departure::Unplanned);
         }
         self.send_batch(intake);
     }
 
     pub(super) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
-        self.entries[slot].departure.is_in_batch = true;
+        self.entries[slot].departure = Departure::InBatch;
         self.departures.batch.push((slot, record));
         let bytes: usize =
             self.departures.batch.iter().map(|(_, record)| record::size(record)).sum();
@@ -100,7 +111,7 @@ impl<P: Protocol> Reactor<P> {
         let (mut slots, mut records) = (Vec::new(), Vec::new());
         for (slot, record) in std::mem::take(&mut self.departures.batch) {
             let entry = &mut self.entries[slot];
-            entry.departure.is_in_batch = false;
+            entry.departure = Departure::Unplanned;
             if entry.connection.wire.door.as_ref().is_some_and(|door| door.has_letters()) {
                 self.look_again(slot);
             } else {
@@ -130,14 +141,14 @@ impl<P: Protocol> Reactor<P> {
         // When the queue is closed, the command to drain is on its way.
         let is_full = error == HandOffError::Full;
         self.departures.retry_at = is_full.then(|| Moment::now() + Intake::RETRY);
-        if is_full && !std::mem::replace(&mut self.departures.has_been_full, true) {
+        if is_full && self.departures.delayed.is_empty() {
             note!(
                 Info,
                 "the hand-off queue is full: serving the other connections until it has room"
             );
         }
         for slot in slots {
-            if is_full && !std::mem::replace(&mut self.entries[slot].departure.was_delayed, true) {
+            if is_full && self.departures.delayed.insert(self.entries[slot].connection.wire.id) {
                 self.host.meter.count_hand_off(HandOff::Delayed);
             }
             self.look_again(slot);
@@ -150,12 +161,13 @@ impl<P: Protocol> Reactor<P> {
         let records = self
             .entries
             .iter()
-            .filter_map(|(_, entry)| catch_handler(|| entry.connection.save()).ok()??.ok());
+            .filter_map(|(_, entry)| catch_handler(|| entry.connection.save()).ok()?.ok());
         records
             .filter(|record| {
                 let (count, bytes) = taken.entry(record.route.clone()).or_default();
                 let has_room = *count < SAMPLE_LIMIT.0 && *bytes < SAMPLE_LIMIT.1;
-                (*count, *bytes) = (*count + 1, *bytes + record.state.len());
+                *count += 1;
+                *bytes += record.state.len();
                 has_room
             })
             .collect()

@@ -21,6 +21,12 @@ pub trait Protocol: Sized + 'static {
     /// The names that are offered to a TLS client, most wanted first (RFC 7301).
     const ALPN: &'static [&'static str] = &[];
 
+    /// [`ALPN`](Self::ALPN), for a protocol whose names depend on its context.
+    #[doc(hidden)]
+    fn alpn(context: &Self::Context) -> &'static [&'static str] {
+        Self::ALPN
+    }
+
     /// A client has connected.
     fn open(link: &mut Link<'_, Self>) -> Self;
 
@@ -40,6 +46,10 @@ pub trait Protocol: Sized + 'static {
     /// [`Link::hang_up`] has changed. Unlike the end of the input, this is told during a pause too.
     #[doc(hidden)]
     fn hung_up(&mut self, link: &mut Link<'_, Self>) {}
+
+    /// A [`Link::waker`] has been woken.
+    #[doc(hidden)]
+    fn woken(&mut self, link: &mut Link<'_, Self>) {}
 
     /// All output has been written, so this is the time to produce more.
     fn flushed(&mut self, link: &mut Link<'_, Self>) {}

@@ -9,15 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token, Waker};
+use mio::{Events, Interest, Poll, Token};
 use slab::Slab;
 use tine_shared::Moment;
 use tine_shared::scoreboard::HandOff;
 
 use super::Protocol;
 use super::connection::{Connection, Next};
-use super::link::{ConnectionId, HangUp, Host, Wire};
-use super::mailbox::Mailbox;
+use super::link::{ConnectionId, HangUp, Host, Mobility, Wire};
+use super::mailbox::{Bell, Mailbox, Origin};
 use super::moving::{Departure, Departures};
 use super::transport::Stream;
 use crate::{Cut, Event, Incoming, Intake, Phase, Seat};
@@ -41,7 +41,7 @@ pub(super) struct Entry<P: Protocol> {
     pub departure: Departure,
 }
 
-/// The connections of the mio engine. Another engine can embed one, to serve some of its own.
+/// The connections of tine's engine. An event loop of your own can embed one.
 pub struct Reactor<P: Protocol> {
     pub(super) host: Host<P>,
     pub(super) entries: Slab<Entry<P>>,
@@ -60,10 +60,19 @@ pub struct Reactor<P: Protocol> {
 impl<P: Protocol> Reactor<P> {
     /// A reactor without connections.
     pub fn new(intake: &Intake, context: &'static P::Context) -> io::Result<Self> {
-        let (poll, worker) = (Poll::new()?, intake.worker());
-        let mailbox = Mailbox::new(Some(Waker::new(poll.registry(), MAILBOX)?));
-        Ok(Self {
-            host: Host::new(worker, context, mailbox, Moment::now()),
+        let poll = Poll::new()?;
+        let bell = Bell::Epoll(mio::Waker::new(poll.registry(), MAILBOX)?);
+        Ok(Self::with_bell(poll, bell, intake, context))
+    }
+
+    pub(super) fn with_bell(
+        poll: Poll,
+        bell: Bell,
+        intake: &Intake,
+        context: &'static P::Context,
+    ) -> Self {
+        Self {
+            host: Host::new(intake.worker(), context, Mailbox::new(bell), Moment::now()),
             entries: Slab::new(),
             departures: Departures::default(),
             poll,
@@ -73,7 +82,7 @@ impl<P: Protocol> Reactor<P> {
             scratch: vec![0; READ_SIZE].into(),
             serial: 0,
             is_behind: false,
-        })
+        }
     }
 
     pub(super) fn watch(&self, intake: &Intake) -> io::Result<()> {
@@ -97,12 +106,16 @@ impl<P: Protocol> Reactor<P> {
             Event::Broadcast => self.broadcast(intake),
             Event::Sample => intake.submit_samples(&self.sample()),
             Event::Trial(records) => intake.submit_trial(self.try_all(&records)),
+            // Sessions have been closed long before, and a raw protocol has had its `drain`.
+            Event::EndStreams => {}
         }
     }
 
     fn admit(&mut self, incoming: Incoming, intake: &Intake) {
         let Incoming { socket, peer, is_tls, record, seat } = incoming;
-        let Some(stream) = Stream::accept(socket, is_tls, P::ALPN) else { return };
+        let Some(stream) = Stream::accept(socket, is_tls, P::alpn(self.host.context)) else {
+            return;
+        };
         let slot = self.insert(stream, peer, Some(seat));
         // A new client has usually spoken by now, and one that moves is usually silent.
         self.entries[slot].connection.may_read = record.is_none();
@@ -121,8 +134,9 @@ impl<P: Protocol> Reactor<P> {
         self.serial = self.serial.wrapping_add(1);
         let id = ConnectionId { slot: self.entries.vacant_key() as u32, serial: self.serial };
         let is_pinned = stream.is_tls() || seat.is_none();
+        let mobility = if is_pinned { Mobility::Pinned } else { Mobility::Free };
         self.entries.insert(Entry {
-            connection: Connection::new(Wire { id, peer, is_pinned, ..Wire::default() }),
+            connection: Connection::new(Wire { id, peer, mobility, ..Wire::default() }),
             stream,
             _seat: seat,
             scheduled: None,
@@ -156,7 +170,8 @@ impl<P: Protocol> Reactor<P> {
             // A response that ends with its connection must not look whole.
             let is_in_use = self.entries[slot].connection.is_in_use();
             connections += u64::from(is_in_use);
-            if self.host.phase == Phase::Retire && !self.entries[slot].connection.wire.stays {
+            let mobility = self.entries[slot].connection.wire.mobility;
+            if self.host.phase == Phase::Retire && !mobility.is_counted_as_unmovable() {
                 self.host.meter.count_hand_off(HandOff::Unmovable);
             }
             self.close(slot, is_in_use);
@@ -231,7 +246,7 @@ impl<P: Protocol> Reactor<P> {
         }
         self.events = Some(events);
         if has_mail {
-            self.deliver_mail(intake);
+            self.deliver_mail(|| true, intake);
         }
         self.continue_unfinished(intake);
         self.is_behind = !is_complete;
@@ -255,15 +270,18 @@ impl<P: Protocol> Reactor<P> {
         }
     }
 
-    fn deliver_mail(&mut self, intake: &Intake) {
+    pub(super) fn deliver_mail(&mut self, may_go_on: impl Fn() -> bool, intake: &Intake) {
         let mailbox = Arc::clone(&self.host.mailbox);
         for letter in mailbox.collect() {
-            self.host.open_jobs -= u64::from(letter.weight.is_none());
+            self.host.open_jobs -= u64::from(letter.origin == Origin::Job);
             let slot = letter.to.slot as usize;
             if self.entries.get(slot).is_some_and(|entry| entry.connection.wire.id == letter.to) {
                 self.act(slot, intake, |entry, host| entry.connection.deliver(letter, host));
-            } else if letter.weight.is_none() {
+            } else if letter.origin == Origin::Job {
                 self.host.worker.0.load.end_orphaned_job();
+            }
+            if !may_go_on() {
+                return mailbox.ring();
             }
         }
     }
@@ -287,7 +305,7 @@ impl<P: Protocol> Reactor<P> {
         intake: &Intake,
         change: impl FnOnce(&mut Entry<P>, &mut Host<P>),
     ) {
-        if self.entries.get(slot).is_some_and(|entry| entry.departure.is_in_batch) {
+        if self.entries.get(slot).is_some_and(|entry| entry.departure == Departure::InBatch) {
             self.send_batch(intake);
         }
         let Some(entry) = self.entries.get_mut(slot) else { return };

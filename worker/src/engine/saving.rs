@@ -5,7 +5,7 @@ use tine_shared::record::Record;
 use tine_shared::scoreboard::HandOff;
 
 use super::connection::Connection;
-use super::link::{Host, Life};
+use super::link::{Host, Life, Mobility};
 use super::state::Answer;
 use super::{Protocol, State};
 use crate::catch_handler;
@@ -17,8 +17,9 @@ impl<P: Protocol> Connection<P> {
         match restore(&record, host) {
             Ok(protocol) => {
                 host.meter.count_hand_off(HandOff::Moved);
-                (self.protocol, self.input, self.wire.timer) =
-                    (Some(protocol), record.input.into(), record.timer);
+                self.protocol = Some(protocol);
+                self.input = record.input.into();
+                self.wire.timer = record.timer;
                 self.wire.subscriber = record
                     .subscriptions
                     .map(|saved| host.audience.restore(saved, self.wire.id.slot));
@@ -35,20 +36,27 @@ impl<P: Protocol> Connection<P> {
 
     #[inline]
     pub fn try_to_move(&mut self, host: &mut Host<P>) -> Option<Record> {
-        self.is_held = false;
-        if !host.is_moving || self.wire.stays {
+        if self.wire.mobility == Mobility::Held {
+            self.wire.mobility = Mobility::Restless;
+        }
+        if !host.is_moving || self.wire.mobility == Mobility::Stays {
             return None;
         }
-        match self.save()? {
-            Err(Unmovable) => {
-                host.meter.count_hand_off(HandOff::Unmovable);
-                self.wire.stays = true;
+        match self.save() {
+            Err(Obstacle::Busy) => None,
+            Err(Obstacle::Stream) => {
+                self.count_as_unmovable(Mobility::Streaming, host);
+                None
+            }
+            Err(Obstacle::Permanent) => {
+                self.count_as_unmovable(Mobility::Stays, host);
                 self.call(host, P::drain);
                 None
             }
-            // One that keeps starting new work would never be free to move.
             Ok(_) if self.wire.jobs > 0 => {
-                self.is_held = self.wire.has_late_job;
+                if self.wire.mobility == Mobility::Restless {
+                    self.wire.mobility = Mobility::Held;
+                }
                 None
             }
             Ok(_) if self.wire.door.as_ref().is_some_and(|door| door.has_letters()) => None,
@@ -65,28 +73,44 @@ impl<P: Protocol> Connection<P> {
         }
     }
 
-    /// A record of the protocol's state alone, or `None` if it cannot give one just now.
-    pub fn save(&self) -> Option<Result<Record, Unmovable>> {
-        if self.wire.is_pinned {
-            return Some(Err(Unmovable));
+    fn count_as_unmovable(&mut self, mobility: Mobility, host: &Host<P>) {
+        if !self.wire.mobility.is_counted_as_unmovable() {
+            host.meter.count_hand_off(HandOff::Unmovable);
         }
-        let save = self.protocol.as_ref().filter(|_| self.wire.life == Life::Open)?.save();
+        self.wire.mobility = mobility;
+    }
+
+    /// A record of the protocol's state alone.
+    pub fn save(&self) -> Result<Record, Obstacle> {
+        if matches!(self.wire.mobility, Mobility::Pinned | Mobility::Stays) {
+            return Err(Obstacle::Permanent);
+        }
+        let protocol = self.protocol.as_ref().filter(|_| self.wire.life == Life::Open);
+        let save = protocol.ok_or(Obstacle::Busy)?.save();
         match save.answer {
-            Answer::Later => None,
-            Answer::Never => Some(Err(Unmovable)),
+            Answer::Later => Err(Obstacle::Busy),
+            Answer::AfterStream => Err(Obstacle::Stream),
+            Answer::Never => Err(Obstacle::Permanent),
             // One that is about to close anyway is not worth moving.
-            Answer::Now(_) if self.wire.close_at.is_some() => Some(Err(Unmovable)),
+            Answer::Now(_) if self.wire.close_at.is_some() => Err(Obstacle::Permanent),
             Answer::Now(State(state)) => {
                 let mut record = Record::default();
-                (record.protocol, record.route) = (P::NAME.to_owned(), save.route);
-                (record.state, record.farewell) = (state, save.farewell);
-                Some(Ok(record))
+                record.protocol = P::NAME.to_owned();
+                record.route = save.route;
+                record.state = state;
+                record.farewell = save.farewell;
+                Ok(record)
             }
         }
     }
 }
 
-pub(super) struct Unmovable;
+/// Why a connection gives no record.
+pub(super) enum Obstacle {
+    Busy,
+    Stream,
+    Permanent,
+}
 
 /// Rebuilds a protocol. The error names the route and the cause.
 pub(super) fn restore<P: Protocol>(record: &Record, host: &Host<P>) -> Result<P, String> {

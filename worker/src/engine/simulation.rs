@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use tine_shared::Moment;
@@ -10,7 +11,7 @@ use tine_shared::record::{self, Record};
 
 use super::connection::{Connection, Next};
 use super::link::{HangUp, Host, Wire};
-use super::mailbox::Mailbox;
+use super::mailbox::{Bell, Mailbox};
 use super::transport::Transport;
 use super::{Link, Protocol};
 use crate::{Phase, Worker};
@@ -77,7 +78,8 @@ impl<P: Protocol> Simulation<P> {
     pub fn start(worker: Worker, context: &'static P::Context, record: Option<Record>) -> Self {
         // Far enough ahead that the real clock never overtakes it.
         let now = Moment::default() + Duration::from_secs(1 << 32);
-        let mut host = Host::new(worker, context, Mailbox::new(None), now);
+        let mut host =
+            Host::new(worker, context, Mailbox::new(Bell::Task(Waker::noop().clone())), now);
         let mut connection = Connection::new(Wire::default());
         connection.start(record, &mut host);
         Self {
@@ -137,7 +139,7 @@ impl<P: Protocol> Simulation<P> {
 
     /// The worker retires: the connection moves to another as soon as it can.
     pub fn retire(&mut self) {
-        (self.host.phase, self.host.is_moving) = (Phase::Retire, true);
+        self.enter(Phase::Retire);
         self.settle();
     }
 
@@ -151,7 +153,7 @@ impl<P: Protocol> Simulation<P> {
 
     /// The server stops.
     pub fn drain(&mut self) {
-        (self.host.phase, self.host.is_moving) = (Phase::Drain, false);
+        self.enter(Phase::Drain);
         self.connection.drain(&mut self.host);
         self.settle();
     }
@@ -166,17 +168,23 @@ impl<P: Protocol> Simulation<P> {
         self.client.is_closed
     }
 
+    fn enter(&mut self, phase: Phase) {
+        self.host.phase = phase;
+        self.host.is_moving = phase == Phase::Retire;
+    }
+
     fn settle(&mut self) {
         while !self.client.is_closed {
-            (self.connection.may_read, self.connection.may_write) = (true, true);
+            self.connection.may_read = true;
+            self.connection.may_write = true;
             match self.connection.drive(&mut self.client, &mut [0; 4096], &mut self.host) {
                 Next::Again => {}
                 Next::Wait if self.run_jobs() => {}
                 Next::Wait => return,
                 Next::Move(record) => {
                     let message = record::encode(&[record]).expect("a record encodes");
-                    (self.host.phase, self.host.is_moving, self.moves) =
-                        (Phase::Serving, false, self.moves + 1);
+                    self.enter(Phase::Serving);
+                    self.moves += 1;
                     self.arrive(&message);
                     self.last_message = message;
                 }
@@ -187,7 +195,9 @@ impl<P: Protocol> Simulation<P> {
     }
 
     fn run_jobs(&mut self) -> bool {
-        self.host.pool.take_new().into_iter().for_each(|job| job());
+        for job in self.host.pool.take_new() {
+            job();
+        }
         let mailbox = Arc::clone(&self.host.mailbox);
         mailbox.collect().map(|letter| self.connection.deliver(letter, &mut self.host)).count() > 0
     }

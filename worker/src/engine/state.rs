@@ -61,6 +61,7 @@ pub struct Save {
 pub(super) enum Answer {
     Now(State),
     Later,
+    AfterStream,
     Never,
 }
 
@@ -77,6 +78,12 @@ impl Save {
     /// The connection is in the middle of something. Ask again after the next callback.
     pub fn later() -> Self {
         Self::new(Answer::Later)
+    }
+
+    /// Like [`later`](Self::later), for a response that may never end. It counts as unmovable.
+    #[doc(hidden)]
+    pub fn after_stream() -> Self {
+        Self::new(Answer::AfterStream)
     }
 
     /// The connection cannot move.

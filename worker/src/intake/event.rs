@@ -24,6 +24,9 @@ pub enum Event {
     /// These are states of the old generation. Try to restore them, without using them, and
     /// answer with [`submit_trial`](crate::Intake::submit_trial).
     Trial(Vec<Record>),
+    /// The deadline is near, or a reload needs this worker's place: end the open streams properly.
+    #[doc(hidden)]
+    EndStreams,
 }
 
 /// A connection from a listener or from another worker.

@@ -202,6 +202,7 @@ impl Intake {
             Order::Promote => {}
             Order::CloseListener(id) => self.close_listeners(|info| info.id == id),
             Order::Sample => self.events.push_back(Event::Sample),
+            Order::EndStreams => self.events.push_back(Event::EndStreams),
             Order::Ping => self.worker.report(&Report::Pong),
             Order::Try => self.begin_trial(),
             Order::Orphaned => {

@@ -50,6 +50,7 @@ pub(crate) enum Order {
     Sample,
     Try,
     Ping,
+    EndStreams,
     /// The master is dead, so the workers must close the port and the queue themselves.
     Orphaned,
 }

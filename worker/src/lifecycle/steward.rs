@@ -28,6 +28,9 @@ use crate::{Cut, Result, Worker, catch_handler, lock};
 const SET_UP_PATIENCE: Duration = Duration::from_millis(300);
 /// How long the hooks wait for the engine to cut its connections.
 const CUT_PATIENCE: Duration = Duration::from_millis(100);
+/// How long before the deadline streams are ended, if that is at most a quarter of the time. A
+/// WebSocket's client has a second to answer its close.
+const STREAM_NOTICE: Duration = Duration::from_millis(1250);
 /// The most failures that a summary names.
 const FAILURE_LIMIT: usize = 8;
 
@@ -37,6 +40,15 @@ struct Ending {
     since: Moment,
     deadline: Deadline,
     earlier_requests: u64,
+    has_ended_streams: bool,
+}
+
+impl Ending {
+    /// When to end the streams that are still open, unless that has been done.
+    fn end_streams_at(&self) -> Option<Moment> {
+        let time = self.deadline.cut_at - self.since;
+        (!self.has_ended_streams).then(|| self.since + (time - STREAM_NOTICE.min(time / 4)))
+    }
 }
 
 pub(super) struct Steward {
@@ -97,10 +109,15 @@ impl Steward {
             self.start_tasks();
 
             let now = Moment::now();
+            if self.ending.and_then(|ending| ending.end_streams_at()).is_some_and(|at| at <= now) {
+                self.end_streams();
+            }
             let wake_at = match self.ending {
                 None => self.is_promoted.then(|| vitals.check(self.worker, now)),
                 Some(ending) if self.cleanup_at(ending) <= now => self.clean_up(ending),
-                Some(ending) => Some(self.cleanup_at(ending)),
+                Some(ending) => {
+                    ending.end_streams_at().into_iter().chain([self.cleanup_at(ending)]).min()
+                }
             };
             // Only a signal makes this fail, and then the loop should turn.
             let _ = self.poll.poll(&mut events, wake_at.map(|wake_at| wake_at - now));
@@ -134,7 +151,15 @@ impl Steward {
             Command::LameDuck => self.enter(Phase::LameDuck),
             Command::Retire(deadline) => self.begin_ending(Phase::Retire, deadline),
             Command::Drain(deadline) => self.begin_ending(Phase::Drain, deadline),
+            Command::EndStreams => self.end_streams(),
             Command::Unknown => {}
+        }
+    }
+
+    fn end_streams(&mut self) {
+        if let Some(ending) = &mut self.ending {
+            ending.has_ended_streams = true;
+            self.shared.orders.send(Order::EndStreams);
         }
     }
 
@@ -168,8 +193,12 @@ impl Steward {
     }
 
     fn begin_ending(&mut self, phase: Phase, deadline: Deadline) {
-        let first =
-            Ending { since: Moment::now(), deadline, earlier_requests: self.worker.requests() };
+        let first = Ending {
+            since: Moment::now(),
+            deadline,
+            earlier_requests: self.worker.requests(),
+            has_ended_streams: false,
+        };
         let ending = self.ending.get_or_insert(first);
         ending.deadline =
             Deadline { cut_at: ending.deadline.cut_at.min(deadline.cut_at), ..deadline };

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 pub(crate) use session::Session;
@@ -16,7 +17,7 @@ use tine_shared::settings::{Files, Settings, SettingsError};
 
 static CONFIG: OnceLock<ServerConfig> = OnceLock::new();
 
-/// Reads and checks the certificate and the key, if there are any, for [`config`] to use. Returns
+/// Reads and checks the certificate and the key, if there are any, for the workers to use. Returns
 /// warnings: a certificate that has expired must not keep a fix from being deployed.
 pub fn load(settings: &Settings, files: &mut Files) -> Result<Vec<String>, SettingsError> {
     let invalid = |path: &Path, cause: &dyn Display| SettingsError::Invalid {
@@ -52,11 +53,7 @@ pub fn load(settings: &Settings, files: &mut Files) -> Result<Vec<String>, Setti
         invalid(key_path, &"this is not an unencrypted PEM private key (check --tls-key)")
     })?;
 
-    // rustls would rather have aws-lc, for its post-quantum key exchange. ring is a far smaller
-    // build, and keeps no random state that forked workers could share.
-    #[allow(deprecated)]
-    let provider = rustls::crypto::ring::default_provider();
-    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
+    let mut config = ServerConfig::builder_with_provider(Arc::new(provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| match error {
@@ -76,8 +73,23 @@ pub fn load(settings: &Settings, files: &mut Files) -> Result<Vec<String>, Setti
     Ok(warnings)
 }
 
+/// rustls would rather have aws-lc, for its post-quantum key exchange. ring is a far smaller build,
+/// and keeps no random state that forked workers could share.
+fn provider() -> CryptoProvider {
+    #[allow(deprecated)]
+    rustls::crypto::ring::default_provider()
+}
+
+/// Gives the application's TLS clients a provider, unless it has chosen one. With ring compiled in
+/// beside its own default, rustls would not choose, and panic.
+///
+/// This waits until set-up is over, since an application that chooses there expects to be the first.
+pub(crate) fn offer_provider() {
+    let _ = provider().install_default();
+}
+
 /// The configuration of this worker's one engine, which offers `alpn`.
-pub fn config(alpn: &[&str]) -> Option<Arc<ServerConfig>> {
+fn config(alpn: &[&str]) -> Option<Arc<ServerConfig>> {
     static OF_ENGINE: OnceLock<Arc<ServerConfig>> = OnceLock::new();
     let common = CONFIG.get()?;
     Some(Arc::clone(OF_ENGINE.get_or_init(|| {

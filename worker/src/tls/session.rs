@@ -1,4 +1,4 @@
-//! One TLS connection of the mio engine, with the reads and writes of a plain socket.
+//! One TLS connection, with the reads and writes of a plain socket.
 
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -15,15 +15,10 @@ pub(crate) struct Session {
     is_closed: bool,
 }
 
-impl From<ServerConnection> for Session {
-    fn from(tls: ServerConnection) -> Self {
-        Self { tls, taken: 0, is_closed: false }
-    }
-}
-
 impl Session {
     pub fn accept(alpn: &[&str]) -> Option<Self> {
-        ServerConnection::new(super::config(alpn)?).ok().map(Self::from)
+        let tls = ServerConnection::new(super::config(alpn)?).ok()?;
+        Some(Self { tls, taken: 0, is_closed: false })
     }
 
     fn flush(&mut self, mut socket: &Socket) -> io::Result<()> {

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use ciborium::Value;
 use serde::{Deserialize, Serialize};
-use tine_shared::Moment;
-use tine_shared::record::{self, Record};
+use tine_shared::record;
 use tine_worker::{Link, Protocol, Result, Save, Simulation, State};
 
 use super::tether::Framing;
 use crate::h1::Saved;
 use crate::h1::tests::{app_with, transcript};
-use crate::{Client, Endpoint, Event, Http, Idle, Message, Router, Session, inline};
+use crate::{Client, Endpoint, Event, Http, Message, Router, Session, inline};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 const UPGRADE: &str = "GET /ws/red HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
@@ -145,15 +144,6 @@ fn http_between_requests() {
     let sample = include_bytes!("http_idle.cbor");
     let mut connection = resume(connect, |client| client.send(GET), sample);
     assert_eq!(next_output(&mut connection), (75, "<closed>".into()));
-
-    // The tower engine reads and writes the same record.
-    let records: Vec<Record> = record::decode(sample).unwrap();
-    let idle = Idle::from_record(&records[0]).unwrap();
-    assert!(
-        idle.is_kept_alive
-            && idle.deadline == Moment::default() + Duration::from_secs((1 << 32) + 75)
-    );
-    assert!(holds_encoded(&record::encode(&[idle.to_record().unwrap()]).unwrap(), sample));
 }
 
 #[test]

@@ -5,7 +5,6 @@ use std::panic;
 use std::sync::Once;
 use std::time::Duration;
 
-use tine_http::Idle;
 use tine_shared::record::{self, Record};
 
 use super::rig::{self, HANDSHAKE, LIMIT, MESSAGES, REQUESTS};
@@ -38,7 +37,6 @@ pub fn check(message: &[u8]) -> usize {
 }
 
 fn resume(record: &Record) -> bool {
-    assert!(Idle::from_record(record).is_none_or(|idle| idle.to_record().is_ok()));
     let size = |record: &Record| record.state.len() + record.input.len();
     let mut is_restored = false;
     for input in SEQUELS {

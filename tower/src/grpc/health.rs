@@ -11,6 +11,7 @@ use hyper::body::Frame;
 use tine_worker::Phase;
 
 use crate::AsyncWorker;
+use crate::stream_end::Cue;
 
 /// An uncompressed message of two bytes: `HealthCheckResponse { status: NOT_SERVING }`.
 const NOT_SERVING: &[u8] = b"\0\0\0\0\x02\x08\x02";
@@ -19,9 +20,17 @@ pub(crate) fn is_watch<B>(request: &Request<B>) -> bool {
     request.uri().path() == "/grpc.health.v1.Health/Watch"
 }
 
-/// The answer to a health check, for a server that is stopping.
-pub(crate) fn not_serving<B>(request: &Request<B>, worker: AsyncWorker) -> Option<Response<Body>> {
-    (request.uri().path() == "/grpc.health.v1.Health/Check").then(|| {
+pub(crate) fn is_check<B>(request: &Request<B>) -> bool {
+    request.uri().path() == "/grpc.health.v1.Health/Check"
+}
+
+/// The answer to a health check, if the server is stopping.
+#[inline]
+pub(crate) fn overrule_check<B>(
+    request: &Request<B>,
+    worker: AsyncWorker,
+) -> Option<Response<Body>> {
+    (worker.is_server_stopping() && is_check(request)).then(|| {
         let mut response =
             Response::new(Overruled::body(Body::empty(), worker, [Phase::Serving; 2]));
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
@@ -37,8 +46,6 @@ pub(crate) fn watch(body: Body, worker: AsyncWorker) -> Body {
         Overruled::body(body, worker, [Phase::LameDuck, Phase::Retire])
     }
 }
-
-type Cue = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 struct Overruled {
     own: Body,

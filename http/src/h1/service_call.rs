@@ -1,0 +1,91 @@
+//! One request in the hands of a [`Service`]: its form for that, and its future.
+
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use http::header::{HOST, TE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
+use tine_shared::Moment;
+use tine_shared::settings::CancelOnDisconnect;
+use tine_worker::Link;
+
+use super::Http;
+use super::field::has_element;
+use super::head::{self, Line};
+use crate::{Outcome, Refusal, Responding, Service, Tally, Upload};
+
+/// A request whose target and header values all share one copy of `head`.
+#[inline]
+pub(super) fn to_request(
+    head: &[u8],
+    line: &Line,
+) -> Result<http::Request<Option<Upload>>, Refusal> {
+    let (copy, mut request) = (Bytes::copy_from_slice(head), http::Request::new(None));
+    let invalid = || Refusal::bad_request("an invalid header");
+    let value_of =
+        |value| HeaderValue::from_maybe_shared(copy.slice_ref(value)).map_err(|_| invalid());
+    let too_many =
+        |_| Refusal::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "too many headers");
+
+    *request.method_mut() = line.method.clone();
+    *request.version_mut() = if line.is_http_10 { Version::HTTP_10 } else { Version::HTTP_11 };
+    *request.uri_mut() = Uri::from_maybe_shared(copy.slice_ref(line.whole_target(&copy)))
+        .map_err(|error| Refusal::bad_request(format!("{}: {error}", head::BAD_TARGET)))?;
+    for (name, value) in head::fields(&copy) {
+        let name = HeaderName::from_bytes(name).map_err(|_| invalid())?;
+        request.headers_mut().try_append(name, value_of(value)?).map_err(too_many)?;
+    }
+    // RFC 9112, section 3.2.2.
+    if let Some(authority) = line.authority(&copy) {
+        request.headers_mut().try_insert(HOST, value_of(authority)?).map_err(too_many)?;
+    }
+    Ok(request)
+}
+
+pub(super) fn accepts_trailers(headers: &HeaderMap) -> bool {
+    headers.get_all(TE).iter().any(|value| has_element(value.as_bytes(), "trailers"))
+}
+
+pub(super) struct ServiceCall {
+    future: Responding,
+    waker: Waker,
+    /// Whether the future is dropped when the client has gone.
+    pub is_cancellable: bool,
+}
+
+impl ServiceCall {
+    #[inline]
+    pub fn new(
+        service: &'static dyn Service,
+        request: http::Request<Option<Upload>>,
+        link: &Link<'_, Http>,
+    ) -> Self {
+        let is_cancellable = match link.settings().cancel_on_disconnect {
+            CancelOnDisconnect::All => true,
+            CancelOnDisconnect::Safe => matches!(*request.method(), Method::GET | Method::HEAD),
+            _ => false,
+        };
+        Self { future: service.call(request, link), waker: link.waker(), is_cancellable }
+    }
+
+    #[inline]
+    pub fn poll(&mut self) -> Poll<Outcome> {
+        self.future.as_mut().poll(&mut Context::from_waker(&self.waker))
+    }
+
+    /// The connection has closed. A call that is to finish goes on as one of its jobs, so that a drain
+    /// waits for it, and `max-connections` counts it.
+    pub fn abandon(self, tally: Tally, link: &mut Link<'_, Http>) {
+        let Some(service) = link.context().service().filter(|_| !self.is_cancellable) else {
+            return;
+        };
+        let meter = link.meter();
+        let (active, job) = (meter.begin_request(), link.defer(|_, _, _| ()));
+        service.spawn(Box::pin(async move {
+            let status = self.future.await.response.status;
+            tally.record(Moment::now(), status, 0, meter);
+            drop(active);
+            job.complete(Ok(()));
+        }));
+    }
+}

@@ -1,0 +1,31 @@
+//! What a connection can become once it has left HTTP/1.1: a session, a tunnel, or HTTP/2.
+
+use std::any::Any;
+
+use tine_worker::{Link, Save};
+
+use crate::Http;
+
+/// The methods are those of [`Protocol`](tine_worker::Protocol).
+#[allow(unused_variables, missing_docs)]
+pub trait Stream: Any {
+    /// The connection is this stream's from now on.
+    fn begin(&mut self, link: &mut Link<'_, Http>);
+    fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize;
+    fn end_of_input(&mut self, link: &mut Link<'_, Http>);
+    fn hung_up(&mut self, link: &mut Link<'_, Http>) {}
+    fn woken(&mut self, link: &mut Link<'_, Http>) {}
+    fn flushed(&mut self, link: &mut Link<'_, Http>);
+    fn timer(&mut self, link: &mut Link<'_, Http>) {}
+    fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>) {}
+    fn missed(&mut self, count: u64, link: &mut Link<'_, Http>) {}
+    fn drain(&mut self, link: &mut Link<'_, Http>) {}
+    fn closed(&mut self, link: &mut Link<'_, Http>) {}
+    fn is_idle(&self) -> bool {
+        false
+    }
+    fn save(&self) -> Save {
+        Save::never()
+    }
+    fn resumed(&mut self, link: &mut Link<'_, Http>) {}
+}
