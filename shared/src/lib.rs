@@ -4,28 +4,21 @@
 //! a stored format: they only ever gain optional parts. Applications use the `tine` crate; nothing
 //! here is a stable interface of its own.
 
-mod ability;
-pub mod broadcast;
-pub mod commons;
-pub mod evictions;
-#[cfg(test)]
-mod format_1;
-pub mod journal;
-pub mod lines;
-pub mod message;
+mod format;
+mod log;
 mod moment;
-pub mod packet;
-mod plural;
 pub mod port;
-pub mod record;
-pub mod scoreboard;
 pub mod settings;
 #[allow(unsafe_code)]
 pub mod sys;
-mod throttle;
 pub mod title;
 
-pub use ability::Ability;
+pub use format::ability::Ability;
+pub use format::{
+    broadcast, cluster_memory, evictions, lines, message, packet, record, scoreboard,
+};
 pub use moment::Moment;
-pub use plural::count;
-pub use throttle::Throttle;
+
+pub use self::log::journal;
+pub use self::log::plural::count;
+pub use self::log::throttle::Throttle;

@@ -1,4 +1,4 @@
-//! What RFCs 9110, 9112 and 6455 require of a server, where each engine has code of its own for it.
+//! What RFCs 9110, 9112 and 6455 require of a server.
 
 use crate::fixture;
 

@@ -1,4 +1,4 @@
-//! HTTP/2 on the tower engine: its connections cannot move, and end with GOAWAY.
+//! HTTP/2 with a tower service: its connections cannot move, and end with GOAWAY.
 
 use std::fs::{self, File};
 use std::io::Read;

@@ -1,4 +1,4 @@
-//! The fixture of whichever engine is under test.
+//! The fixture of whichever kind of handler is under test.
 
 use std::sync::Arc;
 

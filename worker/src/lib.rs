@@ -7,27 +7,20 @@
 mod cluster;
 mod engine;
 mod intake;
-mod lifecycle;
-mod load;
-mod meter;
-mod metrics;
-mod panics;
-mod template;
+mod process;
 #[cfg(feature = "tls")]
 pub mod tls;
-mod worker;
 
 pub use cluster::{PublishError, Serial, SerialError};
 pub use engine::{
     Adoptee, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol, Reactor, Remote, Save,
     SendError, Simulation, State, Ticket, serve,
 };
-pub use intake::{Cut, Event, HandOffError, Incoming, Intake, Seat};
-pub use lifecycle::{Phase, StopToken};
-pub use meter::{ActiveRequest, Meter, report_stall};
-pub use panics::{catch_handler, tolerate_task_panics};
-pub use template::{Engine, Template};
-pub use worker::Worker;
+pub use intake::{Event, HandOffError, Incoming, Intake, Seat};
+pub use process::{
+    ActiveRequest, Cut, Engine, Meter, Phase, StopToken, Template, Worker, catch_handler,
+    report_stall, tolerate_task_panics,
+};
 
 /// Any error. `?` converts to it from every error type, and from strings.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

@@ -6,13 +6,13 @@ use std::time::Duration;
 use tine_worker::{Completion, Link, Remote, Result, SendError, Worker};
 
 use super::live::Live;
-use super::tether::{Framing, Tether};
+use super::stream_state::{Framing, StreamState};
 use super::{Closed, Event, Message, Session};
 use crate::{Http, Request};
 
 /// A session's means to act on its stream, during one callback.
 pub struct Client<'a, S: Session> {
-    pub(super) tether: &'a mut Tether,
+    pub(super) state: &'a mut StreamState,
     pub(super) link: Link<'a, Http>,
     pub(super) context: &'static S::Context,
 }
@@ -30,12 +30,12 @@ impl<S: Session> Client<'_, S> {
 
     /// The request that opened the stream. It moves with the session.
     pub fn request(&self) -> &Request {
-        &self.tether.request
+        &self.state.request
     }
 
     /// The WebSocket subprotocol that was agreed on.
     pub fn subprotocol(&self) -> Option<&str> {
-        match &self.tether.framing {
+        match &self.state.framing {
             Framing::WebSocket { subprotocol, .. } => subprotocol.as_deref(),
             Framing::Sse { .. } => None,
         }
@@ -51,12 +51,12 @@ impl<S: Session> Client<'_, S> {
     /// A client that is sent more while `max-unsent` is still unsent to it is disconnected, and
     /// the session is closed with code 1006.
     pub fn send(&mut self, message: impl Into<Message>) {
-        self.tether.send(message.into(), &mut self.link);
+        self.state.send(message.into(), &mut self.link);
     }
 
     /// Sends an event. A WebSocket gets its data, as text.
     pub fn send_event(&mut self, event: Event) {
-        self.tether.send_event(event, &mut self.link);
+        self.state.send_event(event, &mut self.link);
     }
 
     /// How many bytes have been sent but not yet written, to skip updates for a slow client.
@@ -66,12 +66,12 @@ impl<S: Session> Client<'_, S> {
 
     /// Has [`Session::timer`] called once, after `delay`, in place of any earlier timer.
     pub fn set_timer(&mut self, delay: Duration) {
-        self.tether.clocks.timer = Some(self.link.now() + delay);
+        self.state.clocks.timer = Some(self.link.now() + delay);
     }
 
     /// Cancels the timer.
     pub fn cancel_timer(&mut self) {
-        self.tether.clocks.timer = None;
+        self.state.clocks.timer = None;
     }
 
     /// Has [`Session::published`] called for each message that any worker publishes on `topic`
@@ -87,7 +87,7 @@ impl<S: Session> Client<'_, S> {
 
     /// Closes the stream after what has been sent. An event stream has no use for the arguments.
     pub fn close(&mut self, code: u16, reason: &str) {
-        self.tether.close(Closed::new(code, reason), &mut self.link);
+        self.state.close(Closed::new(code, reason), &mut self.link);
     }
 
     /// Runs `work` on the pool, where it may block, and then `done` on the event loop. `done`
@@ -99,7 +99,7 @@ impl<S: Session> Client<'_, S> {
         work: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(&mut S, Result<T>, &mut Client<'_, S>) + Send + 'static,
     ) {
-        self.tether.jobs += 1;
+        self.state.jobs += 1;
         self.link.offload(work, on_return(done));
     }
 
@@ -109,7 +109,7 @@ impl<S: Session> Client<'_, S> {
         &mut self,
         done: impl FnOnce(&mut S, Result<T>, &mut Client<'_, S>) + Send + 'static,
     ) -> Completion<T> {
-        self.tether.jobs += 1;
+        self.state.jobs += 1;
         self.link.defer(on_return(done))
     }
 
@@ -117,7 +117,7 @@ impl<S: Session> Client<'_, S> {
     pub fn handle(&mut self) -> Handle {
         Handle {
             remote: self.link.remote(),
-            tether_of: |http| Some(&mut Live::<S>::of(http)?.tether),
+            state_of: |http| Some(&mut Live::<S>::of(http)?.state),
         }
     }
 }
@@ -127,7 +127,7 @@ fn on_return<S: Session, T>(
 ) -> impl FnOnce(&mut Http, Result<T>, &mut Link<'_, Http>) + Send {
     |http, outcome, link| {
         if let Some(live) = Live::<S>::of(http) {
-            live.tether.jobs -= 1;
+            live.state.jobs -= 1;
             live.call(link, |session, client| done(session, outcome, client));
         }
     }
@@ -146,25 +146,25 @@ impl<S: Session> fmt::Debug for Client<'_, S> {
 #[derive(Clone, Debug)]
 pub struct Handle {
     remote: Remote<Http>,
-    tether_of: fn(&mut Http) -> Option<&mut Tether>,
+    state_of: fn(&mut Http) -> Option<&mut StreamState>,
 }
 
 impl Handle {
     /// Like [`Client::send`].
     pub fn send(&self, message: impl Into<Message>) -> Result<(), SendError> {
         let message = message.into();
-        self.act(message.as_bytes().len(), |tether, link| tether.send(message, link))
+        self.act(message.as_bytes().len(), |state, link| state.send(message, link))
     }
 
     /// Like [`Client::send_event`].
     pub fn send_event(&self, event: Event) -> Result<(), SendError> {
-        self.act(event.data.len(), |tether, link| tether.send_event(event, link))
+        self.act(event.data.len(), |state, link| state.send_event(event, link))
     }
 
     /// Like [`Client::close`].
     pub fn close(&self, code: u16, reason: &str) -> Result<(), SendError> {
         let closed = Closed::new(code, reason);
-        self.act(reason.len(), |tether, link| tether.close(closed, link))
+        self.act(reason.len(), |state, link| state.close(closed, link))
     }
 
     /// Whether the stream has ended, or the session has moved to another worker.
@@ -175,12 +175,12 @@ impl Handle {
     fn act(
         &self,
         size: usize,
-        action: impl FnOnce(&mut Tether, &mut Link<'_, Http>) + Send + 'static,
+        action: impl FnOnce(&mut StreamState, &mut Link<'_, Http>) + Send + 'static,
     ) -> Result<(), SendError> {
-        let tether_of = self.tether_of;
+        let state_of = self.state_of;
         self.remote.call(size, move |http, link| {
-            if let Some(tether) = tether_of(http) {
-                action(tether, link);
+            if let Some(state) = state_of(http) {
+                action(state, link);
             }
         })
     }

@@ -6,7 +6,7 @@ use http::Method;
 use tine_worker::{Error, Result, catch_handler};
 
 use super::live::{Live, SavedStream};
-use super::tether::{Clocks, Framing, Tether};
+use super::stream_state::{Clocks, Framing, StreamState};
 use super::websocket::Decoder;
 use super::{Session, handshake};
 use crate::handler::{Action, Erased};
@@ -128,8 +128,8 @@ impl<S: Session> Opener for Endpoint<S> {
             Ok(session) => session,
             Err(error) => return Response::for_error(error).into(),
         };
-        let tether = Tether::new(request, route, framing, Clocks::default());
-        let live = Live { session, context: &self.context, tether };
+        let state = StreamState::new(request, route, framing, Clocks::default());
+        let live = Live { session, context: &self.context, state };
         Outcome { stream: Some(Box::new(live)), ..response.into() }
     }
 
@@ -142,7 +142,7 @@ impl<S: Session> Opener for Endpoint<S> {
         if self.is_websocket != matches!(saved.framing, Framing::WebSocket { .. }) {
             return Err("it has changed between WebSocket and SSE".into());
         }
-        let tether = Tether::new(request, route, saved.framing, saved.clocks);
-        Ok(Box::new(Live::<S> { session: saved.session.decode()?, context: &self.context, tether }))
+        let state = StreamState::new(request, route, saved.framing, saved.clocks);
+        Ok(Box::new(Live::<S> { session: saved.session.decode()?, context: &self.context, state }))
     }
 }

@@ -9,7 +9,7 @@ use tine_worker::{Link, Phase, Save, State, catch_handler};
 
 use super::mounting::Placement;
 use super::sse::COMMENT;
-use super::tether::{Clocks, Course, Framing, Tether};
+use super::stream_state::{Clocks, Framing, Stage, StreamState};
 use super::websocket::{self, Incoming};
 use super::{Client, Closed, Session};
 use crate::h1::Saved;
@@ -32,7 +32,7 @@ pub(crate) struct SavedStream {
 pub(super) struct Live<S: Session> {
     pub session: S,
     pub context: &'static S::Context,
-    pub tether: Tether,
+    pub state: StreamState,
 }
 
 impl<S: Session> Live<S> {
@@ -48,39 +48,39 @@ impl<S: Session> Live<S> {
         callback: impl FnOnce(&mut S, &mut Client<'_, S>),
     ) {
         let mut client =
-            Client { tether: &mut self.tether, link: link.reborrow(), context: self.context };
+            Client { state: &mut self.state, link: link.reborrow(), context: self.context };
         if let Err(error) = catch_handler(|| callback(&mut self.session, &mut client)) {
-            note!(Error, "a session of {} {error}", self.tether.route);
-            self.tether.close_now(Closed::new(Closed::INTERNAL_ERROR, "internal error"), link);
+            note!(Error, "a session of {} {error}", self.state.route);
+            self.state.close_now(Closed::new(Closed::INTERNAL_ERROR, "internal error"), link);
         }
-        if let (Course::Draining { code }, 0) = (&self.tether.course, self.tether.jobs) {
-            self.tether.close(Closed::departure(*code), link);
+        if let (Stage::Draining { code }, 0) = (&self.state.stage, self.state.jobs) {
+            self.state.close(Closed::departure(*code), link);
         }
-        self.tether.arm(link);
+        self.state.arm(link);
     }
 
     fn on_incoming(&mut self, incoming: Incoming, link: &mut Link<'_, Http>) {
-        match (incoming, &self.tether.course) {
+        match (incoming, &self.state.stage) {
             // A message that crossed tine's own close frame is not lost. One that crossed the
             // session's is not wanted.
-            (Incoming::Message(_), Course::Closing { closed, .. })
+            (Incoming::Message(_), Stage::Closing { closed, .. })
                 if **closed != Closed::departure(closed.code) => {}
             (Incoming::Message(message), _) => {
                 self.call(link, |session, client| session.message(message, client))
             }
-            (Incoming::Ping(_), Course::Closing { .. }) | (Incoming::Pong, _) => {}
+            (Incoming::Ping(_), Stage::Closing { .. }) | (Incoming::Pong, _) => {}
             (Incoming::Ping(payload), _) => websocket::write_pong(link.output(), &payload),
-            (Incoming::Close(_), Course::Closing { .. }) => link.close_without_linger(),
-            (Incoming::Close(closed), _) => self.tether.close_now(closed, link),
+            (Incoming::Close(_), Stage::Closing { .. }) => link.close_without_linger(),
+            (Incoming::Close(closed), _) => self.state.close_now(closed, link),
         }
     }
 }
 
 impl<S: Session> Stream for Live<S> {
     fn begin(&mut self, link: &mut Link<'_, Http>) {
-        self.tether.clocks.quiet_since = link.now();
+        self.state.clocks.quiet_since = link.now();
         self.call(link, S::open);
-        if let Some(mounted) = &mut self.tether.request.mounted {
+        if let Some(mounted) = &mut self.state.request.mounted {
             mounted.extensions = Extensions::new();
         }
         if link.phase() >= Phase::Drain || (link.phase() == Phase::Retire && link.is_ending()) {
@@ -89,11 +89,11 @@ impl<S: Session> Stream for Live<S> {
     }
 
     fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
-        let Framing::WebSocket { decoder, .. } = &mut self.tether.framing else {
+        let Framing::WebSocket { decoder, .. } = &mut self.state.framing else {
             return input.len();
         };
-        self.tether.clocks.quiet_since = link.now();
-        self.tether.clocks.is_pinged = false;
+        self.state.clocks.quiet_since = link.now();
+        self.state.clocks.is_pinged = false;
         match decoder.decode(input, link.settings().max_message) {
             Ok((consumed, incoming)) => {
                 if let Some(incoming) = incoming {
@@ -102,14 +102,14 @@ impl<S: Session> Stream for Live<S> {
                 consumed
             }
             Err(closed) => {
-                self.tether.close_now(closed, link);
+                self.state.close_now(closed, link);
                 0
             }
         }
     }
 
     fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
-        match self.tether.framing {
+        match self.state.framing {
             Framing::WebSocket { .. } => link.close(),
             // Only a write tells a client that has gone from one that has merely stopped sending.
             Framing::Sse { is_chunked } => write_piece(link.output(), COMMENT, is_chunked),
@@ -117,65 +117,65 @@ impl<S: Session> Stream for Live<S> {
     }
 
     fn flushed(&mut self, link: &mut Link<'_, Http>) {
-        self.tether.flushed(link);
+        self.state.flushed(link);
     }
 
     fn timer(&mut self, link: &mut Link<'_, Http>) {
         let now = link.now();
-        match self.tether.course {
-            Course::Closing { until, .. } if until.is_some_and(|until| until <= now) => {
+        match self.state.stage {
+            Stage::Closing { until, .. } if until.is_some_and(|until| until <= now) => {
                 link.close_without_linger()
             }
-            Course::Closing { .. } | Course::Draining { .. } => {}
-            Course::Leaving { at, code } if at <= now => {
-                self.tether.course = Course::Draining { code };
+            Stage::Closing { .. } | Stage::Draining { .. } => {}
+            Stage::Leaving { at, code } if at <= now => {
+                self.state.stage = Stage::Draining { code };
                 // Or a chatty session would always have work on the pool.
                 link.pause();
                 self.call(link, S::drain);
             }
-            Course::Open | Course::Leaving { .. } => {
-                self.tether.ping_if_due(link);
-                if self.tether.clocks.timer.take_if(|due| *due <= now).is_some() {
+            Stage::Open | Stage::Leaving { .. } => {
+                self.state.ping_if_due(link);
+                if self.state.clocks.timer.take_if(|due| *due <= now).is_some() {
                     self.call(link, S::timer);
                 }
             }
         }
-        self.tether.arm(link);
+        self.state.arm(link);
     }
 
     fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>) {
-        if !self.tether.is_closing() {
+        if !self.state.is_closing() {
             self.call(link, |session, client| session.published(topic, payload, client));
         }
     }
 
     fn missed(&mut self, count: u64, link: &mut Link<'_, Http>) {
-        if !self.tether.is_closing() {
+        if !self.state.is_closing() {
             self.call(link, |session, client| session.missed(count, client));
         }
     }
 
     fn drain(&mut self, link: &mut Link<'_, Http>) {
-        if let Course::Open = self.tether.course {
+        if let Stage::Open = self.state.stage {
             let code = Closed::code_for(link.phase());
-            self.tether.course = Course::Leaving { at: link.now() + link.next_close_delay(), code };
-            self.tether.arm(link);
+            self.state.stage = Stage::Leaving { at: link.now() + link.next_close_delay(), code };
+            self.state.arm(link);
         }
     }
 
     fn closed(&mut self, link: &mut Link<'_, Http>) {
-        let closed = match &self.tether.course {
-            Course::Closing { closed, .. } => Closed::clone(closed),
-            Course::Open | Course::Leaving { .. } | Course::Draining { .. } => {
+        let closed = match &self.state.stage {
+            Stage::Closing { closed, .. } => Closed::clone(closed),
+            Stage::Open | Stage::Leaving { .. } | Stage::Draining { .. } => {
                 Closed::new(Closed::ABNORMAL, "")
             }
         };
-        self.tether.course = Course::Closing { closed: Box::new(closed.clone()), until: None };
+        self.state.stage = Stage::Closing { closed: Box::new(closed.clone()), until: None };
         self.call(link, |session, client| session.close(closed, client));
     }
 
     fn save(&self) -> Save {
-        let Tether { request, route, framing, clocks, course: Course::Open, .. } = &self.tether
+        let StreamState { request, route, framing, clocks, stage: Stage::Open, .. } = &self.state
         else {
             return Save::later();
         };
@@ -204,7 +204,7 @@ impl<S: Session> Stream for Live<S> {
     }
 
     fn resumed(&mut self, link: &mut Link<'_, Http>) {
-        self.tether.request.peer = link.peer();
+        self.state.request.peer = link.peer();
         self.call(link, S::resumed);
     }
 }

@@ -9,9 +9,9 @@ mod live;
 mod message;
 mod mounting;
 mod sse;
+mod stream_state;
 #[cfg(test)]
 mod tests;
-mod tether;
 mod websocket;
 
 pub use client::{Client, Handle};

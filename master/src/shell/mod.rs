@@ -1,9 +1,9 @@
 //! The master's loop: it turns signals, exits and messages into events, and carries out actions.
 
 mod announce;
+mod broadcaster;
 mod children;
 mod operator;
-mod relay;
 mod template;
 mod token;
 mod worker;
@@ -29,8 +29,8 @@ use tine_shared::settings::Files;
 use tine_shared::{Moment, journal, note, sys};
 
 use self::announce::History;
+use self::broadcaster::Broadcaster;
 use self::children::Groups;
-use self::relay::Relay;
 use self::template::Template;
 pub(crate) use self::token::Source;
 use self::worker::Worker;
@@ -111,7 +111,7 @@ struct Shell {
     scoreboard: &'static Scoreboard,
     scoreboard_file: File,
     samples: File,
-    relay: Relay,
+    broadcaster: Broadcaster,
     notifier: Notifier,
     history: History,
     exit: Option<bool>,
@@ -156,7 +156,7 @@ impl Shell {
             attempt("create the sample file", memfd_create("tine-samples", MFdFlags::MFD_CLOEXEC))?;
         attempt("set up the sample file", fcntl(&samples, FcntlArg::F_SETFL(OFlag::O_APPEND)))?;
 
-        let relay = attempt("create the broadcast log", Relay::new(poll.registry()))?;
+        let broadcaster = attempt("create the broadcast log", Broadcaster::new(poll.registry()))?;
 
         let launch = attempt("find the binary", Launch::detect())?;
         let first = attempt("find the binary", launch.resolve(files).map_err(io::Error::other))?;
@@ -175,7 +175,7 @@ impl Shell {
             scoreboard,
             scoreboard_file,
             samples: samples.into(),
-            relay,
+            broadcaster,
             notifier: attempt("use NOTIFY_SOCKET", Notifier::from_environment(now))?,
             history: History::default(),
             exit: None,
@@ -210,7 +210,7 @@ impl Shell {
             for event in &ready {
                 match event.token().into() {
                     Source::Signals => self.on_signals(),
-                    Source::Publishers => self.relay.append_published(self.poll.registry()),
+                    Source::Publishers => self.broadcaster.append_published(self.poll.registry()),
                     Source::Template(generation) => self.read_template(generation),
                     Source::Worker(id) => self.read_reports(id),
                     Source::ControlListener => self.control.accept(self.poll.registry()),

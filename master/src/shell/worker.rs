@@ -106,7 +106,7 @@ impl Shell {
             ];
             let (descriptors, copies): (Vec<_>, Vec<_>) = own
                 .into_iter()
-                .chain(self.relay.for_worker())
+                .chain(self.broadcaster.for_worker())
                 .chain(self.sockets.for_worker())
                 .unzip();
             let message = ToTemplate::Spawn(Spawn { index: request.index, row: id.0, descriptors });

@@ -18,8 +18,8 @@ pub unsafe trait Shareable: Sync {}
 // SAFETY: `Scoreboard` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::scoreboard::Scoreboard {}
 
-// SAFETY: `Commons` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::commons::Commons {}
+// SAFETY: `ClusterMemory` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
+unsafe impl Shareable for crate::cluster_memory::ClusterMemory {}
 
 // SAFETY: `Evictions` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::evictions::Evictions {}

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use tine_shared::commons::{SINGLETON_LIMIT, Singleton};
+use tine_shared::cluster_memory::{SINGLETON_LIMIT, Singleton};
 use tine_shared::{Moment, note};
 
 use crate::{Result, StopToken, Worker, catch_handler, lock};
@@ -61,7 +61,7 @@ impl Worker {
     ) {
         self.task(name.clone(), move |stop| {
             let cluster = &self.0.cluster;
-            let (slot, schedule) = cluster.commons.singleton(&name).ok_or_else(|| {
+            let (slot, schedule) = cluster.cluster_memory.singleton(&name).ok_or_else(|| {
                 format!("a server can have {SINGLETON_LIMIT} names of singletons")
             })?;
             // The lock is the process's, so it would not keep two threads apart.

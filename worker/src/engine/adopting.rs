@@ -1,4 +1,4 @@
-//! Taking over a connection that another engine has begun.
+//! Taking over a connection that was begun elsewhere.
 
 use std::net::SocketAddr;
 
@@ -31,7 +31,7 @@ impl Adoptee {
 }
 
 impl<P: Protocol> Reactor<P> {
-    /// Takes over a connection that another engine has begun. `open` makes its protocol.
+    /// Takes over a connection that was begun elsewhere. `open` makes its protocol.
     pub fn adopt(
         &mut self,
         adoptee: Adoptee,
@@ -39,9 +39,9 @@ impl<P: Protocol> Reactor<P> {
         intake: &Intake,
     ) {
         let slot = self.insert(adoptee.stream, adoptee.peer, adoptee.seat);
-        self.act(slot, intake, |entry, host| {
+        self.act(slot, intake, |entry, engine| {
             entry.connection.input = adoptee.input.into();
-            entry.connection.open_with(open, host);
+            entry.connection.open_with(open, engine);
         });
     }
 }

@@ -20,9 +20,9 @@ impl<P: Protocol> Reactor<P> {
     /// Delivers wakes and the results of jobs, while `may_go_on`. Any rest wakes the task again.
     #[doc(hidden)]
     pub fn turn_to_mail(&mut self, may_go_on: impl Fn() -> bool, intake: &Intake) {
-        if self.host.mailbox.has_rung() {
+        if self.engine.mailbox.has_rung() {
             self.deliver_mail(may_go_on, intake);
         }
-        self.host.pool.submit();
+        self.engine.pool.submit();
     }
 }

@@ -10,10 +10,10 @@ use tine_shared::Moment;
 use tine_shared::settings::Settings;
 
 use super::Protocol;
-use super::mailbox::{Completion, ConnectionWaker, Door, Mailbox, Remote};
-use super::output::{Output, SharedOutputs};
+use super::broadcast::{Subscriber, Subscribers};
+use super::connection::output::{Output, SharedOutputs};
+use super::mailbox::{Completion, ConnectionWaker, Mailbox, Remote, RemoteState};
 use super::pool::{Lane, Pool, Ticket};
-use super::subscribing::{Audience, Subscriber};
 use crate::{Meter, Phase, Result, Worker, catch_handler};
 
 /// Names a connection. A slot is used again, and the serial number tells its holders apart.
@@ -24,7 +24,7 @@ pub(super) struct ConnectionId {
 }
 
 /// What all connections of one event loop share.
-pub(super) struct Host<P: Protocol> {
+pub(super) struct EngineState<P: Protocol> {
     pub worker: Worker,
     pub meter: Meter,
     pub context: &'static P::Context,
@@ -39,13 +39,13 @@ pub(super) struct Host<P: Protocol> {
     /// Lent to each connection in turn, so that one whose output is written at once allocates nothing.
     pub spare_output: Vec<u8>,
     pub shared_outputs: SharedOutputs,
-    pub audience: Audience,
+    pub subscribers: Subscribers,
     /// Responses to requests that began at `now`, whose latency is yet to be counted.
     untimed: u64,
     streams_closed: u32,
 }
 
-impl<P: Protocol> Host<P> {
+impl<P: Protocol> EngineState<P> {
     pub fn new(
         worker: Worker,
         context: &'static P::Context,
@@ -64,7 +64,7 @@ impl<P: Protocol> Host<P> {
             open_jobs: 0,
             spare_output: Vec::new(),
             shared_outputs: SharedOutputs::default(),
-            audience: Audience::new(worker),
+            subscribers: Subscribers::new(worker),
             untimed: 0,
             streams_closed: 0,
         }
@@ -139,7 +139,7 @@ impl Mobility {
 
 /// The part of a connection that its protocol can change.
 #[derive(Debug, Default)]
-pub(super) struct Wire {
+pub(super) struct ConnectionState {
     pub id: ConnectionId,
     pub peer: Option<SocketAddr>,
     pub life: Life,
@@ -154,100 +154,100 @@ pub(super) struct Wire {
     pub needs_more: bool,
     pub mobility: Mobility,
     pub jobs: u32,
-    pub door: Option<Arc<Door>>,
+    pub remotes: Option<Arc<RemoteState>>,
     pub subscriber: Option<Box<Subscriber>>,
 }
 
 /// A protocol's means to act on its connection, during one callback.
 pub struct Link<'a, P: Protocol> {
-    pub(super) wire: &'a mut Wire,
-    pub(super) host: &'a mut Host<P>,
+    pub(super) state: &'a mut ConnectionState,
+    pub(super) engine: &'a mut EngineState<P>,
 }
 
 impl<P: Protocol> Link<'_, P> {
     /// The same link, for a shorter time: to be put into a struct that has one lifetime.
     #[doc(hidden)]
     pub fn reborrow(&mut self) -> Link<'_, P> {
-        Link { wire: self.wire, host: self.host }
+        Link { state: self.state, engine: self.engine }
     }
 
     /// What the worker's set-up returned.
     #[inline]
     pub fn context(&self) -> &'static P::Context {
-        self.host.context
+        self.engine.context
     }
 
     /// The worker that serves this connection now.
     #[inline]
     pub fn worker(&self) -> Worker {
-        self.host.worker
+        self.engine.worker
     }
 
     /// The settings of the worker's generation.
     #[inline]
     pub fn settings(&self) -> &'static Settings {
-        self.host.worker.settings()
+        self.engine.worker.settings()
     }
 
     /// The worker's phase.
     #[inline]
     pub fn phase(&self) -> Phase {
-        self.host.phase
+        self.engine.phase
     }
 
     /// Whether the connection should end at its next natural break: the server is stopping, or
     /// the worker retires and the connection cannot move.
     #[inline]
     pub fn is_ending(&self) -> bool {
-        self.wire.mobility == Mobility::Stays
-            || self.host.phase >= Phase::Drain
-            || self.host.worker.is_server_stopping()
+        self.state.mobility == Mobility::Stays
+            || self.engine.phase >= Phase::Drain
+            || self.engine.worker.is_server_stopping()
     }
 
     /// The client's address, unless it came over a unix socket.
     #[inline]
     pub fn peer(&self) -> Option<SocketAddr> {
-        self.wire.peer
+        self.state.peer
     }
 
     /// Whether the client has hung up, even if some of its input has yet to be delivered.
     #[doc(hidden)]
     pub fn hang_up(&self) -> Option<HangUp> {
-        self.wire.hang_up
+        self.state.hang_up
     }
 
     /// Marks the output as ending with a stream's close. At a stop, a client that does not read on
     /// then has a second in place of `body-timeout`.
     #[doc(hidden)]
     pub fn mark_parting(&mut self) {
-        self.wire.is_parting = true;
+        self.state.is_parting = true;
     }
 
     /// The time at which this event was taken up.
     #[inline]
     pub fn now(&self) -> Moment {
-        self.host.now
+        self.engine.now
     }
 
     /// The meter on which to count requests.
     #[inline]
     pub fn meter(&self) -> Meter {
-        self.host.meter
+        self.engine.meter
     }
 
     /// Reads the clock again, after work that may have taken a while.
     #[inline]
     pub fn refresh_clock(&mut self) -> Moment {
-        self.host.refresh_clock();
-        self.host.now
+        self.engine.refresh_clock();
+        self.engine.now
     }
 
     /// Counts a response to a request that began [now](Self::now). It is timed when it is written.
     #[doc(hidden)]
     #[inline]
     pub fn count_prompt_response(&mut self, status: u16) {
-        self.host.untimed += 1;
-        self.host.meter.count_status(status);
+        self.engine.untimed += 1;
+        self.engine.meter.count_status(status);
     }
 
     /// Queues bytes for the client. See [`output`](Self::output).
@@ -262,38 +262,38 @@ impl<P: Protocol> Link<'_, P> {
     /// client reads nothing for `body-timeout`, or if a callback adds to `max-unsent` or more.
     #[inline]
     pub fn output(&mut self) -> &mut Vec<u8> {
-        &mut self.wire.output.own.bytes
+        &mut self.state.output.own.bytes
     }
 
     /// How many bytes are queued.
     #[inline]
     pub fn unsent(&self) -> usize {
-        self.wire.output.len()
+        self.state.output.len()
     }
 
     /// Sets the connection's one timer, or with `None` cancels it.
     #[inline]
     pub fn set_timer(&mut self, due: Option<Moment>) {
-        self.wire.timer = due;
+        self.state.timer = due;
     }
 
     /// Delivers no input until [`resume`](Self::resume). TCP then slows the client down.
     #[inline]
     pub fn pause(&mut self) {
-        self.wire.is_paused = true;
+        self.state.is_paused = true;
     }
 
     /// Whether [`pause`](Self::pause) is in force.
     #[doc(hidden)]
     pub fn is_paused(&self) -> bool {
-        self.wire.is_paused
+        self.state.is_paused
     }
 
     /// Delivers input again, beginning with what is unconsumed.
     #[inline]
     pub fn resume(&mut self) {
-        self.wire.is_paused = false;
-        self.wire.needs_more = false;
+        self.state.is_paused = false;
+        self.state.needs_more = false;
     }
 
     /// Writes the output and closes the connection, in a way that gets that output to a client
@@ -310,17 +310,17 @@ impl<P: Protocol> Link<'_, P> {
 
     /// Closes the connection after `delay`, or later, once its offloaded work is back.
     pub fn close_after(&mut self, delay: Duration) {
-        self.wire.close_at = Some(self.host.now + delay);
+        self.state.close_at = Some(self.engine.now + delay);
     }
 
     /// Drops the output, and resets the connection.
     pub fn reset(&mut self) {
-        self.wire.life = Life::Reset;
+        self.state.life = Life::Reset;
     }
 
     fn end(&mut self, life: Life) {
-        if self.wire.life == Life::Open {
-            self.wire.life = life;
+        if self.state.life == Life::Open {
+            self.state.life = life;
         }
     }
 
@@ -329,8 +329,9 @@ impl<P: Protocol> Link<'_, P> {
     pub fn next_close_delay(&mut self) -> Duration {
         // Multiples of the golden ratio fill an interval evenly, however many there turn out to be.
         const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
-        self.host.streams_closed = self.host.streams_closed.wrapping_add(1);
-        let number = f64::from(self.host.streams_closed) + 1000.0 * self.host.worker.index() as f64;
+        self.engine.streams_closed = self.engine.streams_closed.wrapping_add(1);
+        let number =
+            f64::from(self.engine.streams_closed) + 1000.0 * self.engine.worker.index() as f64;
         let settings = self.settings();
         settings
             .close_spread
@@ -371,19 +372,19 @@ impl<P: Protocol> Link<'_, P> {
     ) -> Ticket {
         let completion = self.defer(done);
         let job = Box::new(move || completion.complete(catch_handler(work)));
-        self.host.pool.add(lane, may_overtake, job, self.host.now)
+        self.engine.pool.add(lane, may_overtake, job, self.engine.now)
     }
 
     /// Whether work has not begun, and no thread is free for it.
     #[doc(hidden)]
     pub fn is_waiting(&self, ticket: Ticket) -> bool {
-        self.host.pool.is_waiting(ticket)
+        self.engine.pool.is_waiting(ticket)
     }
 
     /// Drops work, unless it has begun, and returns whether it did. Its `done` then gets an error.
     #[doc(hidden)]
     pub fn withdraw(&mut self, ticket: Ticket) -> bool {
-        self.host.pool.withdraw(ticket)
+        self.engine.pool.withdraw(ticket)
     }
 
     /// Like [`offload`](Self::offload), for work that is done elsewhere: `done` runs once the
@@ -392,32 +393,37 @@ impl<P: Protocol> Link<'_, P> {
         &mut self,
         done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
     ) -> Completion<T> {
-        self.wire.jobs += 1;
-        if self.host.phase == Phase::Retire && self.wire.mobility == Mobility::Free {
-            self.wire.mobility = Mobility::Restless;
+        self.state.jobs += 1;
+        if self.engine.phase == Phase::Retire && self.state.mobility == Mobility::Free {
+            self.state.mobility = Mobility::Restless;
         }
-        self.host.open_jobs += 1;
-        Completion::new(self.wire.id, Arc::clone(&self.host.mailbox), done)
+        self.engine.open_jobs += 1;
+        Completion::new(self.state.id, Arc::clone(&self.engine.mailbox), done)
     }
 
     /// A waker for futures that the protocol polls. It leads to [`Protocol::woken`].
     #[doc(hidden)]
     pub fn waker(&self) -> Waker {
-        let mailbox = Arc::clone(&self.host.mailbox);
-        Arc::new(ConnectionWaker { to: self.wire.id, mailbox, is_posted: false.into() }).into()
+        let mailbox = Arc::clone(&self.engine.mailbox);
+        Arc::new(ConnectionWaker { to: self.state.id, mailbox, is_posted: false.into() }).into()
     }
 
     /// A handle through which any thread of this worker can reach the connection.
     pub fn remote(&mut self) -> Remote<P> {
-        let door = Arc::clone(self.wire.door.get_or_insert_default());
-        Remote::new(self.wire.id, door, Arc::clone(&self.host.mailbox), self.settings().max_unsent)
+        let remotes = Arc::clone(self.state.remotes.get_or_insert_default());
+        Remote::new(
+            self.state.id,
+            remotes,
+            Arc::clone(&self.engine.mailbox),
+            self.settings().max_unsent,
+        )
     }
 }
 
 impl<P: Protocol> fmt::Debug for Link<'_, P> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Link")
-            .field("peer", &self.wire.peer)
+            .field("peer", &self.state.peer)
             .field("unsent", &self.unsent())
             .finish_non_exhaustive()
     }

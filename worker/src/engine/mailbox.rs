@@ -25,7 +25,7 @@ pub(super) struct Letter<P: Protocol> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Origin {
     Job,
-    /// With what the letter adds to its [`Door`].
+    /// With what the letter adds to its [`RemoteState`].
     Remote {
         weight: usize,
     },
@@ -112,13 +112,13 @@ impl<P: Protocol> Wake for ConnectionWaker<P> {
 
 /// What a connection and its [`Remote`]s know of each other.
 #[derive(Debug, Default)]
-pub(super) struct Door {
+pub(super) struct RemoteState {
     is_closed: AtomicBool,
     /// The weight of the letters that are yet to be delivered.
     pending: AtomicUsize,
 }
 
-impl Door {
+impl RemoteState {
     pub fn close(&self) {
         self.is_closed.store(true, SeqCst);
     }
@@ -185,7 +185,7 @@ pub enum SendError {
 /// Reaches a connection from any thread of its worker. See [`Link::remote`].
 pub struct Remote<P: Protocol> {
     to: ConnectionId,
-    door: Arc<Door>,
+    remotes: Arc<RemoteState>,
     mailbox: Arc<Mailbox<P>>,
     limit: usize,
 }
@@ -193,11 +193,11 @@ pub struct Remote<P: Protocol> {
 impl<P: Protocol> Remote<P> {
     pub(super) fn new(
         to: ConnectionId,
-        door: Arc<Door>,
+        remotes: Arc<RemoteState>,
         mailbox: Arc<Mailbox<P>>,
         limit: usize,
     ) -> Self {
-        Self { to, door, mailbox, limit }
+        Self { to, remotes, mailbox, limit }
     }
 
     /// Has `call` run on the event loop, in the order of these calls, and before the connection
@@ -211,11 +211,11 @@ impl<P: Protocol> Remote<P> {
         if self.is_gone() {
             return Err(SendError::Gone);
         }
-        if self.door.pending.load(SeqCst) >= self.limit {
+        if self.remotes.pending.load(SeqCst) >= self.limit {
             return Err(SendError::Full);
         }
         let weight = size.min(self.limit) + ENVELOPE_WEIGHT;
-        self.door.pending.fetch_add(weight, SeqCst);
+        self.remotes.pending.fetch_add(weight, SeqCst);
         self.mailbox.post(Letter {
             to: self.to,
             origin: Origin::Remote { weight },
@@ -226,13 +226,13 @@ impl<P: Protocol> Remote<P> {
 
     /// Whether the connection has closed, or has moved to another worker.
     pub fn is_gone(&self) -> bool {
-        self.door.is_closed.load(SeqCst)
+        self.remotes.is_closed.load(SeqCst)
     }
 }
 
 impl<P: Protocol> Clone for Remote<P> {
     fn clone(&self) -> Self {
-        Self::new(self.to, Arc::clone(&self.door), Arc::clone(&self.mailbox), self.limit)
+        Self::new(self.to, Arc::clone(&self.remotes), Arc::clone(&self.mailbox), self.limit)
     }
 }
 

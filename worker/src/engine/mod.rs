@@ -1,36 +1,30 @@
-//! The mio engine: one event loop that drives a [`Protocol`] on each connection.
+//! The engine: one event loop that drives a [`Protocol`] on each connection.
 //!
 //! `connection` decides what one connection does next, without knowing of sockets. `reactor`
 //! connects that to epoll, the clock, the pool and the hand-off queue.
 
 mod adopting;
-mod buffer;
+mod broadcast;
 mod connection;
+mod hand_off;
 mod in_task;
-mod input;
-mod linger;
 mod link;
 mod mailbox;
-mod moving;
-mod output;
 mod pool;
 mod protocol;
 mod reactor;
-mod saving;
 mod simulation;
-mod state;
-mod subscribing;
 mod transport;
 
 pub use adopting::Adoptee;
-pub use input::DUPLEX_OUTPUT;
+pub use connection::input::DUPLEX_OUTPUT;
+pub use hand_off::state::{Save, State};
 pub use link::{HangUp, Link};
 pub use mailbox::{Completion, Remote, SendError};
 pub use pool::{Lane, Ticket};
 pub use protocol::Protocol;
 pub use reactor::Reactor;
 pub use simulation::Simulation;
-pub use state::{Save, State};
 
 use crate::{Event, Phase, Result, Worker};
 

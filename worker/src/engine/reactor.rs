@@ -16,9 +16,9 @@ use tine_shared::scoreboard::HandOff;
 
 use super::Protocol;
 use super::connection::{Connection, Next};
-use super::link::{ConnectionId, HangUp, Host, Mobility, Wire};
+use super::hand_off::departures::{Departure, Departures};
+use super::link::{ConnectionId, ConnectionState, EngineState, HangUp, Mobility};
 use super::mailbox::{Bell, Mailbox, Origin};
-use super::moving::{Departure, Departures};
 use super::transport::Stream;
 use crate::{Cut, Event, Incoming, Intake, Phase, Seat};
 
@@ -43,7 +43,7 @@ pub(super) struct Entry<P: Protocol> {
 
 /// The connections of tine's engine. An event loop of your own can embed one.
 pub struct Reactor<P: Protocol> {
-    pub(super) host: Host<P>,
+    pub(super) engine: EngineState<P>,
     pub(super) entries: Slab<Entry<P>>,
     pub(super) departures: Departures,
     poll: Poll,
@@ -72,7 +72,7 @@ impl<P: Protocol> Reactor<P> {
         context: &'static P::Context,
     ) -> Self {
         Self {
-            host: Host::new(intake.worker(), context, Mailbox::new(bell), Moment::now()),
+            engine: EngineState::new(intake.worker(), context, Mailbox::new(bell), Moment::now()),
             entries: Slab::new(),
             departures: Departures::default(),
             poll,
@@ -95,7 +95,7 @@ impl<P: Protocol> Reactor<P> {
 
     /// Whether it has no connection, and no work on the pool.
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.host.open_jobs == 0
+        self.entries.is_empty() && self.engine.open_jobs == 0
     }
 
     /// Acts on an event of the intake. For [`Phase::Cleanup`], call [`cut`](Self::cut).
@@ -113,15 +113,15 @@ impl<P: Protocol> Reactor<P> {
 
     fn admit(&mut self, incoming: Incoming, intake: &Intake) {
         let Incoming { socket, peer, is_tls, record, seat } = incoming;
-        let Some(stream) = Stream::accept(socket, is_tls, P::alpn(self.host.context)) else {
+        let Some(stream) = Stream::accept(socket, is_tls, P::alpn(self.engine.context)) else {
             return;
         };
         let slot = self.insert(stream, peer, Some(seat));
         // A new client has usually spoken by now, and one that moves is usually silent.
         self.entries[slot].connection.may_read = record.is_none();
-        self.act(slot, intake, |entry, host| match record {
-            _ if is_tls => entry.connection.await_handshake(host),
-            record => entry.connection.start(record.map(|record| *record), host),
+        self.act(slot, intake, |entry, engine| match record {
+            _ if is_tls => entry.connection.await_handshake(engine),
+            record => entry.connection.start(record.map(|record| *record), engine),
         });
     }
 
@@ -136,7 +136,12 @@ impl<P: Protocol> Reactor<P> {
         let is_pinned = stream.is_tls() || seat.is_none();
         let mobility = if is_pinned { Mobility::Pinned } else { Mobility::Free };
         self.entries.insert(Entry {
-            connection: Connection::new(Wire { id, peer, mobility, ..Wire::default() }),
+            connection: Connection::new(ConnectionState {
+                id,
+                peer,
+                mobility,
+                ..ConnectionState::default()
+            }),
             stream,
             _seat: seat,
             scheduled: None,
@@ -148,13 +153,13 @@ impl<P: Protocol> Reactor<P> {
 
     fn enter(&mut self, phase: Phase, intake: &Intake) {
         self.send_batch(intake);
-        let was_retiring = std::mem::replace(&mut self.host.phase, phase) == Phase::Retire;
+        let was_retiring = std::mem::replace(&mut self.engine.phase, phase) == Phase::Retire;
         match phase {
             Phase::Retire => self.begin_departures(),
             Phase::Drain => {
                 self.cancel_departures(was_retiring);
                 for slot in self.slots() {
-                    self.act(slot, intake, |entry, host| entry.connection.drain(host));
+                    self.act(slot, intake, |entry, engine| entry.connection.drain(engine));
                 }
             }
             Phase::Serving | Phase::LameDuck | Phase::Cleanup => {}
@@ -163,16 +168,16 @@ impl<P: Protocol> Reactor<P> {
 
     /// Closes every connection, and says what was in use.
     pub fn cut(&mut self) -> Cut {
-        self.host.pool.abandon();
-        let requests = self.host.worker.0.row.active_requests.get().max(self.host.open_jobs);
+        self.engine.pool.abandon();
+        let requests = self.engine.worker.0.row.active_requests.get().max(self.engine.open_jobs);
         let mut connections = 0;
         for slot in self.slots() {
             // A response that ends with its connection must not look whole.
             let is_in_use = self.entries[slot].connection.is_in_use();
             connections += u64::from(is_in_use);
-            let mobility = self.entries[slot].connection.wire.mobility;
-            if self.host.phase == Phase::Retire && !mobility.is_counted_as_unmovable() {
-                self.host.meter.count_hand_off(HandOff::Unmovable);
+            let mobility = self.entries[slot].connection.state.mobility;
+            if self.engine.phase == Phase::Retire && !mobility.is_counted_as_unmovable() {
+                self.engine.meter.count_hand_off(HandOff::Unmovable);
             }
             self.close(slot, is_in_use);
         }
@@ -186,9 +191,9 @@ impl<P: Protocol> Reactor<P> {
     /// When [`turn`](Self::turn) is next needed, even if the descriptor does not poll readable.
     pub fn deadline(&self) -> Option<Moment> {
         let has_work = self.is_behind || !self.unfinished.is_empty();
-        let pool = self.host.pool.deadline(self.host.now);
+        let pool = self.engine.pool.deadline(self.engine.now);
         let timer = self.timers.first().map(|(due, _)| *due);
-        [has_work.then_some(self.host.now), timer, pool, self.departure_deadline()]
+        [has_work.then_some(self.engine.now), timer, pool, self.departure_deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -209,7 +214,7 @@ impl<P: Protocol> Reactor<P> {
         wake_at: fn(&Self) -> Option<Moment>,
         intake: &Intake,
     ) -> io::Result<bool> {
-        self.host.pool.submit();
+        self.engine.pool.submit();
         let mut events = self.events.take().unwrap_or_else(|| Events::with_capacity(EVENT_LIMIT));
         let (before, wake_at) = (Moment::now(), wake_at(self));
         let is_complete = match self.poll.poll(&mut events, wake_at.map(|wake_at| wake_at - before))
@@ -230,13 +235,13 @@ impl<P: Protocol> Reactor<P> {
             match event.token() {
                 INTAKE => has_intake = true,
                 MAILBOX => has_mail = true,
-                Token(slot) => self.act(slot, intake, |Entry { connection, .. }, host| {
+                Token(slot) => self.act(slot, intake, |Entry { connection, .. }, engine| {
                     connection.may_read |= event.is_readable();
                     connection.may_write |= event.is_writable() || event.is_write_closed();
                     if event.is_error() || event.is_write_closed() {
-                        connection.on_hang_up(HangUp::Gone, host);
+                        connection.on_hang_up(HangUp::Gone, engine);
                     } else if event.is_read_closed() {
-                        connection.on_hang_up(HangUp::Finished, host);
+                        connection.on_hang_up(HangUp::Finished, engine);
                     }
                     if event.is_error() {
                         connection.on_error();
@@ -254,8 +259,8 @@ impl<P: Protocol> Reactor<P> {
             self.fire_timers(judged_at, intake);
         }
         self.continue_departures(intake);
-        self.host.pool.submit();
-        self.host.pool.check(judged_at);
+        self.engine.pool.submit();
+        self.engine.pool.check(judged_at);
         Ok(has_intake)
     }
 
@@ -264,21 +269,21 @@ impl<P: Protocol> Reactor<P> {
         for _ in 0..self.unfinished.len() {
             let Some(slot) = self.unfinished.pop_front() else { break };
             self.act(slot, intake, |entry, _| entry.is_queued = false);
-            if *until.get_or_insert(self.host.now + TURN_TIME) < self.host.now {
+            if *until.get_or_insert(self.engine.now + TURN_TIME) < self.engine.now {
                 break;
             }
         }
     }
 
     pub(super) fn deliver_mail(&mut self, may_go_on: impl Fn() -> bool, intake: &Intake) {
-        let mailbox = Arc::clone(&self.host.mailbox);
+        let mailbox = Arc::clone(&self.engine.mailbox);
         for letter in mailbox.collect() {
-            self.host.open_jobs -= u64::from(letter.origin == Origin::Job);
+            self.engine.open_jobs -= u64::from(letter.origin == Origin::Job);
             let slot = letter.to.slot as usize;
-            if self.entries.get(slot).is_some_and(|entry| entry.connection.wire.id == letter.to) {
-                self.act(slot, intake, |entry, host| entry.connection.deliver(letter, host));
+            if self.entries.get(slot).is_some_and(|entry| entry.connection.state.id == letter.to) {
+                self.act(slot, intake, |entry, engine| entry.connection.deliver(letter, engine));
             } else if letter.origin == Origin::Job {
-                self.host.worker.0.load.end_orphaned_job();
+                self.engine.worker.0.load.end_orphaned_job();
             }
             if !may_go_on() {
                 return mailbox.ring();
@@ -290,9 +295,9 @@ impl<P: Protocol> Reactor<P> {
         // Taken out first, so that a timer that is set again for the past cannot hold the loop.
         let expired: Vec<_> = self.timers.extract_if(..=(due, usize::MAX), |_| true).collect();
         for (_, slot) in expired {
-            self.act(slot, intake, |entry, host| {
+            self.act(slot, intake, |entry, engine| {
                 entry.scheduled = None;
-                entry.connection.on_time(due, &mut entry.stream, host);
+                entry.connection.on_time(due, &mut entry.stream, engine);
             });
         }
     }
@@ -303,17 +308,17 @@ impl<P: Protocol> Reactor<P> {
         &mut self,
         slot: usize,
         intake: &Intake,
-        change: impl FnOnce(&mut Entry<P>, &mut Host<P>),
+        change: impl FnOnce(&mut Entry<P>, &mut EngineState<P>),
     ) {
         if self.entries.get(slot).is_some_and(|entry| entry.departure == Departure::InBatch) {
             self.send_batch(intake);
         }
         let Some(entry) = self.entries.get_mut(slot) else { return };
-        let (host, scratch) = (&mut self.host, &mut self.scratch);
-        host.now = Moment::now();
+        let (engine, scratch) = (&mut self.engine, &mut self.scratch);
+        engine.now = Moment::now();
         let next = catch_unwind(AssertUnwindSafe(|| {
-            change(entry, host);
-            entry.connection.drive(&mut entry.stream, scratch, host)
+            change(entry, engine);
+            entry.connection.drive(&mut entry.stream, scratch, engine)
         }));
         match next {
             Ok(Next::Wait) => self.keep(slot),
@@ -357,7 +362,7 @@ impl<P: Protocol> Reactor<P> {
                 return self.close(slot, true);
             }
         }
-        if self.host.phase == Phase::Retire && !self.host.is_moving {
+        if self.engine.phase == Phase::Retire && !self.engine.is_moving {
             self.await_departure(slot);
         }
     }
@@ -370,17 +375,17 @@ impl<P: Protocol> Reactor<P> {
             entry.stream.say_goodbye();
         }
         // A panic has been reported by its hook. The loop goes on.
-        let _ = catch_unwind(AssertUnwindSafe(|| entry.connection.finish(&mut self.host)));
-        if let jobs @ 1.. = entry.connection.wire.jobs {
-            self.host.worker.0.load.add_orphaned_jobs(jobs as usize);
+        let _ = catch_unwind(AssertUnwindSafe(|| entry.connection.finish(&mut self.engine)));
+        if let jobs @ 1.. = entry.connection.state.jobs {
+            self.engine.worker.0.load.add_orphaned_jobs(jobs as usize);
         }
         let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
     }
 
     pub(super) fn remove(&mut self, slot: usize) -> Entry<P> {
         let entry = self.entries.remove(slot);
-        if let Some(subscriber) = &entry.connection.wire.subscriber {
-            self.host.audience.forget(subscriber, slot as u32);
+        if let Some(subscriber) = &entry.connection.state.subscriber {
+            self.engine.subscribers.forget(subscriber, slot as u32);
         }
         if let Some(scheduled) = entry.scheduled {
             self.timers.remove(&(scheduled, slot));

@@ -10,7 +10,7 @@ use tine_shared::Moment;
 use tine_shared::record::{self, Record};
 
 use super::connection::{Connection, Next};
-use super::link::{HangUp, Host, Wire};
+use super::link::{ConnectionState, EngineState, HangUp};
 use super::mailbox::{Bell, Mailbox};
 use super::transport::Transport;
 use super::{Link, Protocol};
@@ -59,7 +59,7 @@ impl Transport for Client {
 /// Drives a protocol as the engine does. Offloaded work runs in place, so it must not wait for input.
 #[doc(hidden)]
 pub struct Simulation<P: Protocol> {
-    host: Host<P>,
+    engine: EngineState<P>,
     connection: Connection<P>,
     client: Client,
     /// How often the connection has been handed off.
@@ -78,12 +78,12 @@ impl<P: Protocol> Simulation<P> {
     pub fn start(worker: Worker, context: &'static P::Context, record: Option<Record>) -> Self {
         // Far enough ahead that the real clock never overtakes it.
         let now = Moment::default() + Duration::from_secs(1 << 32);
-        let mut host =
-            Host::new(worker, context, Mailbox::new(Bell::Task(Waker::noop().clone())), now);
-        let mut connection = Connection::new(Wire::default());
-        connection.start(record, &mut host);
+        let mut engine =
+            EngineState::new(worker, context, Mailbox::new(Bell::Task(Waker::noop().clone())), now);
+        let mut connection = Connection::new(ConnectionState::default());
+        connection.start(record, &mut engine);
         Self {
-            host,
+            engine,
             connection,
             client: Client { window: usize::MAX, ..Client::default() },
             moves: 0,
@@ -94,9 +94,9 @@ impl<P: Protocol> Simulation<P> {
     /// The connection is replaced by the one in a message of the hand-off queue.
     pub fn arrive(&mut self, message: &[u8]) {
         let mut records: Vec<Record> = record::decode(message).expect("a record decodes");
-        self.connection = Connection::new(Wire::default());
-        self.connection.wire.hang_up = self.client.has_ended.then_some(HangUp::Finished);
-        self.connection.start(records.pop(), &mut self.host);
+        self.connection = Connection::new(ConnectionState::default());
+        self.connection.state.hang_up = self.client.has_ended.then_some(HangUp::Finished);
+        self.connection.start(records.pop(), &mut self.engine);
     }
 
     /// The client sends bytes.
@@ -108,7 +108,7 @@ impl<P: Protocol> Simulation<P> {
     /// The client shuts down its sending side.
     pub fn end_input(&mut self) {
         self.client.has_ended = true;
-        self.connection.on_hang_up(HangUp::Finished, &mut self.host);
+        self.connection.on_hang_up(HangUp::Finished, &mut self.engine);
         self.settle();
     }
 
@@ -120,21 +120,21 @@ impl<P: Protocol> Simulation<P> {
 
     /// Another thread calls the protocol, as through a `Remote`.
     pub fn call(&mut self, callback: impl FnOnce(&mut P, &mut Link<'_, P>)) {
-        self.connection.call(&mut self.host, callback);
+        self.connection.call(&mut self.engine, callback);
         self.settle();
     }
 
     /// Time passes.
     pub fn wait(&mut self, duration: Duration) {
-        let end = self.host.now + duration;
+        let end = self.engine.now + duration;
         while let Some(due) =
             self.connection.deadline().filter(|&due| due <= end && !self.client.is_closed)
         {
-            self.host.now = self.host.now.max(due);
-            self.connection.on_time(due, &mut self.client, &mut self.host);
+            self.engine.now = self.engine.now.max(due);
+            self.connection.on_time(due, &mut self.client, &mut self.engine);
             self.settle();
         }
-        self.host.now = end;
+        self.engine.now = end;
     }
 
     /// The worker retires: the connection moves to another as soon as it can.
@@ -145,16 +145,16 @@ impl<P: Protocol> Simulation<P> {
 
     /// The record that the connection would move with now, if it can move.
     pub fn record(&mut self) -> Option<Record> {
-        let was_moving = std::mem::replace(&mut self.host.is_moving, true);
-        let record = self.connection.try_to_move(&mut self.host);
-        self.host.is_moving = was_moving;
+        let was_moving = std::mem::replace(&mut self.engine.is_moving, true);
+        let record = self.connection.try_to_move(&mut self.engine);
+        self.engine.is_moving = was_moving;
         record
     }
 
     /// The server stops.
     pub fn drain(&mut self) {
         self.enter(Phase::Drain);
-        self.connection.drain(&mut self.host);
+        self.connection.drain(&mut self.engine);
         self.settle();
     }
 
@@ -169,15 +169,15 @@ impl<P: Protocol> Simulation<P> {
     }
 
     fn enter(&mut self, phase: Phase) {
-        self.host.phase = phase;
-        self.host.is_moving = phase == Phase::Retire;
+        self.engine.phase = phase;
+        self.engine.is_moving = phase == Phase::Retire;
     }
 
     fn settle(&mut self) {
         while !self.client.is_closed {
             self.connection.may_read = true;
             self.connection.may_write = true;
-            match self.connection.drive(&mut self.client, &mut [0; 4096], &mut self.host) {
+            match self.connection.drive(&mut self.client, &mut [0; 4096], &mut self.engine) {
                 Next::Again => {}
                 Next::Wait if self.run_jobs() => {}
                 Next::Wait => return,
@@ -191,15 +191,16 @@ impl<P: Protocol> Simulation<P> {
                 Next::Close | Next::Reset => self.client.is_closed = true,
             }
         }
-        self.connection.finish(&mut self.host);
+        self.connection.finish(&mut self.engine);
     }
 
     fn run_jobs(&mut self) -> bool {
-        for job in self.host.pool.take_new() {
+        for job in self.engine.pool.take_new() {
             job();
         }
-        let mailbox = Arc::clone(&self.host.mailbox);
-        mailbox.collect().map(|letter| self.connection.deliver(letter, &mut self.host)).count() > 0
+        let mailbox = Arc::clone(&self.engine.mailbox);
+        mailbox.collect().map(|letter| self.connection.deliver(letter, &mut self.engine)).count()
+            > 0
     }
 }
 

@@ -1,4 +1,4 @@
-//! What an intake gives to its engine, and what it is told at the end.
+//! What an intake gives to its engine.
 
 use std::marker::PhantomData;
 use std::net::SocketAddr;
@@ -71,14 +71,4 @@ impl Drop for Seat {
     fn drop(&mut self) {
         self.row.connections.subtract(1);
     }
-}
-
-/// What an engine cut at [`Phase::Cleanup`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Cut {
-    /// Requests that were being handled.
-    pub requests: u64,
-    /// Connections that were not idle.
-    pub connections: u64,
 }

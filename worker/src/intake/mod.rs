@@ -3,38 +3,37 @@
 mod accept;
 mod balance;
 mod capacity;
+mod epoll_proxy;
 mod event;
 mod placing;
 mod probation;
 mod queue;
-mod relay;
 mod reserve;
 mod samples;
 mod sources;
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use balance::Balance;
 use capacity::{Capacity, free_descriptors};
-pub use event::{Cut, Event, Incoming, Seat};
+use epoll_proxy::EpollProxy;
+pub use event::{Event, Incoming, Seat};
 use nix::errno::Errno;
 use placing::Shortage;
 use probation::FairShare;
 pub use queue::HandOffError;
-use relay::Relay;
 use reserve::Reserve;
-use socket2::Socket;
 use sources::Sources;
 use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
 use tine_shared::scoreboard::{QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, Throttle, port, record};
 
-use crate::lifecycle::Order;
-use crate::{Meter, Phase, Result, Worker};
+use crate::process::lifecycle::Order;
+use crate::process::worker::Supply;
+use crate::{Cut, Meter, Phase, Result, Worker, lock};
 
 /// How soon a worker looks again at a connection that it left for a sibling.
 const DEFERRAL: Duration = Duration::from_millis(2);
@@ -45,14 +44,16 @@ const TURN_LIMIT: u32 = 64;
 /// How many connections are taken from one listener before the others get a look.
 const STREAK_LIMIT: u32 = 32;
 
-/// The descriptors that an intake is made from.
-#[derive(Debug)]
-pub(crate) struct Supply {
-    pub listeners: Vec<(ListenerInfo, Socket)>,
-    pub queue_sender: Socket,
-    pub queue_receiver: Socket,
-    pub samples: File,
-    pub broadcast_bell: File,
+impl Worker {
+    /// For an engine: waits for the readiness checks, tells the master that the worker is ready,
+    /// and returns the source of its connections. It can be called once.
+    pub fn open_intake(self) -> Result<Intake> {
+        let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
+        self.await_readiness()?;
+        let intake = Intake::new(self, supply)?;
+        self.0.lifecycle.mark_ready(self);
+        Ok(intake)
+    }
 }
 
 /// A worker's listeners, hand-off queue and phases, behind one descriptor.
@@ -86,14 +87,14 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub(crate) fn new(worker: Worker, supply: Supply) -> Result<Self> {
+    fn new(worker: Worker, supply: Supply) -> Result<Self> {
         let settings = worker.settings();
         let mut sources = Sources::new(
             &worker.0.lifecycle.orders.bell,
             heartbeat_interval(settings.worker_timeout),
         )?;
-        if Relay::is_needed(worker) {
-            sources.start_relay()?;
+        if EpollProxy::is_needed(worker) {
+            sources.start_epoll_proxy()?;
         }
         for (info, listener) in &supply.listeners {
             sources.add(info.id, listener)?;

@@ -9,7 +9,7 @@ use tine_shared::note;
 use tine_shared::record::{self, Record};
 
 use super::{Event, Intake};
-use crate::worker::shorten;
+use crate::process::worker::shorten;
 
 /// A worker adds nothing to a file that is this large already.
 const FILE_LIMIT: u64 = 256 << 20;

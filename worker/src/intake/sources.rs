@@ -7,7 +7,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use super::relay::Relay;
+use super::epoll_proxy::EpollProxy;
 
 /// Tokens below these are sources: listeners' ids, and the queue's.
 const BELL: u64 = 64;
@@ -17,7 +17,7 @@ const ALARM: u64 = 66;
 #[derive(Debug)]
 pub(super) struct Sources {
     epoll: Epoll,
-    relay: Option<Relay>,
+    epoll_proxy: Option<EpollProxy>,
     /// Rings at the heartbeat's interval, or sooner on request.
     alarm: TimerFd,
     heartbeat: Duration,
@@ -42,7 +42,7 @@ impl Sources {
         epoll.add(&alarm, edge(ALARM))?;
         Ok(Self {
             epoll,
-            relay: None,
+            epoll_proxy: None,
             alarm,
             heartbeat,
             early_ring: None,
@@ -52,8 +52,8 @@ impl Sources {
         })
     }
 
-    pub fn start_relay(&mut self) -> std::io::Result<()> {
-        self.relay = Some(Relay::start(self.epoll.0.as_fd())?);
+    pub fn start_epoll_proxy(&mut self) -> std::io::Result<()> {
+        self.epoll_proxy = Some(EpollProxy::start(self.epoll.0.as_fd())?);
         Ok(())
     }
 
@@ -75,7 +75,7 @@ impl Sources {
     pub fn poll(&mut self) -> bool {
         let mut events = [EpollEvent::empty(); ALARM as usize + 1];
         let count = self.epoll.wait(&mut events, PollTimeout::ZERO).unwrap_or(0);
-        self.relay.iter().for_each(Relay::rearm);
+        self.epoll_proxy.iter().for_each(EpollProxy::rearm);
         let mut has_rung = false;
         for event in &events[..count] {
             match event.data() {
@@ -137,6 +137,6 @@ fn edge(token: u64) -> EpollEvent {
 
 impl AsFd for Sources {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.relay.as_ref().map_or(self.epoll.0.as_fd(), Relay::as_fd)
+        self.epoll_proxy.as_ref().map_or(self.epoll.0.as_fd(), EpollProxy::as_fd)
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::record;
 use tine_worker::{Link, Protocol, Result, Save, Simulation, State};
 
-use super::tether::Framing;
+use super::stream_state::Framing;
 use crate::h1::Saved;
 use crate::h1::tests::{app_with, transcript};
 use crate::{Client, Endpoint, Event, Http, Message, Router, Session, inline};

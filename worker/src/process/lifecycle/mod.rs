@@ -1,7 +1,7 @@
 //! The lifecycle thread: it obeys the master and keeps the deadline, whatever the engine does.
 
+mod event_loop;
 mod hooks;
-mod steward;
 mod token;
 mod vitals;
 
@@ -19,7 +19,8 @@ use tine_shared::scoreboard::Stage;
 use token::Latch;
 pub use token::StopToken;
 
-use crate::{Cut, Engine, Result, Worker, catch_handler, lock, panics};
+use super::panics;
+use crate::{Engine, Result, Worker, catch_handler, lock};
 
 /// A hook or a task.
 pub(crate) type Callback = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -38,6 +39,16 @@ pub enum Phase {
     Drain,
     /// The time is up: cut what is still open.
     Cleanup,
+}
+
+/// What an engine cut at [`Phase::Cleanup`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cut {
+    /// Requests that were being handled.
+    pub requests: u64,
+    /// Connections that were not idle.
+    pub connections: u64,
 }
 
 /// From the lifecycle thread to the engine's intake.
@@ -133,8 +144,8 @@ impl Lifecycle {
 
 /// Starts the lifecycle thread, which will end the process, and runs the engine on this one.
 pub(crate) fn run(worker: Worker, commands: File, engine: Engine) -> Result<Infallible> {
-    let steward = steward::Steward::new(worker, commands)?;
-    thread::Builder::new().name("lifecycle".into()).spawn(|| steward.run())?;
+    let lifecycle = event_loop::LifecycleThread::new(worker, commands)?;
+    thread::Builder::new().name("lifecycle".into()).spawn(|| lifecycle.run())?;
     panics::replace_on_panic(worker);
 
     // Not `catch_handler`: within it, a protocol's panic would pass for a handler's.

@@ -23,7 +23,7 @@ use tine_shared::message::{
 use tine_shared::settings::{Files, Loaded, SystemdSockets};
 use tine_shared::{Ability, lines, packet, sys, title};
 
-use crate::worker::shorten;
+use crate::process::worker::shorten;
 use crate::{Result, Worker, catch_handler};
 
 /// What each worker runs on its main thread: set-up, and then an event loop.

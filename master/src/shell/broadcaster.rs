@@ -8,7 +8,7 @@ use mio::Registry;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::Socket;
 use tine_shared::broadcast::{DATAGRAM_LIMIT, Writer};
-use tine_shared::commons::Commons;
+use tine_shared::cluster_memory::ClusterMemory;
 use tine_shared::evictions::Evictions;
 use tine_shared::message::Descriptor;
 use tine_shared::{packet, sys};
@@ -16,8 +16,8 @@ use tine_shared::{packet, sys};
 use super::{READ_BUDGET, Source};
 
 #[derive(Debug)]
-pub(super) struct Relay {
-    commons: File,
+pub(super) struct Broadcaster {
+    cluster_memory: File,
     evictions: File,
     writer: Writer,
     publisher: Socket,
@@ -25,22 +25,24 @@ pub(super) struct Relay {
     bell: EventFd,
 }
 
-impl Relay {
+impl Broadcaster {
     pub fn new(registry: &Registry) -> io::Result<Self> {
-        let commons = sys::shared_file::<Commons>("tine-commons")?;
+        let cluster_memory = sys::shared_file::<ClusterMemory>("tine-commons")?;
         let evictions = sys::shared_file::<Evictions>("tine-evictions")?;
-        let writer =
-            Writer::new(&sys::map_shared::<Commons>(&commons)?.log, sys::map_shared(&evictions)?);
+        let writer = Writer::new(
+            &sys::map_shared::<ClusterMemory>(&cluster_memory)?.log,
+            sys::map_shared(&evictions)?,
+        );
         let (publisher, published) = packet::pair()?;
         published.set_nonblocking(true)?;
         Source::Publishers.watch(registry, &published)?;
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self { commons, evictions, writer, publisher, published, bell })
+        Ok(Self { cluster_memory, evictions, writer, publisher, published, bell })
     }
 
     pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 4] {
         [
-            (Descriptor::Commons, self.commons.as_fd()),
+            (Descriptor::Commons, self.cluster_memory.as_fd()),
             (Descriptor::Evictions, self.evictions.as_fd()),
             (Descriptor::Publisher, self.publisher.as_fd()),
             (Descriptor::BroadcastBell, self.bell.as_fd()),

@@ -40,7 +40,7 @@ pub(super) struct Clocks {
 }
 
 #[derive(Debug)]
-pub(super) enum Course {
+pub(super) enum Stage {
     Open,
     /// tine will close it then, with this code.
     Leaving {
@@ -59,17 +59,17 @@ pub(super) enum Course {
 }
 
 #[derive(Debug)]
-pub(super) struct Tether {
+pub(super) struct StreamState {
     pub request: Request,
     pub route: &'static str,
     pub framing: Framing,
     pub clocks: Clocks,
-    pub course: Course,
+    pub stage: Stage,
     /// The session's work that is on the pool.
     pub jobs: u32,
 }
 
-impl Tether {
+impl StreamState {
     pub fn new(
         mut request: Request,
         route: &'static str,
@@ -77,11 +77,11 @@ impl Tether {
         clocks: Clocks,
     ) -> Self {
         request.head.shrink();
-        Self { request, route, framing, clocks, course: Course::Open, jobs: 0 }
+        Self { request, route, framing, clocks, stage: Stage::Open, jobs: 0 }
     }
 
     pub fn is_closing(&self) -> bool {
-        matches!(self.course, Course::Closing { .. })
+        matches!(self.stage, Stage::Closing { .. })
     }
 
     pub fn send(&mut self, message: Message, link: &mut Link<'_, Http>) {
@@ -119,7 +119,7 @@ impl Tether {
         }
         self.framing.write_end(link.output(), &closed);
         link.mark_parting();
-        self.course = Course::Closing { closed: Box::new(closed), until: None };
+        self.stage = Stage::Closing { closed: Box::new(closed), until: None };
         match self.framing {
             Framing::WebSocket { .. } => link.resume(),
             Framing::Sse { .. } => link.close(),
@@ -133,7 +133,7 @@ impl Tether {
     }
 
     pub fn flushed(&mut self, link: &mut Link<'_, Http>) {
-        if let Course::Closing { until: until @ None, .. } = &mut self.course {
+        if let Stage::Closing { until: until @ None, .. } = &mut self.stage {
             *until = Some(link.now() + CLOSE_PATIENCE);
             self.arm(link);
         }
@@ -145,11 +145,11 @@ impl Tether {
 
     /// Sets the connection's one timer to the first thing that is due.
     pub fn arm(&self, link: &mut Link<'_, Http>) {
-        let due = match self.course {
-            Course::Open => [self.clocks.timer, self.ping_at(link), None],
-            Course::Leaving { at, .. } => [self.clocks.timer, self.ping_at(link), Some(at)],
-            Course::Draining { .. } => [None; 3],
-            Course::Closing { until, .. } => [until, None, None],
+        let due = match self.stage {
+            Stage::Open => [self.clocks.timer, self.ping_at(link), None],
+            Stage::Leaving { at, .. } => [self.clocks.timer, self.ping_at(link), Some(at)],
+            Stage::Draining { .. } => [None; 3],
+            Stage::Closing { until, .. } => [until, None, None],
         };
         link.set_timer(due.into_iter().flatten().min());
     }

@@ -19,9 +19,9 @@ use tine_shared::{journal, lines, packet, title};
 
 use super::{Engine, Template};
 use crate::cluster::Cluster;
-use crate::intake::Supply;
-use crate::worker::Place;
-use crate::{Result, Worker, lifecycle, lock};
+use crate::process::lifecycle;
+use crate::process::worker::{Place, Supply};
+use crate::{Result, Worker, lock};
 
 /// The size that a worker's table of descriptors starts with.
 const DESCRIPTOR_TABLE: u64 = 16_384;

@@ -191,14 +191,16 @@ impl Writer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commons::Commons;
+    use crate::cluster_memory::ClusterMemory;
     use crate::sys;
 
     #[test]
     fn a_reader_that_races_the_writer_gets_each_message_whole_or_counts_it_as_missed() {
         const COUNT: u64 = 3000;
         let log =
-            &sys::map_shared::<Commons>(&sys::shared_file::<Commons>("test").unwrap()).unwrap().log;
+            &sys::map_shared::<ClusterMemory>(&sys::shared_file::<ClusterMemory>("test").unwrap())
+                .unwrap()
+                .log;
         let payload = |number: u64| vec![number as u8; (number * 37 % 30_000) as usize];
         let evictions = sys::map_shared(&sys::shared_file::<Evictions>("test").unwrap()).unwrap();
         let (mut position, mut buffer) = (log.end(), Vec::new());

@@ -1,4 +1,4 @@
-//! Hand-off from the mio engine: gathering connections into batches, and sampling their states.
+//! Gathering connections into batches, and sampling their states.
 //!
 //! A connection is let go only once the queue has taken it. Until then it is whole, so when the
 //! queue is full or closed it is simply served on.
@@ -12,9 +12,9 @@ use tine_shared::record::{self, Record};
 use tine_shared::scoreboard::HandOff;
 use tine_shared::{Moment, note};
 
-use super::link::ConnectionId;
 use super::saving::restore;
-use super::{Protocol, Reactor};
+use crate::engine::link::ConnectionId;
+use crate::engine::{Protocol, Reactor};
 use crate::{HandOffError, Intake, Phase, catch_handler};
 
 /// Connections that are asked to move in one turn, between which the others are served.
@@ -26,7 +26,7 @@ const SAMPLE_LIMIT: (usize, usize) = (256, 4 << 20);
 
 /// Where one connection is on its way out.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Departure {
+pub(in crate::engine) enum Departure {
     /// It is asked whether it can move when it is next served.
     #[default]
     Unplanned,
@@ -37,7 +37,7 @@ pub(super) enum Departure {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Departures {
+pub(in crate::engine) struct Departures {
     /// Connections that have yet to be asked whether they can move.
     waiting: VecDeque<usize>,
     batch: Vec<(usize, Record)>,
@@ -47,44 +47,44 @@ pub(super) struct Departures {
 }
 
 impl<P: Protocol> Reactor<P> {
-    pub(super) fn begin_departures(&mut self) {
-        self.host.is_moving = true;
+    pub(in crate::engine) fn begin_departures(&mut self) {
+        self.engine.is_moving = true;
         for slot in self.slots() {
             self.await_departure(slot);
         }
     }
 
-    pub(super) fn cancel_departures(&mut self, was_retiring: bool) {
-        self.host.is_moving = false;
+    pub(in crate::engine) fn cancel_departures(&mut self, was_retiring: bool) {
+        self.engine.is_moving = false;
         self.departures = Departures::default();
         for (_, entry) in &self.entries {
-            if was_retiring && !entry.connection.wire.mobility.is_counted_as_unmovable() {
-                self.host.meter.count_hand_off(HandOff::Stayed);
+            if was_retiring && !entry.connection.state.mobility.is_counted_as_unmovable() {
+                self.engine.meter.count_hand_off(HandOff::Stayed);
             }
         }
     }
 
-    pub(super) fn await_departure(&mut self, slot: usize) {
+    pub(in crate::engine) fn await_departure(&mut self, slot: usize) {
         if self.entries[slot].departure == Departure::Unplanned {
             self.entries[slot].departure = Departure::Waiting;
             self.departures.waiting.push_back(slot);
         }
     }
 
-    pub(super) fn departure_deadline(&self) -> Option<Moment> {
+    pub(in crate::engine) fn departure_deadline(&self) -> Option<Moment> {
         let has_work = !self.departures.waiting.is_empty() || !self.departures.batch.is_empty();
-        self.departures.retry_at.or((self.host.is_moving && has_work).then_some(self.host.now))
+        self.departures.retry_at.or((self.engine.is_moving && has_work).then_some(self.engine.now))
     }
 
-    pub(super) fn continue_departures(&mut self, intake: &Intake) {
-        if self.host.phase != Phase::Retire {
+    pub(in crate::engine) fn continue_departures(&mut self, intake: &Intake) {
+        if self.engine.phase != Phase::Retire {
             return;
         }
         if self.departures.retry_at.take_if(|retry_at| *retry_at <= Moment::now()).is_some() {
-            self.host.is_moving = true;
+            self.engine.is_moving = true;
         }
         for _ in 0..TURN_LIMIT {
-            let Some(slot) = self.departures.waiting.pop_front_if(|_| self.host.is_moving) else {
+            let Some(slot) = self.departures.waiting.pop_front_if(|_| self.engine.is_moving) else {
                 break;
             };
             self.act(slot, intake, |entry, _| entry.departure = Departure::Unplanned);
@@ -92,7 +92,7 @@ impl<P: Protocol> Reactor<P> {
         self.send_batch(intake);
     }
 
-    pub(super) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
+    pub(in crate::engine) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
         self.entries[slot].departure = Departure::InBatch;
         self.departures.batch.push((slot, record));
         let bytes: usize =
@@ -102,17 +102,18 @@ impl<P: Protocol> Reactor<P> {
         }
     }
 
-    pub(super) fn send_batch(&mut self, intake: &Intake) {
+    pub(in crate::engine) fn send_batch(&mut self, intake: &Intake) {
         if self.departures.batch.is_empty() {
             return;
         }
-        let mailbox = Arc::clone(&self.host.mailbox);
+        let mailbox = Arc::clone(&self.engine.mailbox);
         let gate = mailbox.close_gate();
         let (mut slots, mut records) = (Vec::new(), Vec::new());
         for (slot, record) in std::mem::take(&mut self.departures.batch) {
             let entry = &mut self.entries[slot];
             entry.departure = Departure::Unplanned;
-            if entry.connection.wire.door.as_ref().is_some_and(|door| door.has_letters()) {
+            if entry.connection.state.remotes.as_ref().is_some_and(|remotes| remotes.has_letters())
+            {
                 self.look_again(slot);
             } else {
                 slots.push(slot);
@@ -126,8 +127,8 @@ impl<P: Protocol> Reactor<P> {
             Ok(()) => {
                 let gone: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
                 gone.iter()
-                    .filter_map(|entry| entry.connection.wire.door.as_ref())
-                    .for_each(|door| door.close());
+                    .filter_map(|entry| entry.connection.state.remotes.as_ref())
+                    .for_each(|remotes| remotes.close());
                 // Dropping a state runs the application's code, which may use a `Remote` or panic.
                 drop(gate);
                 let _ = catch_unwind(AssertUnwindSafe(|| drop(gone)));
@@ -137,7 +138,7 @@ impl<P: Protocol> Reactor<P> {
     }
 
     fn stay(&mut self, slots: Vec<usize>, error: HandOffError) {
-        self.host.is_moving = false;
+        self.engine.is_moving = false;
         // When the queue is closed, the command to drain is on its way.
         let is_full = error == HandOffError::Full;
         self.departures.retry_at = is_full.then(|| Moment::now() + Intake::RETRY);
@@ -148,15 +149,15 @@ impl<P: Protocol> Reactor<P> {
             );
         }
         for slot in slots {
-            if is_full && self.departures.delayed.insert(self.entries[slot].connection.wire.id) {
-                self.host.meter.count_hand_off(HandOff::Delayed);
+            if is_full && self.departures.delayed.insert(self.entries[slot].connection.state.id) {
+                self.engine.meter.count_hand_off(HandOff::Delayed);
             }
             self.look_again(slot);
         }
     }
 
     /// Saves some live states of each route.
-    pub(super) fn sample(&self) -> Vec<Record> {
+    pub(in crate::engine) fn sample(&self) -> Vec<Record> {
         let mut taken = HashMap::<String, (usize, usize)>::new();
         let records = self
             .entries
@@ -174,7 +175,7 @@ impl<P: Protocol> Reactor<P> {
     }
 
     /// Restores states and drops them again.
-    pub(super) fn try_all(&self, records: &[Record]) -> Result<(), String> {
-        records.iter().try_for_each(|record| restore(record, &self.host).map(drop))
+    pub(in crate::engine) fn try_all(&self, records: &[Record]) -> Result<(), String> {
+        records.iter().try_for_each(|record| restore(record, &self.engine).map(drop))
     }
 }

@@ -10,7 +10,7 @@ use crate::Result;
 /// that has changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct State(#[serde(with = "serde_bytes")] pub(super) Vec<u8>);
+pub struct State(#[serde(with = "serde_bytes")] pub(in crate::engine) Vec<u8>);
 
 impl State {
     /// Encodes a value.
@@ -48,17 +48,17 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for WithPaths<T> {
     }
 }
 
-/// The answer of [`Protocol::save`](super::Protocol::save).
+/// The answer of [`Protocol::save`](crate::Protocol::save).
 #[derive(Debug)]
 #[must_use]
 pub struct Save {
-    pub(super) answer: Answer,
-    pub(super) route: String,
-    pub(super) farewell: Vec<u8>,
+    pub(in crate::engine) answer: Answer,
+    pub(in crate::engine) route: String,
+    pub(in crate::engine) farewell: Vec<u8>,
 }
 
 #[derive(Debug)]
-pub(super) enum Answer {
+pub(in crate::engine) enum Answer {
     Now(State),
     Later,
     AfterStream,

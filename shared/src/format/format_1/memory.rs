@@ -1,4 +1,4 @@
-//! The files that the processes map: what the scoreboard's numbers mean, and the commons word for word.
+//! The files that the processes map: what the scoreboard's numbers mean, and the cluster memory word for word.
 //!
 //! The offsets of the fields are pinned beside their types.
 
@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
 use crate::broadcast::{self, Position, Reading, Writer};
-use crate::commons::Commons;
+use crate::cluster_memory::ClusterMemory;
 use crate::evictions::Evictions;
 use crate::message::Restart;
 use crate::scoreboard::{HandOff, LATENCY_BOUNDS, QUEUE_SOURCE, Scoreboard, Stage};
@@ -15,10 +15,10 @@ use crate::{Moment, sys};
 
 const LOG_OFFSET: u64 = 16 * 1024;
 
-fn commons() -> (File, &'static Commons) {
-    let file = sys::shared_file::<Commons>("test").unwrap();
-    let commons = sys::map_shared(&file).unwrap();
-    (file, commons)
+fn cluster_memory() -> (File, &'static ClusterMemory) {
+    let file = sys::shared_file::<ClusterMemory>("test").unwrap();
+    let cluster_memory = sys::map_shared(&file).unwrap();
+    (file, cluster_memory)
 }
 
 fn words(words: &[u64]) -> Vec<u8> {
@@ -64,12 +64,12 @@ fn a_published_message_and_its_entry_in_the_log() {
 
     // Head and tail; an entry, padded; and the next one's sequence number.
     let sample = [&words(&[5, 0, 0])[..], &datagram, &[0; 7], &words(&[1])].concat();
-    let (file, written) = commons();
+    let (file, written) = cluster_memory();
     let evictions = sys::map_shared(&sys::shared_file::<Evictions>("test").unwrap()).unwrap();
     Writer::new(&written.log, evictions).append(&datagram);
     assert_eq!(read(&file, LOG_OFFSET, sample.len()), sample);
 
-    let ((file, earlier), mut position) = (commons(), Position::default());
+    let ((file, earlier), mut position) = (cluster_memory(), Position::default());
     file.write_all_at(&sample, LOG_OFFSET).unwrap();
     assert_eq!(
         earlier.log.read(&mut position, &mut Vec::new(), |_, time| time == Moment(99)),
@@ -82,9 +82,9 @@ fn a_published_message_and_its_entry_in_the_log() {
 fn a_singletons_slot() {
     // The hash of the name "a", and when it was last due.
     let sample = words(&[0xaf63_dc4c_8601_ec8d, 99]);
-    let (file, commons) = commons();
+    let (file, cluster_memory) = cluster_memory();
     file.write_all_at(&words(&[1, 0]), 0).unwrap();
-    let (number, slot) = commons.singleton("a").unwrap();
+    let (number, slot) = cluster_memory.singleton("a").unwrap();
     slot.set_last_due(Moment(99));
     assert_eq!((number, read(&file, 16, 16)), (1, sample));
 }

@@ -8,7 +8,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::broadcast::Position;
-use crate::commons::stable_hash;
+use crate::cluster_memory::stable_hash;
 
 /// The whole file. Cells that were never written take no memory.
 #[derive(Debug)]
@@ -45,17 +45,18 @@ impl Evictions {
 mod tests {
     use super::*;
     use crate::broadcast::{Writer, encode};
-    use crate::commons::Commons;
+    use crate::cluster_memory::ClusterMemory;
     use crate::{Moment, sys};
 
     #[test]
     fn only_a_topic_whose_message_was_overwritten_after_the_position_has_lost_one() {
-        let commons: &Commons =
-            sys::map_shared(&sys::shared_file::<Commons>("a").unwrap()).unwrap();
+        let cluster_memory: &ClusterMemory =
+            sys::map_shared(&sys::shared_file::<ClusterMemory>("a").unwrap()).unwrap();
         let evictions = sys::map_shared(&sys::shared_file::<Evictions>("b").unwrap()).unwrap();
-        let (start, mut writer) = (commons.log.end(), Writer::new(&commons.log, evictions));
+        let (start, mut writer) =
+            (cluster_memory.log.end(), Writer::new(&cluster_memory.log, evictions));
         writer.append(&encode("quiet", b"", Moment::default()));
-        let after_quiet = commons.log.end();
+        let after_quiet = cluster_memory.log.end();
         for number in 0..2000 {
             writer.append(&encode(&format!("room {number}"), &[0; 16 << 10], Moment::default()));
         }

@@ -32,7 +32,7 @@ struct Pieces {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Output {
+pub(in crate::engine) struct Output {
     /// These come first. Most connections never have any.
     pieces: Option<Box<Pieces>>,
     pub own: Buffer,
@@ -108,7 +108,7 @@ impl From<Vec<u8>> for Output {
 
 /// The outputs that some connection of a worker still holds.
 #[derive(Debug, Default)]
-pub(super) struct SharedOutputs(Vec<Weak<Vec<u8>>>);
+pub(in crate::engine) struct SharedOutputs(Vec<Weak<Vec<u8>>>);
 
 impl SharedOutputs {
     /// A piece that is the same as all but the beginning of `bytes`.

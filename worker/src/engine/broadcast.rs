@@ -10,7 +10,7 @@ use tine_shared::broadcast::{Log, Position, Reading, Subscriptions};
 use tine_shared::evictions::Evictions;
 
 use super::connection::Connection;
-use super::link::{Host, Life};
+use super::link::{EngineState, Life};
 use super::{Link, Protocol, Reactor};
 use crate::{Intake, Worker};
 
@@ -25,7 +25,7 @@ pub(super) struct Subscriber {
 }
 
 /// All subscribers of one worker.
-pub(super) struct Audience {
+pub(super) struct Subscribers {
     log: &'static Log,
     evictions: Option<&'static Evictions>,
     scanned: Position,
@@ -33,9 +33,9 @@ pub(super) struct Audience {
     buffer: Vec<u8>,
 }
 
-impl Audience {
+impl Subscribers {
     pub fn new(worker: Worker) -> Self {
-        let log = &worker.0.cluster.commons.log;
+        let log = &worker.0.cluster.cluster_memory.log;
         let evictions = worker.0.cluster.evictions;
         Self { log, evictions, scanned: log.end(), slots: HashMap::new(), buffer: Vec::new() }
     }
@@ -126,25 +126,28 @@ impl<P: Protocol> Link<'_, P> {
     /// Has [`Protocol::published`] called for each message that any worker publishes on `topic`
     /// from now on. The subscription moves with the connection.
     pub fn subscribe(&mut self, topic: &str) {
-        let (audience, slot) = (&mut self.host.audience, self.wire.id.slot);
+        let (subscribers, slot) = (&mut self.engine.subscribers, self.state.id.slot);
         let fresh = || {
             Box::new(Subscriber {
-                subscriptions: Subscriptions { topics: Vec::new(), position: audience.log.end() },
+                subscriptions: Subscriptions {
+                    topics: Vec::new(),
+                    position: subscribers.log.end(),
+                },
                 is_behind: false,
             })
         };
-        let topics = &mut self.wire.subscriber.get_or_insert_with(fresh).subscriptions.topics;
-        if self.wire.life == Life::Open && topics.iter().all(|(known, _)| known != topic) {
-            topics.push((topic.to_owned(), self.host.now));
-            audience.add(topic, slot);
+        let topics = &mut self.state.subscriber.get_or_insert_with(fresh).subscriptions.topics;
+        if self.state.life == Life::Open && topics.iter().all(|(known, _)| known != topic) {
+            topics.push((topic.to_owned(), self.engine.now));
+            subscribers.add(topic, slot);
         }
     }
 
     /// Ends a subscription.
     pub fn unsubscribe(&mut self, topic: &str) {
-        if let Some(subscriber) = &mut self.wire.subscriber {
+        if let Some(subscriber) = &mut self.state.subscriber {
             subscriber.subscriptions.topics.retain(|(known, _)| known != topic);
-            self.host.audience.remove(topic, self.wire.id.slot);
+            self.engine.subscribers.remove(topic, self.state.id.slot);
         }
     }
 }
@@ -152,18 +155,22 @@ impl<P: Protocol> Link<'_, P> {
 impl<P: Protocol> Connection<P> {
     /// Delivers what the client has room for. Returns whether it got any further.
     #[inline]
-    pub fn take_broadcasts(&mut self, host: &mut Host<P>) -> bool {
-        self.wire.subscriber.as_ref().is_some_and(|subscriber| subscriber.is_behind)
+    pub fn take_broadcasts(&mut self, engine: &mut EngineState<P>) -> bool {
+        self.state.subscriber.as_ref().is_some_and(|subscriber| subscriber.is_behind)
             && self.wants_input()
-            && self.catch_up(host)
+            && self.catch_up(engine)
     }
 
-    fn catch_up(&mut self, host: &mut Host<P>) -> bool {
-        let (log, mut buffer) = (host.audience.log, std::mem::take(&mut host.audience.buffer));
+    fn catch_up(&mut self, engine: &mut EngineState<P>) -> bool {
+        let (log, mut buffer) =
+            (engine.subscribers.log, std::mem::take(&mut engine.subscribers.buffer));
         for _ in 0..READ_BUDGET {
             let has_room = self.wants_input();
-            let Some(subscriber) =
-                self.wire.subscriber.as_mut().filter(|subscriber| subscriber.is_behind && has_room)
+            let Some(subscriber) = self
+                .state
+                .subscriber
+                .as_mut()
+                .filter(|subscriber| subscriber.is_behind && has_room)
             else {
                 break;
             };
@@ -174,20 +181,20 @@ impl<P: Protocol> Connection<P> {
             };
             match log.read(position, &mut buffer, is_wanted) {
                 Reading::Message(topic, payload) => {
-                    self.call(host, |protocol, link| protocol.published(topic, payload, link))
+                    self.call(engine, |protocol, link| protocol.published(topic, payload, link))
                 }
                 Reading::Missed(count)
-                    if topics
-                        .iter()
-                        .any(|(topic, _)| host.audience.has_lost(topic.as_bytes(), before)) =>
+                    if topics.iter().any(|(topic, _)| {
+                        engine.subscribers.has_lost(topic.as_bytes(), before)
+                    }) =>
                 {
-                    self.call(host, |protocol, link| protocol.missed(count, link))
+                    self.call(engine, |protocol, link| protocol.missed(count, link))
                 }
                 Reading::Missed(_) | Reading::Skipped => {}
                 Reading::End => subscriber.is_behind = false,
             }
         }
-        host.audience.buffer = buffer;
+        engine.subscribers.buffer = buffer;
         true
     }
 }
@@ -197,10 +204,10 @@ impl<P: Protocol> Reactor<P> {
     pub(super) fn broadcast(&mut self, intake: &Intake) {
         // A record that waits in the batch has its position from before this scan.
         self.send_batch(intake);
-        for (slot, first) in self.host.audience.scan() {
+        for (slot, first) in self.engine.subscribers.scan() {
             let entry = self.entries.get_mut(slot as usize);
             if let Some(subscriber) =
-                entry.and_then(|entry| entry.connection.wire.subscriber.as_mut())
+                entry.and_then(|entry| entry.connection.state.subscriber.as_mut())
             {
                 subscriber.subscriptions.position = subscriber.position(first);
                 subscriber.is_behind = true;

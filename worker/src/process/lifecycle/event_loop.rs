@@ -20,7 +20,7 @@ use tine_shared::{Moment, note, sys};
 
 use super::vitals::Vitals;
 use super::{Callback, Lifecycle, News, Order, Phase, hooks};
-use crate::worker::shorten;
+use crate::process::worker::shorten;
 use crate::{Cut, Result, Worker, catch_handler, lock};
 
 /// How long a worker that is told to leave waits for its set-up, which may be about to register
@@ -51,7 +51,7 @@ impl Ending {
     }
 }
 
-pub(super) struct Steward {
+pub(super) struct LifecycleThread {
     worker: Worker,
     shared: &'static Lifecycle,
     poll: Poll,
@@ -67,7 +67,7 @@ pub(super) struct Steward {
     failures: Vec<String>,
 }
 
-impl Steward {
+impl LifecycleThread {
     pub fn new(worker: Worker, commands: File) -> Result<Self> {
         let shared = &worker.0.lifecycle;
         let poll = Poll::new()?;

@@ -11,7 +11,7 @@ pub const SINGLETON_LIMIT: usize = 1024;
 /// The whole file. A singleton's lock is an fcntl(2) lock on the byte with its slot's number.
 #[derive(Debug)]
 #[repr(C)]
-pub struct Commons {
+pub struct ClusterMemory {
     singletons: [Singleton; SINGLETON_LIMIT],
     /// The broadcast log.
     pub log: Log,
@@ -31,7 +31,7 @@ pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
-impl Commons {
+impl ClusterMemory {
     /// Finds or claims the slot of a name. `None` if all are taken.
     pub fn singleton(&self, name: &str) -> Option<(usize, &Singleton)> {
         // 0 marks a free slot.
@@ -65,7 +65,7 @@ mod tests {
     #[test]
     fn the_layout_is_that_of_format_1() {
         assert_eq!(
-            (std::mem::offset_of!(Commons, log), size_of::<Log>()),
+            (std::mem::offset_of!(ClusterMemory, log), size_of::<Log>()),
             (16 * 1024, 16 + (16 << 20))
         );
     }

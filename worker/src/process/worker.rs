@@ -6,17 +6,17 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tine_shared::commons::Commons;
+use socket2::Socket;
+use tine_shared::cluster_memory::ClusterMemory;
 use tine_shared::journal::Causes;
-use tine_shared::message::{Report, Restart};
+use tine_shared::message::{ListenerInfo, Report, Restart};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
 use tine_shared::settings::Settings;
 use tine_shared::{Moment, lines, packet, sys};
 
 use crate::cluster::Cluster;
-use crate::intake::{Intake, Supply};
-use crate::lifecycle::{Callback, Lifecycle, StopToken};
-use crate::load::Load;
+use crate::process::lifecycle::{Callback, Lifecycle, StopToken};
+use crate::process::load::Load;
 use crate::{Result, catch_handler, lock};
 
 /// The longest cause that is reported to the master, in bytes.
@@ -47,6 +47,16 @@ pub(crate) struct Inner {
     pub supply: Mutex<Option<Supply>>,
     pub lifecycle: Lifecycle,
     pub cluster: Cluster,
+}
+
+/// The descriptors that an intake is made from.
+#[derive(Debug)]
+pub(crate) struct Supply {
+    pub listeners: Vec<(ListenerInfo, Socket)>,
+    pub queue_sender: Socket,
+    pub queue_receiver: Socket,
+    pub samples: File,
+    pub broadcast_bell: File,
 }
 
 /// Where a worker stands in the server.
@@ -90,8 +100,11 @@ impl Worker {
             sys::map_shared(&sys::shared_file::<Scoreboard>("tine-detached")?)?;
         scoreboard.header.rows_used.set(1);
         let place = Place { generation: 1, index: 0, scoreboard, row: &scoreboard.rows[0] };
-        let cluster =
-            Cluster::new(sys::shared_file::<Commons>("tine-detached")?, packet::pair()?.0, None)?;
+        let cluster = Cluster::new(
+            sys::shared_file::<ClusterMemory>("tine-detached")?,
+            packet::pair()?.0,
+            None,
+        )?;
         Self::new(settings, place, File::create("/dev/null")?, cluster)
     }
 
@@ -171,16 +184,6 @@ impl Worker {
         check: impl FnMut() -> Result<()> + Send + 'static,
     ) {
         lock(&self.0.checks).push((name.into(), Box::new(check)));
-    }
-
-    /// For an engine: waits for the readiness checks, tells the master that the worker is ready,
-    /// and returns the source of its connections. It can be called once.
-    pub fn open_intake(self) -> Result<Intake> {
-        let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
-        self.await_readiness()?;
-        let intake = Intake::new(self, supply)?;
-        self.0.lifecycle.mark_ready(self);
-        Ok(intake)
     }
 
     /// Whether [`await_readiness`](Self::await_readiness) has anything to wait for.

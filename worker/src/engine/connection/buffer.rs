@@ -1,7 +1,7 @@
 //! A queue of bytes that holds no memory while it is empty.
 
 #[derive(Debug, Default)]
-pub(super) struct Buffer {
+pub(in crate::engine) struct Buffer {
     /// Only ever appended to from outside.
     pub bytes: Vec<u8>,
     start: usize,

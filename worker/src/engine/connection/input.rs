@@ -4,10 +4,10 @@ use std::io::ErrorKind;
 
 use tine_shared::note;
 
-use super::Protocol;
-use super::connection::Connection;
-use super::link::{Host, Life, Mobility, Wire};
-use super::transport::Transport;
+use super::Connection;
+use crate::engine::Protocol;
+use crate::engine::link::{ConnectionState, EngineState, Life, Mobility};
+use crate::engine::transport::Transport;
 
 /// No input is delivered while this much output is unsent.
 const BACK_PRESSURE: usize = 64 << 10;
@@ -31,11 +31,11 @@ impl<P: Protocol> Connection<P> {
             Ok(length) => {
                 self.has_input_ended = length == 0;
                 // A short read has emptied the socket (epoll(7)), so no second one is needed.
-                self.may_read = length == scratch.len() || self.wire.hang_up.is_some();
+                self.may_read = length == scratch.len() || self.state.hang_up.is_some();
                 return Some(&scratch[..length]);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.may_read = false,
-            Err(_) => self.wire.life = Life::Reset,
+            Err(_) => self.state.life = Life::Reset,
         }
         None
     }
@@ -46,7 +46,7 @@ impl<P: Protocol> Connection<P> {
 
     #[inline]
     pub fn wants_input(&self) -> bool {
-        let Wire { life, is_paused, mobility, jobs, ref output, .. } = self.wire;
+        let ConnectionState { life, is_paused, mobility, jobs, ref output, .. } = self.state;
         life == Life::Open
             && !is_paused
             && mobility != Mobility::Held
@@ -60,35 +60,35 @@ impl<P: Protocol> Connection<P> {
         &mut self,
         transport: &mut impl Transport,
         scratch: &mut [u8],
-        host: &mut Host<P>,
+        engine: &mut EngineState<P>,
     ) -> bool {
         if !self.wants_input() {
             return false;
         }
-        if self.input.is_empty() || self.wire.needs_more {
+        if self.input.is_empty() || self.state.needs_more {
             let Some(fresh) = self.read(transport, scratch).filter(|fresh| !fresh.is_empty())
             else {
-                return self.tell_end_of_input(host);
+                return self.tell_end_of_input(engine);
             };
             if self.input.is_empty() {
                 // The usual case: the protocol reads straight from the shared buffer.
-                let consumed = self.offer(fresh, host);
+                let consumed = self.offer(fresh, engine);
                 self.input.bytes.extend_from_slice(&fresh[consumed..]);
                 return true;
             }
             self.input.bytes.extend_from_slice(fresh);
         }
         let mut input = std::mem::take(&mut self.input);
-        let consumed = self.offer(input.as_slice(), host);
+        let consumed = self.offer(input.as_slice(), engine);
         input.consume(consumed);
-        let settings = host.worker.settings();
-        if self.wire.needs_more && input.len() > settings.max_message.max(settings.max_head) {
+        let settings = engine.worker.settings();
+        if self.state.needs_more && input.len() > settings.max_message.max(settings.max_head) {
             note!(
                 Warn,
                 "closing a connection with {} bytes of unconsumed input (see --max-message)",
                 input.len()
             );
-            self.call(host, |_, link| link.close());
+            self.call(engine, |_, link| link.close());
         } else if !input.is_empty() {
             self.input = input;
         }
@@ -96,25 +96,27 @@ impl<P: Protocol> Connection<P> {
     }
 
     #[inline]
-    fn offer(&mut self, input: &[u8], host: &mut Host<P>) -> usize {
+    fn offer(&mut self, input: &[u8], engine: &mut EngineState<P>) -> usize {
         let mut consumed = 0;
         loop {
             let (rest, mut taken) = (&input[consumed..], 0);
-            self.call(host, |protocol, link| taken = protocol.receive(rest, link).min(rest.len()));
+            self.call(engine, |protocol, link| {
+                taken = protocol.receive(rest, link).min(rest.len())
+            });
             consumed += taken;
-            self.wire.needs_more = taken == 0 && !self.wire.is_paused;
+            self.state.needs_more = taken == 0 && !self.state.is_paused;
             // In a retiring worker, each break between two messages is a chance to move.
-            if taken == 0 || consumed == input.len() || !self.wants_input() || host.is_moving {
+            if taken == 0 || consumed == input.len() || !self.wants_input() || engine.is_moving {
                 return consumed;
             }
         }
     }
 
-    fn tell_end_of_input(&mut self, host: &mut Host<P>) -> bool {
+    fn tell_end_of_input(&mut self, engine: &mut EngineState<P>) -> bool {
         let is_due = self.has_input_ended && !self.is_end_told;
         if is_due {
             self.is_end_told = true;
-            self.call(host, P::end_of_input);
+            self.call(engine, P::end_of_input);
         }
         is_due
     }

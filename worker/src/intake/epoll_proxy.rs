@@ -19,12 +19,12 @@ use crate::Worker;
 const NESTING_ROWS: usize = 480;
 
 #[derive(Debug)]
-pub(super) struct Relay {
+pub(super) struct EpollProxy {
     bell: Arc<EventFd>,
     answer: Sender<()>,
 }
 
-impl Relay {
+impl EpollProxy {
     pub fn is_needed(worker: Worker) -> bool {
         let nesting = worker.scoreboard().rows[..NESTING_ROWS].as_ptr_range();
         !nesting.contains(&std::ptr::from_ref(worker.0.row))
@@ -54,7 +54,7 @@ impl Relay {
     }
 }
 
-impl AsFd for Relay {
+impl AsFd for EpollProxy {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.bell.as_fd()
     }

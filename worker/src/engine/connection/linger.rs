@@ -12,7 +12,7 @@ use crate::Phase;
 
 /// The deadline of a connection that waits for its client to close.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Linger {
+pub(in crate::engine) struct Linger {
     /// When to give up on a client that has fallen silent, and on one that goes on sending.
     silent_at: Moment,
     give_up_at: Moment,

@@ -1,0 +1,14 @@
+//! All that crosses between processes. A master outlives many releases, so these only ever gain
+//! optional parts.
+
+pub(crate) mod ability;
+pub mod broadcast;
+pub mod cluster_memory;
+pub mod evictions;
+#[cfg(test)]
+mod format_1;
+pub mod lines;
+pub mod message;
+pub mod packet;
+pub mod record;
+pub mod scoreboard;

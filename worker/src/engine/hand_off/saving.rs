@@ -1,0 +1,134 @@
+//! Turning one connection into a record, and back.
+
+use tine_shared::note;
+use tine_shared::record::Record;
+use tine_shared::scoreboard::HandOff;
+
+use super::state::Answer;
+use crate::catch_handler;
+use crate::engine::connection::Connection;
+use crate::engine::link::{EngineState, Life, Mobility};
+use crate::engine::{Protocol, State};
+
+impl<P: Protocol> Connection<P> {
+    pub fn resume(&mut self, mut record: Record, engine: &mut EngineState<P>) {
+        self.state.output = std::mem::take(&mut record.output).into();
+        self.give_up_at = record.stall;
+        match restore(&record, engine) {
+            Ok(protocol) => {
+                engine.meter.count_hand_off(HandOff::Moved);
+                self.protocol = Some(protocol);
+                self.input = record.input.into();
+                self.state.timer = record.timer;
+                self.state.subscriber = record
+                    .subscriptions
+                    .map(|saved| engine.subscribers.restore(saved, self.state.id.slot));
+                self.call(engine, P::resumed);
+            }
+            Err(misfit) => {
+                engine.meter.count_hand_off(HandOff::Unrestorable);
+                note!(Warn, "closing a connection whose state does not fit: {misfit}");
+                self.state.output.own.bytes.extend(record.farewell);
+                self.state.life = Life::Closing { linger: true };
+            }
+        }
+    }
+
+    #[inline]
+    pub fn try_to_move(&mut self, engine: &mut EngineState<P>) -> Option<Record> {
+        if self.state.mobility == Mobility::Held {
+            self.state.mobility = Mobility::Restless;
+        }
+        if !engine.is_moving || self.state.mobility == Mobility::Stays {
+            return None;
+        }
+        match self.save() {
+            Err(Obstacle::Busy) => None,
+            Err(Obstacle::Stream) => {
+                self.count_as_unmovable(Mobility::Streaming, engine);
+                None
+            }
+            Err(Obstacle::Permanent) => {
+                self.count_as_unmovable(Mobility::Stays, engine);
+                self.call(engine, P::drain);
+                None
+            }
+            Ok(_) if self.state.jobs > 0 => {
+                if self.state.mobility == Mobility::Restless {
+                    self.state.mobility = Mobility::Held;
+                }
+                None
+            }
+            Ok(_) if self.state.remotes.as_ref().is_some_and(|remotes| remotes.has_letters()) => {
+                None
+            }
+            Ok(mut record) => {
+                record.peer = self.state.peer;
+                record.input = self.input.as_slice().to_vec();
+                record.output = self.state.output.to_vec();
+                record.timer = self.state.timer;
+                record.stall = self.give_up_at;
+                record.subscriptions = self
+                    .state
+                    .subscriber
+                    .as_ref()
+                    .map(|subscriber| engine.subscribers.save(subscriber));
+                Some(record)
+            }
+        }
+    }
+
+    fn count_as_unmovable(&mut self, mobility: Mobility, engine: &EngineState<P>) {
+        if !self.state.mobility.is_counted_as_unmovable() {
+            engine.meter.count_hand_off(HandOff::Unmovable);
+        }
+        self.state.mobility = mobility;
+    }
+
+    /// A record of the protocol's state alone.
+    pub fn save(&self) -> Result<Record, Obstacle> {
+        if matches!(self.state.mobility, Mobility::Pinned | Mobility::Stays) {
+            return Err(Obstacle::Permanent);
+        }
+        let protocol = self.protocol.as_ref().filter(|_| self.state.life == Life::Open);
+        let save = protocol.ok_or(Obstacle::Busy)?.save();
+        match save.answer {
+            Answer::Later => Err(Obstacle::Busy),
+            Answer::AfterStream => Err(Obstacle::Stream),
+            Answer::Never => Err(Obstacle::Permanent),
+            // One that is about to close anyway is not worth moving.
+            Answer::Now(_) if self.state.close_at.is_some() => Err(Obstacle::Permanent),
+            Answer::Now(State(state)) => {
+                let mut record = Record::default();
+                record.protocol = P::NAME.to_owned();
+                record.route = save.route;
+                record.state = state;
+                record.farewell = save.farewell;
+                Ok(record)
+            }
+        }
+    }
+}
+
+/// Why a connection gives no record.
+pub(in crate::engine) enum Obstacle {
+    Busy,
+    Stream,
+    Permanent,
+}
+
+/// Rebuilds a protocol. The error names the route and the cause.
+pub(in crate::engine) fn restore<P: Protocol>(
+    record: &Record,
+    engine: &EngineState<P>,
+) -> Result<P, String> {
+    let outcome = if record.protocol == P::NAME {
+        catch_handler(|| P::restore(&State(record.state.clone()), engine.context)).flatten()
+    } else {
+        Err(format!("this release speaks {}", P::NAME).into())
+    };
+    outcome.map_err(|error| match record.route.as_str() {
+        "" => format!("protocol {}: {error}", record.protocol),
+        route => format!("route {route}: {error}"),
+    })
+}

@@ -1,0 +1,17 @@
+//! The template and the worker as processes: forking, the lifecycle, and what a worker knows of itself.
+//!
+//! Nothing here knows of the intake or the engine.
+
+pub(crate) mod lifecycle;
+mod load;
+mod meter;
+mod metrics;
+mod panics;
+mod template;
+pub(crate) mod worker;
+
+pub use lifecycle::{Cut, Phase, StopToken};
+pub use meter::{ActiveRequest, Meter, report_stall};
+pub use panics::{catch_handler, tolerate_task_panics};
+pub use template::{Engine, Template};
+pub use worker::Worker;
