@@ -9,6 +9,8 @@ SECTIONS = {
     "connect": cpu.connect,
     "pooled": cpu.pooled,
     "axum": cpu.axum,
+    "axum-pipelined": cpu.axum_pipelined,
+    "axum-memory": footprint.axum_memory,
     "websocket": cpu.websocket,
     "memory": footprint.memory,
     "pss": footprint.pss,

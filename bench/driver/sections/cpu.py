@@ -57,7 +57,13 @@ def pooled(options):
 def axum(options):
     """axum under tine against plain axum"""
     samples = compare(options, ["axum", "axum_demo"])
-    return judge("axum, `GET /`", samples, "axum_demo", "axum", lambda ratio: ratio <= 1.05)
+    return judge("axum, `GET /`", samples, "axum_demo", "axum", lambda ratio: ratio <= 0.90)
+
+
+def axum_pipelined(options):
+    """the same, 16 requests at a time"""
+    samples = compare(options, ["axum", "axum_demo"], pipelined=16)
+    return judge("axum, 16 pipelined", samples, "axum_demo", "axum", lambda ratio: ratio <= 0.35)
 
 
 def websocket(options):

@@ -20,9 +20,16 @@ SHARE = "% of a core"
 
 def memory(options):
     """memory per idle keep-alive connection, at 10,000"""
-    names = ["tine", "axum_demo", "nginx"]
+    names = ["tine", "nginx"]
     title = "Memory per idle keep-alive connection, at 10,000"
     return survey(options, names, per_connection, title, "bytes", lambda size: size <= 400)
+
+
+def axum_memory(options):
+    """the same, for axum under tine and under its own server"""
+    names = ["axum_demo", "axum"]
+    title = "axum, memory per idle keep-alive connection, at 10,000"
+    return survey(options, names, per_connection, title, "bytes", lambda size: size <= 600)
 
 
 def pss(options):
@@ -73,11 +80,11 @@ def survey(options, names, measure, title, unit, is_good):
     kinds = {name: SERVERS[name] for name in names if name in options.only}
     samples = interleave(options, {name: partial(measure, kinds[name], options) for name in kinds})
     rows = [["", unit], *([kinds[name].label, spread(samples[name][unit])] for name in kinds)]
-    return judge(Result(title, rows, samples), unit, is_good)
+    return judge(Result(title, rows, samples), unit, is_good, names[0])
 
 
-def judge(result, unit, is_good):
-    if "tine" in result.samples:
-        values = result.samples["tine"][unit]
+def judge(result, unit, is_good, subject="tine"):
+    if subject in result.samples:
+        values = result.samples[subject][unit]
         result.measured, result.is_met = spread(values, unit), is_good(median(values))
     return result if result.samples else None
