@@ -296,9 +296,9 @@ impl Shell {
                 ));
             }
             Action::CheckQueue => {
-                // A worker that holds a batch may yet put some of it back.
+                // The queue is asked twice, since a worker may send between the two looks.
                 let is_empty = self.sockets.is_queue_empty()
-                    && !self.scoreboard.used_rows().iter().any(Row::has_arrivals)
+                    && !self.scoreboard.used_rows().iter().any(Row::is_handing_off)
                     && self.sockets.is_queue_empty();
                 self.events.extend(is_empty.then_some(Event::QueueEmpty))
             }

@@ -149,6 +149,8 @@ pub struct Row {
     pub arriving: Cell,
     /// Panics in tasks that the application has spawned on its async runtime.
     pub task_panics: Cell,
+    /// Whether a retiring worker has connections that wait only for their turn on the hand-off queue.
+    pub departing: Cell,
 }
 
 impl Row {
@@ -168,7 +170,7 @@ impl Row {
         for gauge in [stage, sources, connections, tasks, memory, active_requests] {
             gauge.set(0);
         }
-        for gauge in [&self.generation, &self.queued, &self.arriving] {
+        for gauge in [&self.generation, &self.queued, &self.arriving, &self.departing] {
             gauge.set(0);
         }
     }
@@ -178,9 +180,10 @@ impl Row {
         self.has_later_gauges().then(|| self.queued.get())
     }
 
-    /// Whether the worker has taken connections off the hand-off queue, and not yet placed them.
-    pub fn has_arrivals(&self) -> bool {
-        self.has_later_gauges() && self.arriving.get() > 0
+    /// Whether the worker is about to put connections on the hand-off queue, or has taken some off
+    /// that it may yet put back.
+    pub fn is_handing_off(&self) -> bool {
+        self.has_later_gauges() && (self.departing.get() > 0 || self.arriving.get() > 0)
     }
 
     /// The connections that the worker holds or is about to.

@@ -57,6 +57,7 @@ impl<P: Protocol> Reactor<P> {
     pub(in crate::engine) fn cancel_departures(&mut self, was_retiring: bool) {
         self.engine.is_moving = false;
         self.departures = Departures::default();
+        self.engine.worker.0.row.departing.set(0);
         for (_, entry) in &self.entries {
             if was_retiring && !entry.connection.state.mobility.is_counted_as_unmovable() {
                 self.engine.meter.count_hand_off(HandOff::Stayed);
@@ -90,6 +91,7 @@ impl<P: Protocol> Reactor<P> {
             self.act(slot, intake, |entry, _| entry.departure = Departure::Unplanned);
         }
         self.send_batch(intake);
+        self.engine.worker.0.row.departing.set(self.departure_deadline().is_some().into());
     }
 
     pub(in crate::engine) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
