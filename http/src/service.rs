@@ -3,6 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 
+use http::request::Parts;
 use tine_worker::Link;
 
 use crate::{Account, Http, Response, Stream, Upload};
@@ -13,11 +14,7 @@ pub type Responding = Pin<Box<dyn Future<Output = Outcome>>>;
 /// Answers the requests of an [`App`](crate::App), on the event loop.
 pub trait Service {
     /// Takes up a request. The service sets the limit on its body, if it has one.
-    fn call(
-        &'static self,
-        request: http::Request<Option<Upload>>,
-        link: &Link<'_, Http>,
-    ) -> Responding;
+    fn call(&'static self, head: Parts, body: Option<Upload>, link: &Link<'_, Http>) -> Responding;
 
     /// Runs `work` to its end, apart from any connection.
     fn spawn(&self, work: Pin<Box<dyn Future<Output = ()>>>);

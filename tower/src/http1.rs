@@ -1,44 +1,41 @@
 //! The application as the handler of tine's HTTP/1.1.
 
-use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 
 use axum::body::Body;
 use http::Request;
+use http::request::Parts;
 use hyper::ext::ReasonPhrase;
-use tine_http::{Http, Outcome, Responding, Response, Service, Stream, Upload};
+use pin_project_lite::pin_project;
+use tine_http::{Http, Outcome, Response, Service, Stream, Upload};
 use tine_worker::Link;
 
 use crate::body::{self, Source};
 use crate::http2::Http2;
-use crate::mount;
-use crate::service::{Application, Gateway};
+use crate::service::{Application, Gateway, Responding};
 use crate::upgrade::Upgrade;
+use crate::{AsyncWorker, mount};
 
 pub(crate) struct Http1<A: 'static>(pub &'static Gateway<A>);
 
 impl<A: Application> Service for Http1<A> {
-    fn call(&'static self, request: Request<Option<Upload>>, link: &Link<'_, Http>) -> Responding {
-        let (gateway, peer) = (self.0, link.peer());
-        let source = |upload: Option<Upload>| upload.map(Source::Http1);
-        let (mut request, rules) =
-            body::with_rules(request.map(source), gateway.worker, link.context());
-        let upgrade = Upgrade::offer(&mut request, link);
-        Box::pin(async move {
-            let (mut head, body) =
-                gateway.respond(request, rules.as_deref(), peer).await.into_parts();
-            let stream =
-                mount::take_session(&mut head).or_else(|| upgrade?.accept(&head, gateway.worker));
-            let mut body = if stream.is_some() { Body::empty() } else { body };
-            let body = poll_fn(|context| {
-                Poll::Ready(body::for_engine(std::mem::take(&mut body), context))
-            })
-            .await;
-            let reason = head.extensions.get::<ReasonPhrase>().map(ReasonPhrase::as_bytes);
-            let response = Response::from_http(head.status, reason, head.headers, body);
-            Outcome { response, stream, account: rules.and_then(|rules| rules.take_account()) }
-        })
+    fn call(
+        &'static self,
+        mut head: Parts,
+        upload: Option<Upload>,
+        link: &Link<'_, Http>,
+    ) -> tine_http::Responding {
+        let worker = self.0.worker;
+        let (body, rules) = match upload {
+            Some(upload) => {
+                body::with_rules(Source::Http1(upload), &mut head, worker, link.context())
+            }
+            None => (Body::empty(), None),
+        };
+        let upgrade = Upgrade::offer(&mut head, link);
+        let responding = self.0.respond(Request::from_parts(head, body), rules, link.peer());
+        Box::pin(Concluding { responding, upgrade, worker })
     }
 
     fn spawn(&self, work: Pin<Box<dyn Future<Output = ()>>>) {
@@ -47,5 +44,34 @@ impl<A: Application> Service for Http1<A> {
 
     fn open_http_2(&'static self, link: &mut Link<'_, Http>) -> Box<dyn Stream> {
         Box::new(Http2::new(self.0, link))
+    }
+}
+
+pin_project! {
+    /// Puts the application's response into the engine's form.
+    struct Concluding<F> {
+        #[pin]
+        responding: Responding<F>,
+        upgrade: Option<Box<Upgrade>>,
+        worker: AsyncWorker,
+    }
+}
+
+impl<F> Future for Concluding<F>
+where
+    Responding<F>: Future<Output = http::Response<Body>>,
+{
+    type Output = Outcome;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+        let mut this = self.project();
+        let (mut head, body) = ready!(this.responding.as_mut().poll(context)).into_parts();
+        let stream = mount::take_session(&mut head)
+            .or_else(|| this.upgrade.take()?.accept(&head, *this.worker));
+        let body =
+            if stream.is_some() { Default::default() } else { body::for_engine(body, context) };
+        let reason = head.extensions.get::<ReasonPhrase>().map(ReasonPhrase::as_bytes);
+        let response = Response::from_http(head.status, reason, head.headers, body);
+        Poll::Ready(Outcome { response, stream, account: this.responding.take_account() })
     }
 }

@@ -4,22 +4,25 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::pin::pin;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request, Response};
-use tine_http::{IntoResponse, Stream, rules};
+use pin_project_lite::pin_project;
+use tine_http::{Account, IntoResponse, Stream, rules};
 use tine_shared::journal::Causes;
 use tine_shared::note;
-use tine_worker::{Adoptee, Error, Result};
+use tine_worker::{Adoptee, Error, Result, catch_handler};
 use tower_service::Service;
 
+use crate::AsyncWorker;
 use crate::body::{BodyRules, ending_event_stream};
 use crate::grpc::health;
-use crate::{AsyncWorker, catch_future};
 
 /// A tower service for HTTP, such as an `axum::Router` or tonic's `Routes`.
 #[diagnostic::on_unimplemented(
@@ -69,44 +72,130 @@ impl<A: Application> Gateway<A> {
         drop(self.application.take());
     }
 
-    /// `body_rules` are those of the request's body, if it has one.
+    /// Calls the application. `body_rules` are those of the request's body, if it has one.
     #[inline]
-    pub async fn respond(
+    pub fn respond(
         &self,
         mut request: Request<Body>,
-        body_rules: Option<&BodyRules>,
+        body_rules: Option<Arc<BodyRules>>,
         peer: Option<SocketAddr>,
-    ) -> Response<Body> {
-        if let Some(response) = health::overrule_check(&request, self.worker) {
-            return response;
-        }
-        let (is_watch, is_get) = (health::is_watch(&request), request.method() == Method::GET);
-        request.extensions_mut().insert(ConnectInfo(peer.unwrap_or(NO_ADDRESS)));
-        let outcome = catch_future(pin!(self.call(request))).await;
-        let response = outcome.flatten().unwrap_or_else(|error| failure(&error));
-
-        let is_event_stream = || {
-            let kind = response.headers().get(CONTENT_TYPE);
-            kind.is_some_and(|kind| rules::is_event_stream(kind.as_bytes()))
+    ) -> Responding<A::Future> {
+        let kind = match request.method() {
+            &Method::GET => Kind::Get,
+            _ if health::is_watch(&request) => Kind::HealthWatch,
+            _ => Kind::Other,
         };
-        // Whatever the handler made of the body's error, the client is told the cause.
-        if let Some(refusal) = body_rules.and_then(BodyRules::refusal) {
-            convert(refusal)
-        } else if is_watch {
-            response.map(|body| health::watch(body, self.worker))
-        } else if is_get && is_event_stream() {
-            response.map(|body| ending_event_stream(body, self.worker))
-        } else {
-            response
-        }
+        request.extensions_mut().insert(ConnectInfo(peer.unwrap_or(NO_ADDRESS)));
+        let call = match health::overrule_check(&request, self.worker) {
+            Some(response) => Call::ready(Ok(response)),
+            None => {
+                catch_handler(|| self.call(request)).unwrap_or_else(|panic| Call::ready(Err(panic)))
+            }
+        };
+        Responding { call, kind, body_rules, worker: self.worker }
     }
 
     #[inline]
-    async fn call(&self, request: Request<Body>) -> Result<Response<Body>> {
-        let mut service = self.application.borrow().clone().ok_or("the worker has drained")?;
-        poll_fn(|context| service.poll_ready(context)).await.map_err(Into::into)?;
-        Ok(service.call(request).await.map_err(Into::into)?.map(Body::new))
+    fn call(&self, request: Request<Body>) -> Call<A::Future> {
+        let Some(mut service) = self.application.borrow().clone() else {
+            return Call::ready(Err("the worker has drained".into()));
+        };
+        match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Call::Direct { future: service.call(request) },
+            Poll::Ready(Err(error)) => Call::ready(Err(error.into())),
+            Poll::Pending => Call::Boxed {
+                future: Box::pin(async move {
+                    poll_fn(|context| service.poll_ready(context)).await.map_err(Into::into)?;
+                    Ok(service.call(request).await.map_err(Into::into)?.map(Body::new))
+                }),
+            },
+        }
     }
+}
+
+/// What a request is, as far as that matters to its response.
+#[derive(Clone, Copy)]
+enum Kind {
+    Get,
+    HealthWatch,
+    Other,
+}
+
+pin_project! {
+    /// A request's way to its response. It is no `async` block, which would hold the request and the
+    /// application's future several times over, and spend a fifth of a request's time on copying them.
+    pub(crate) struct Responding<F> {
+        #[pin]
+        call: Call<F>,
+        kind: Kind,
+        body_rules: Option<Arc<BodyRules>>,
+        worker: AsyncWorker,
+    }
+}
+
+pin_project! {
+    #[project = PinnedCall]
+    enum Call<F> {
+        Direct { #[pin] future: F },
+        Boxed { future: Pin<Box<dyn Future<Output = Result<Response<Body>>>>> },
+    }
+}
+
+impl<F> Call<F> {
+    fn ready(outcome: Result<Response<Body>>) -> Self {
+        Self::Boxed { future: Box::pin(std::future::ready(outcome)) }
+    }
+}
+
+impl<F> Responding<F> {
+    /// The charge for the request's body, which may live on in the response.
+    pub fn take_account(&self) -> Option<Account> {
+        self.body_rules.as_ref()?.take_account()
+    }
+}
+
+impl<F, B, E> Future for Responding<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: HttpBody<Data = Bytes, Error: Into<Error>> + Send + 'static,
+    E: Into<Error>,
+{
+    type Output = Response<Body>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response<Body>> {
+        let this = self.project();
+        let polled = catch_handler(|| match this.call.project() {
+            PinnedCall::Direct { future } => {
+                future.poll(context).map_ok(|response| response.map(Body::new)).map_err(Into::into)
+            }
+            PinnedCall::Boxed { future } => future.as_mut().poll(context),
+        });
+        let mut response = match polled {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(Ok(response))) => response,
+            Ok(Poll::Ready(Err(error))) | Err(error) => failure(&error),
+        };
+        // Whatever the handler made of the body's error, the client is told the cause.
+        if let Some(refusal) = this.body_rules.as_deref().and_then(BodyRules::refusal) {
+            return Poll::Ready(convert(refusal));
+        }
+        let wrap = match this.kind {
+            Kind::HealthWatch => health::watch,
+            Kind::Get if is_endless_event_stream(&response) => ending_event_stream,
+            Kind::Get | Kind::Other => return Poll::Ready(response),
+        };
+        *response.body_mut() = wrap(std::mem::take(response.body_mut()), *this.worker);
+        Poll::Ready(response)
+    }
+}
+
+/// One that has a length is no stream, and would not be whole if it were ended early.
+#[inline]
+fn is_endless_event_stream(response: &Response<Body>) -> bool {
+    response.body().size_hint().exact().is_none()
+        && (response.headers().get(CONTENT_TYPE))
+            .is_some_and(|kind| rules::is_event_stream(kind.as_bytes()))
 }
 
 pub(crate) fn failure(error: &Error) -> Response<Body> {

@@ -102,15 +102,15 @@ impl Http {
         link: &mut Link<'_, Self>,
     ) {
         let decoder = Decoder::new(head.framing, u64::MAX, link.settings().max_head);
-        let (mut request, decoder) = match (service_call::to_request(bytes, &head.line), decoder) {
+        let (request, decoder) = match (service_call::to_parts(bytes, &head.line), decoder) {
             (Ok(request), Ok(decoder)) => (request, decoder),
             (Err(refusal), _) | (_, Err(refusal)) => return self.refuse(refusal, bytes, link),
         };
         reply.route = "the service";
-        reply.accepts_trailers = service_call::accepts_trailers(request.headers());
+        reply.accepts_trailers = service_call::accepts_trailers(&request.headers);
         if decoder.is_done() {
             let active = link.meter().begin_request();
-            let mut call = ServiceCall::new(service, request, link);
+            let mut call = ServiceCall::new(service, request, None, link);
             let polled = call.poll();
             drop(active);
             // The hot path: most futures are ready at once, and leave no state to keep.
@@ -123,8 +123,8 @@ impl Http {
         } else {
             let is_body_at_hand = reply.following > 0;
             let mut exchange = Exchange::new(reply, link);
-            *request.body_mut() = Some(exchange.feed_body(decoder, link));
-            exchange.await_service(ServiceCall::new(service, request, link), link);
+            let body = Some(exchange.feed_body(decoder, link));
+            exchange.await_service(ServiceCall::new(service, request, body, link), link);
             self.mode = Mode::Exchange(Box::new(exchange));
             // Otherwise the first poll comes with the body, and so is often the last.
             if !is_body_at_hand {

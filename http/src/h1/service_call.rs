@@ -4,6 +4,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http::header::{HOST, TE};
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
 use tine_shared::Moment;
 use tine_shared::settings::CancelOnDisconnect;
@@ -14,30 +15,27 @@ use super::field::has_element;
 use super::head::{self, Line};
 use crate::{Outcome, Refusal, Responding, Service, Tally, Upload};
 
-/// A request whose target and header values all share one copy of `head`.
+/// A head whose target and header values all share one copy of `head`.
 #[inline]
-pub(super) fn to_request(
-    head: &[u8],
-    line: &Line,
-) -> Result<http::Request<Option<Upload>>, Refusal> {
-    let (copy, mut request) = (Bytes::copy_from_slice(head), http::Request::new(None));
+pub(super) fn to_parts(head: &[u8], line: &Line) -> Result<Parts, Refusal> {
+    let (copy, mut request) = (Bytes::copy_from_slice(head), http::Request::new(()).into_parts().0);
     let invalid = || Refusal::bad_request("an invalid header");
     let value_of =
         |value| HeaderValue::from_maybe_shared(copy.slice_ref(value)).map_err(|_| invalid());
     let too_many =
         |_| Refusal::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "too many headers");
 
-    *request.method_mut() = line.method.clone();
-    *request.version_mut() = if line.is_http_10 { Version::HTTP_10 } else { Version::HTTP_11 };
-    *request.uri_mut() = Uri::from_maybe_shared(copy.slice_ref(line.whole_target(&copy)))
+    request.method = line.method.clone();
+    request.version = if line.is_http_10 { Version::HTTP_10 } else { Version::HTTP_11 };
+    request.uri = Uri::from_maybe_shared(copy.slice_ref(line.whole_target(&copy)))
         .map_err(|error| Refusal::bad_request(format!("{}: {error}", head::BAD_TARGET)))?;
     for (name, value) in head::fields(&copy) {
         let name = HeaderName::from_bytes(name).map_err(|_| invalid())?;
-        request.headers_mut().try_append(name, value_of(value)?).map_err(too_many)?;
+        request.headers.try_append(name, value_of(value)?).map_err(too_many)?;
     }
     // RFC 9112, section 3.2.2.
     if let Some(authority) = line.authority(&copy) {
-        request.headers_mut().try_insert(HOST, value_of(authority)?).map_err(too_many)?;
+        request.headers.try_insert(HOST, value_of(authority)?).map_err(too_many)?;
     }
     Ok(request)
 }
@@ -57,15 +55,16 @@ impl ServiceCall {
     #[inline]
     pub fn new(
         service: &'static dyn Service,
-        request: http::Request<Option<Upload>>,
+        head: Parts,
+        body: Option<Upload>,
         link: &Link<'_, Http>,
     ) -> Self {
         let is_cancellable = match link.settings().cancel_on_disconnect {
             CancelOnDisconnect::All => true,
-            CancelOnDisconnect::Safe => matches!(*request.method(), Method::GET | Method::HEAD),
+            CancelOnDisconnect::Safe => matches!(head.method, Method::GET | Method::HEAD),
             _ => false,
         };
-        Self { future: service.call(request, link), waker: link.waker(), is_cancellable }
+        Self { future: service.call(head, body, link), waker: link.waker(), is_cancellable }
     }
 
     #[inline]

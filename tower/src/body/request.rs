@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
+use http::request::Parts;
 use http::{Request, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
 use tine_http::{Account, App, Refusal, Response, Upload, rules};
@@ -61,14 +62,13 @@ impl Source {
     }
 }
 
-#[inline]
+/// The body for the application, and its rules, which `head` gets too.
 pub(crate) fn with_rules(
-    request: Request<Option<Source>>,
+    source: Source,
+    head: &mut Parts,
     worker: AsyncWorker,
     app: &'static App,
-) -> (Request<Body>, Option<Arc<BodyRules>>) {
-    let (mut head, source) = request.into_parts();
-    let Some(source) = source else { return (Request::from_parts(head, Body::empty()), None) };
+) -> (Body, Option<Arc<BodyRules>>) {
     let length = source.size_hint().exact().and_then(|length| length.try_into().ok());
     let rules = Arc::new(BodyRules {
         limit: AtomicU64::new(worker.settings().max_body as u64),
@@ -80,12 +80,12 @@ pub(crate) fn with_rules(
         source,
         worker,
         rules: Arc::clone(&rules),
-        messages: grpc::is_call(&head).then(|| Messages::new(app.buffer_limit())),
+        messages: grpc::is_call(head).then(|| Messages::new(app.buffer_limit())),
         given: 0,
         held: None,
         timeout: None,
     };
-    (Request::from_parts(head, Body::new(body)), Some(rules))
+    (Body::new(body), Some(rules))
 }
 
 struct RequestBody {

@@ -69,10 +69,6 @@ impl HttpBody for Rest {
 
 /// Has an event stream end cleanly when its worker must, so that its client connects again.
 pub(crate) fn ending_event_stream(body: Body, worker: AsyncWorker) -> Body {
-    // One that has a length is no stream, and would not be whole.
-    if body.size_hint().exact().is_some() {
-        return body;
-    }
     Body::new(EventStream { body, end: StreamEnd::new(worker) })
 }
 

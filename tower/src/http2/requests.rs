@@ -102,7 +102,7 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let (gateway, peer) = (self.gateway, self.peer);
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let target = || head.uri.path_and_query().map_or("", |target| target.as_str());
         let mut outbound = Outbound {
             body: Body::empty(),
@@ -121,16 +121,18 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
             status: None,
             sent: 0,
         };
-        let source = (!body.is_end_stream()).then_some(Source::Http2(body));
-        let (request, rules) =
-            body::with_rules(Request::from_parts(head, source), gateway.worker, self.app);
-        let own_answer = self.own_answer(&request);
-        outbound.active = own_answer.is_none().then(|| self.meter.begin_request());
+        let (body, rules) = match body.is_end_stream() {
+            true => (Body::empty(), None),
+            false => body::with_rules(Source::Http2(body), &mut head, gateway.worker, self.app),
+        };
+        let request = Request::from_parts(head, body);
+        if let Some(response) = self.own_answer(&request) {
+            return Box::pin(std::future::ready(Ok(outbound.carry(response))));
+        }
+        outbound.active = Some(self.meter.begin_request());
+        let responding = gateway.respond(request, rules, peer);
         Box::pin(async move {
-            let (mut head, mut body) = match own_answer {
-                Some(response) => response.into_parts(),
-                None => gateway.respond(request, rules.as_deref(), peer).await.into_parts(),
-            };
+            let (mut head, mut body) = responding.await.into_parts();
             if let Some(session) = mount::take_session(&mut head) {
                 match relay::open(session, peer, &mut gateway.relayed_sessions.borrow_mut()) {
                     Ok(relayed) => body = relayed,

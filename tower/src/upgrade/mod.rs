@@ -13,11 +13,9 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use axum::body::Body;
 use axum::response::IntoResponse;
 use http::header::UPGRADE;
-use http::response::Parts;
-use http::{Method, Request, StatusCode, Version};
+use http::{Method, StatusCode, Version, request, response};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -42,12 +40,12 @@ pub(crate) struct Upgrade {
 impl Upgrade {
     /// Gives `request` its `OnUpgrade`, if hyper would have.
     #[inline]
-    pub fn offer(request: &mut Request<Body>, link: &Link<'_, Http>) -> Option<Box<Self>> {
-        let asks = request.version() == Version::HTTP_11 && request.headers().contains_key(UPGRADE);
-        if asks || request.method() == Method::CONNECT { Self::new(request, link) } else { None }
+    pub fn offer(request: &mut request::Parts, link: &Link<'_, Http>) -> Option<Box<Self>> {
+        let asks = request.version == Version::HTTP_11 && request.headers.contains_key(UPGRADE);
+        if asks || request.method == Method::CONNECT { Self::new(request, link) } else { None }
     }
 
-    fn new(request: &mut Request<Body>, link: &Link<'_, Http>) -> Option<Box<Self>> {
+    fn new(request: &mut request::Parts, link: &Link<'_, Http>) -> Option<Box<Self>> {
         let (mut pipe, far_end) = Pipe::new(link);
         let (made, is_accepted) = (Rc::new(Cell::new(None)), Rc::new(Cell::new(false)));
         let shared = (Rc::clone(&made), Rc::clone(&is_accepted));
@@ -65,17 +63,21 @@ impl Upgrade {
         let mut hyper = Box::pin(hyper.with_upgrades());
         at_once(pipe.end().write_all(REQUEST))?.ok()?;
         at_once(&mut hyper);
-        request.extensions_mut().insert(made.take()?);
+        request.extensions.insert(made.take()?);
         Some(Box::new(Self {
             pipe,
             hyper,
             is_accepted,
-            is_connect: request.method() == Method::CONNECT,
+            is_connect: request.method == Method::CONNECT,
         }))
     }
 
     /// What the connection becomes, if `response` accepts the upgrade.
-    pub fn accept(mut self, response: &Parts, worker: AsyncWorker) -> Option<Box<dyn Stream>> {
+    pub fn accept(
+        mut self,
+        response: &response::Parts,
+        worker: AsyncWorker,
+    ) -> Option<Box<dyn Stream>> {
         let is_tunnel = self.is_connect && response.status.is_success();
         if !is_tunnel && response.status != StatusCode::SWITCHING_PROTOCOLS {
             return None;
