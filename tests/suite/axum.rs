@@ -171,3 +171,8 @@ fn a_retiring_worker_sleeps_once_its_sessions_have_moved() {
     std::thread::sleep(std::time::Duration::from_millis(500));
     assert!(old.cpu_ticks() - before < 5);
 }
+
+#[test]
+fn the_applications_tls_clients_find_a_default_provider() {
+    assert_eq!(fixture("").start("").get("/tls-provider").text(), "true");
+}

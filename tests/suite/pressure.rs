@@ -86,7 +86,9 @@ fn after_clients_have_given_up_nothing_is_left_of_the_overload_but_one_warning()
 fn a_request_that_has_begun_finishes_and_a_client_that_has_only_stopped_sending_is_answered() {
     let server = fixture("").start("--workers 1 --threads 1");
     let (begun, mut waiting) = (occupy(&server, 1), server.connect());
-    begun.into_iter().for_each(Connection::reset);
+    for client in begun {
+        client.reset();
+    }
     waiting.ask("/pooled").end_input();
     server.await_total("connections", 1);
     wait_until("the server to ask whether it is there", || waiting.has_input());

@@ -121,3 +121,19 @@ fn the_longest_times_overflow_nothing() {
     assert_eq!(server.exit_code(), 0);
     assert!(!server.log().contains("panicked"));
 }
+
+/// A fast start grows the server's send buffer, of which epoll waits for a third to be free.
+#[test]
+fn a_steady_reader_is_served_after_a_fast_start() {
+    let server = crate::fixture("").start("--body-timeout 2s");
+    let mut client = server.connect();
+    client.0.get_ref().set_recv_buffer_size(64 << 10).unwrap();
+    client.ask("/bytes?n=100000000000").head().unwrap();
+    let mut read = |length| std::io::Read::read_exact(&mut client.0, &mut vec![0; length]).unwrap();
+    read(20 << 20);
+    for _ in 0..50 {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        read(25_000);
+    }
+    assert!(!server.log().contains("stopped reading"));
+}
