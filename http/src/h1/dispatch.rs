@@ -93,6 +93,8 @@ impl Http {
         length
     }
 
+    /// Not inlined, so that a router pays nothing for it.
+    #[inline(never)]
     fn call_service(
         &mut self,
         service: &'static dyn Service,

@@ -27,7 +27,7 @@ use tine_worker::{Link, Protocol, Result, Save, State};
 use waiting::Waiting;
 
 use crate::session::{self, SavedStream};
-use crate::{App, Stream};
+use crate::{App, Refusal, Stream};
 
 /// Enough of HTTP/2's preface (RFC 9113, section 3.4) to tell it from any HTTP/1.1 request.
 const HTTP_2_PREFACE: &[u8] = b"PRI * HTTP/2";
@@ -60,6 +60,22 @@ impl Http {
         let mut http = Self::open(link);
         http.become_stream(stream, link);
         http
+    }
+
+    #[cold]
+    fn receive_other_than_http_1(
+        &mut self,
+        refusal: Refusal,
+        input: &[u8],
+        link: &mut Link<'_, Self>,
+    ) -> usize {
+        match link.context().service() {
+            Some(service) if input.starts_with(HTTP_2_PREFACE) => {
+                self.become_stream(service.open_http_2(link), link);
+            }
+            Some(_) | None => self.refuse(refusal, input, link),
+        }
+        self.stream().map_or(0, |stream| stream.receive(input, link))
     }
 
     fn become_stream(&mut self, mut stream: Box<dyn Stream>, link: &mut Link<'_, Self>) {
@@ -105,16 +121,7 @@ impl Protocol for Http {
                         self.dispatch(head, input, began_after_stop, link)
                     }
                     Ok(None) => 0,
-                    Err(refusal) => match link.context().service() {
-                        Some(service) if input.starts_with(HTTP_2_PREFACE) => {
-                            self.become_stream(service.open_http_2(link), link);
-                            self.receive(input, link)
-                        }
-                        Some(_) | None => {
-                            self.refuse(refusal, input, link);
-                            0
-                        }
-                    },
+                    Err(refusal) => self.receive_other_than_http_1(refusal, input, link),
                 }
             }
             Mode::Exchange(_) => self.step(link, |exchange, link| exchange.receive(input, link)),
