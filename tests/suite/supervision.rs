@@ -212,7 +212,7 @@ fn jumps_of_the_wall_clock_lose_no_worker() {
         site.write("clock", offset);
         year()
     });
-    // This shows that the jumps take effect. hyper's `Date` follows only those that go forward.
+    // This shows that the jumps take effect.
     assert!(years[0] < years[1], "{years:?}");
     assert_eq!(server.workers(), workers);
 }

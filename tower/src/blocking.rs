@@ -38,9 +38,10 @@ pub(crate) fn unfinished_jobs() -> u64 {
 
 /// Ends once every job that has been spawned by now has.
 pub(crate) async fn finish_jobs() {
-    UNFINISHED.store(threads().len() as u64, Relaxed);
+    let count = threads().len();
+    UNFINISHED.store(count as u64, Relaxed);
     // Jobs begin in order, so after this none is left in the queue.
-    let mut free = find_free(1).await;
+    let mut free = find_free(count.max(1)).await;
     let mut busy = threads().clone();
     loop {
         busy.retain(|thread| !free.contains(thread) && threads().contains(thread));
