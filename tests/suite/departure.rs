@@ -92,6 +92,18 @@ fn a_client_that_has_only_stopped_sending_gets_its_answer() {
 }
 
 #[test]
+fn a_body_that_fails_after_its_probe_does_not_end_in_a_zero() {
+    let server = fixture("").start("");
+    let (mut client, mut rest) = (server.connect(), String::new());
+    client.ask("/failing").head().unwrap();
+    client.end_input();
+    wait_until("the probe", || client.has_input());
+    server.site.write("go", "");
+    client.0.read_to_string(&mut rest).unwrap();
+    assert_eq!(rest, "01\r\n");
+}
+
+#[test]
 fn a_download_without_a_length_that_is_cut_ends_in_a_reset() {
     let mut server = fixture("").start("--drain-timeout 200ms");
     let mut client = server.connect();

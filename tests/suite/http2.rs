@@ -172,6 +172,14 @@ fn a_new_connection_gets_no_goaway_before_its_first_request() {
 }
 
 #[test]
+fn the_preface_is_refused_after_a_request_of_http_1() {
+    let server = fixture("").start("");
+    let mut client = server.connect();
+    assert_eq!(client.get("/").status, 200);
+    assert_eq!(client.send(PREFACE).reply().unwrap().status, 505);
+}
+
+#[test]
 fn no_silent_peer_holds_up_a_stop() {
     let mut server = fixture("").start(NO_DEADLINE);
     let (mut halfway, mut unsettled) = (server.connect(), server.connect());

@@ -115,7 +115,8 @@ impl Alarm {
         } else if self.due.is_none_or(|due| deadline < due) {
             self.due = Some(deadline);
             self.sleep.as_mut().reset(Instant::now() + (deadline - now));
-            if self.sleep.as_mut().poll(context).is_ready() {
+            // Without budget it would not keep the waker, and it is not polled again.
+            if pin!(task::unconstrained(self.sleep.as_mut())).poll(context).is_ready() {
                 context.waker().wake_by_ref();
             }
         }

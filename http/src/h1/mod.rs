@@ -69,8 +69,11 @@ impl Http {
         input: &[u8],
         link: &mut Link<'_, Self>,
     ) -> usize {
+        // Later, a proxy that shares the connection among its clients would not expect the change.
+        let is_first =
+            matches!(&self.mode, Mode::Waiting(waiting) if waiting.is_for_first_request());
         match link.context().service() {
-            Some(service) if input.starts_with(HTTP_2_PREFACE) => {
+            Some(service) if is_first && input.starts_with(HTTP_2_PREFACE) => {
                 self.become_stream(service.open_http_2(link), link);
             }
             Some(_) | None => self.refuse(refusal, input, link),

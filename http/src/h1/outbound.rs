@@ -211,9 +211,12 @@ impl Outbound {
 
     fn break_off(&self, route: &str, cause: &str, link: &mut Link<'_, Http>) -> Progress {
         note!(Error, "the body from {route} broke off: {cause}");
-        // Otherwise the client can tell from the framing.
-        if self.extent == Extent::UntilClose {
-            link.reset();
+        match self.extent {
+            Extent::UntilClose => link.reset(),
+            // Some clients would take the probe's zero for the last chunk.
+            Extent::Chunked if self.probe == Probe::Nothing => link.send("1\r\n"),
+            // The client can tell from the framing.
+            Extent::Chunked | Extent::Length(_) | Extent::Absent => {}
         }
         Progress::Final
     }

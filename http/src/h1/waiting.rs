@@ -17,12 +17,25 @@ pub(crate) struct Waiting {
     /// How much of an incomplete head has been searched for its end.
     searched: u32,
     began_before_stop: bool,
+    /// Whether a request has come before. `is_kept_alive` forgets that once a head has begun.
+    #[serde(default)]
+    has_served: bool,
 }
 
 impl Waiting {
     #[inline]
     pub fn new(deadline: Moment, is_kept_alive: bool) -> Self {
-        Self { deadline, is_kept_alive, searched: 0, began_before_stop: false }
+        Self {
+            deadline,
+            is_kept_alive,
+            searched: 0,
+            began_before_stop: false,
+            has_served: is_kept_alive,
+        }
+    }
+
+    pub fn is_for_first_request(&self) -> bool {
+        !self.has_served && !self.is_kept_alive
     }
 
     pub fn for_first_request(link: &mut Link<'_, Http>) -> Self {
