@@ -274,6 +274,8 @@ fn a_busy_topic_costs_the_subscribers_of_a_quiet_one_nothing() {
     let mut slow = deaf_subscriber(&server, "/ws/news");
     server.connect().post("/publish", &news(0)).unwrap();
     assert_eq!(quiet.text().len(), 1_000_000);
+    // Or the slow one would really miss that message.
+    wait_until("the message to be on its way to both", || slow.has_input());
 
     // The whole worker falls behind, as when its loop is held up.
     assert_eq!(server.ctl("scale 2").code, 0);
