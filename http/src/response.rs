@@ -127,15 +127,14 @@ impl Response {
             response.rare().reason = Some(reason.to_vec());
         }
         response.headers.reserve_exact(headers.len());
-        // A name is given only with the first of its values.
         for (name, value) in headers {
-            match name.or_else(|| response.headers.last().map(|(name, _)| name.clone())) {
-                Some(name) if name == DATE => {
-                    response.rare().date = Some(value.clone());
-                    response.headers.push((name, value));
-                }
-                name => response.headers.extend(name.map(|name| (name, value))),
+            // A name is given only with the first of its values.
+            let last_name = || response.headers.last().map(|(name, _)| name.clone());
+            let Some(name) = name.or_else(last_name) else { continue };
+            if name == DATE {
+                response.rare().date = Some(value.clone());
             }
+            response.headers.push((name, value));
         }
         response
     }

@@ -265,12 +265,20 @@ fn a_drain_answers_the_requests_that_were_pipelined_by_then() {
 
 #[test]
 fn a_body_that_is_first_read_during_the_response_puts_no_100_into_it() {
-    let handler = crate::streamed(100, |_| vec![b'x'; 300_000]);
+    let (keep, kept) = std::sync::mpsc::channel();
+    let handler = crate::streamed(100, move |mut request| {
+        keep.send(request.reader()).unwrap();
+        vec![b'x'; 300_000]
+    });
     let app = app_with(Router::new().post("/", handler));
     let mut connection = Simulation::<Http>::new(app.worker, app);
     connection.set_window(0);
     connection
         .send("POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n");
+    // The client was never asked for the body, so the read must fail, and not wait for it.
+    let (mut reader, (done, outcome)) = (kept.recv().unwrap(), std::sync::mpsc::channel());
+    std::thread::spawn(move || done.send(std::io::Read::read(&mut reader, &mut [0]).is_err()));
+    assert_eq!(outcome.recv_timeout(std::time::Duration::from_secs(10)), Ok(true));
     connection.call(tine_worker::Protocol::woken);
     connection.set_window(usize::MAX);
     let body = "x".repeat(300_000);

@@ -11,9 +11,9 @@ use crate::Refusal;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Waiting {
-    pub deadline: Moment,
+    deadline: Moment,
     /// Whether `deadline` is that of `keep-alive`, and not of `header-timeout`.
-    pub is_kept_alive: bool,
+    is_kept_alive: bool,
     /// How much of an incomplete head has been searched for its end.
     searched: u32,
     began_before_stop: bool,
@@ -23,17 +23,6 @@ pub(crate) struct Waiting {
 }
 
 impl Waiting {
-    #[inline]
-    pub fn new(deadline: Moment, is_kept_alive: bool) -> Self {
-        Self {
-            deadline,
-            is_kept_alive,
-            searched: 0,
-            began_before_stop: false,
-            has_served: is_kept_alive,
-        }
-    }
-
     pub fn is_for_first_request(&self) -> bool {
         !self.has_served && !self.is_kept_alive
     }
@@ -49,7 +38,13 @@ impl Waiting {
 
     #[inline]
     fn until(deadline: Moment, is_kept_alive: bool, link: &mut Link<'_, Http>) -> Self {
-        let waiting = Self::new(deadline, is_kept_alive);
+        let waiting = Self {
+            deadline,
+            is_kept_alive,
+            searched: 0,
+            began_before_stop: false,
+            has_served: is_kept_alive,
+        };
         waiting.arm(link);
         waiting
     }
