@@ -108,7 +108,7 @@ impl Loader<'_> {
 
 #[cfg(not(feature = "tls"))]
 fn load_tls(settings: &Settings, _: &mut Files) -> Result<Vec<String>, SettingsError> {
-    if settings.tls_cert.is_none() && settings.tls_key.is_none() {
+    if settings.tls_file().is_none() {
         return Ok(Vec::new());
     }
     let cause = "this binary has no TLS (build it with tine's feature `tls`)".to_owned();

@@ -31,8 +31,8 @@ pub use tine_http::{
 pub use tine_shared::Moment;
 pub use tine_shared::settings::{Address, CancelOnDisconnect, Settings};
 pub use tine_worker::{
-    Completion, Error, Link, Phase, Protocol, PublishError, Remote, Result, Save, SendError,
-    Serial, SerialError, State, StopToken, Worker,
+    ClientCertificate, Completion, Error, Link, Phase, Protocol, PublishError, Remote, Result,
+    Save, SendError, Serial, SerialError, State, StopToken, Worker,
 };
 
 /// For axum, tonic and other tower services. Start at [`Server::tower`].

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use bytes::{Buf, Bytes};
 use http::Method;
 use serde::de::DeserializeOwned;
-use tine_worker::Worker;
+use tine_worker::{ClientCertificate, Worker};
 
 use crate::Refusal;
 use crate::h1::{Line, head};
@@ -23,6 +23,7 @@ pub struct Request {
     pub(crate) line: Line,
     pub(crate) params: Vec<(String, Vec<u8>)>,
     pub(crate) peer: Option<SocketAddr>,
+    pub(crate) certificate: Option<ClientCertificate>,
     pub(crate) body: Bytes,
     pub(crate) upload: Option<Box<BlockingUpload>>,
     pub(crate) mounted: Option<Box<Mounted>>,
@@ -37,6 +38,7 @@ impl Request {
             line,
             params: Vec::new(),
             peer,
+            certificate: None,
             body: Bytes::new(),
             upload: None,
             mounted: None,
@@ -127,6 +129,11 @@ impl Request {
     /// The client's address, unless it came over a unix socket.
     pub fn peer(&self) -> Option<SocketAddr> {
         self.peer
+    }
+
+    /// The certificate that the client has shown, where `tls-client-ca` asks for one.
+    pub fn client_certificate(&self) -> Option<&ClientCertificate> {
+        self.certificate.as_ref()
     }
 
     /// The worker that handles the request. Its `stop_token` tells when a drain has begun.

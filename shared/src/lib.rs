@@ -8,6 +8,7 @@ mod format;
 mod log;
 mod moment;
 pub mod port;
+mod secret;
 pub mod settings;
 #[allow(unsafe_code)]
 pub mod sys;
@@ -15,9 +16,10 @@ pub mod title;
 
 pub use format::ability::Ability;
 pub use format::{
-    broadcast, cluster_memory, evictions, lines, message, packet, record, scoreboard,
+    broadcast, cluster_memory, evictions, lines, message, packet, parcel, record, scoreboard,
 };
 pub use moment::Moment;
+pub use secret::Secret;
 
 pub use self::log::journal;
 pub use self::log::plural::count;

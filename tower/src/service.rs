@@ -17,7 +17,7 @@ use pin_project_lite::pin_project;
 use tine_http::{Account, IntoResponse, Stream, rules};
 use tine_shared::journal::Causes;
 use tine_shared::note;
-use tine_worker::{Adoptee, Error, Result, catch_handler};
+use tine_worker::{Adoptee, ClientCertificate, Error, Result, catch_handler};
 use tower_service::Service;
 
 use crate::AsyncWorker;
@@ -79,6 +79,7 @@ impl<A: Application> Gateway<A> {
         mut request: Request<Body>,
         body_rules: Option<Arc<BodyRules>>,
         peer: Option<SocketAddr>,
+        certificate: Option<&ClientCertificate>,
     ) -> Responding<A::Future> {
         let kind = match request.method() {
             &Method::GET => Kind::Get,
@@ -86,6 +87,9 @@ impl<A: Application> Gateway<A> {
             _ => Kind::Other,
         };
         request.extensions_mut().insert(ConnectInfo(peer.unwrap_or(NO_ADDRESS)));
+        if let Some(certificate) = certificate {
+            request.extensions_mut().insert(certificate.clone());
+        }
         let call = match health::overrule_check(&request, self.worker) {
             Some(response) => Call::ready(Ok(response)),
             None => {

@@ -5,16 +5,18 @@
 //! use all of this through the `tine` crate.
 
 mod cluster;
+#[cfg(feature = "tls")]
+mod crypto_provider;
 mod engine;
 mod intake;
 mod process;
-#[cfg(feature = "tls")]
-pub mod tls;
 
 pub use cluster::{PublishError, Serial, SerialError};
+#[cfg(feature = "tls")]
+pub use engine::transport::tls;
 pub use engine::{
-    Adoptee, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol, Reactor, Remote, Save,
-    SendError, Simulation, State, Ticket, serve,
+    Adoptee, ClientCertificate, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol, Reactor,
+    Remote, Save, SendError, Simulation, State, Ticket, serve,
 };
 pub use intake::{Event, HandOffError, Incoming, Intake, Seat};
 pub use process::{

@@ -65,9 +65,11 @@ impl Http {
 
         reply.route = found.pattern;
         let (peer, max_body) = (link.peer(), link.settings().max_body as u64);
+        let certificate = link.client_certificate().cloned();
         let request = || {
             let mut request = Request::new(&input[..length], head.line.clone(), peer, app.worker);
             request.params = found.params;
+            request.certificate = certificate;
             request
         };
         match found.action {

@@ -107,6 +107,7 @@ impl Reply {
         link: &mut Link<'_, Http>,
     ) -> (Extent, After) {
         let extent = Extent::of(response, self.is_head, self.is_http_10);
+        let is_too_old = link.too_old_at().is_some_and(|limit| limit <= link.now());
         let after = if !self.wants_keep_alive && !self.is_request_unread && self.following == 0 {
             After::CloseAtOnce
         } else if !self.wants_keep_alive
@@ -114,7 +115,7 @@ impl Reply {
             || extent == Extent::UntilClose
             || encode::asks_to_close(response)
             || link.settings().keep_alive == Duration::ZERO
-            || (link.is_ending() && !self.has_pipelined(pipelined))
+            || ((link.is_ending() || is_too_old) && !self.has_pipelined(pipelined))
         {
             After::Close
         } else {

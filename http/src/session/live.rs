@@ -205,6 +205,7 @@ impl<S: Session> Stream for Live<S> {
 
     fn resumed(&mut self, link: &mut Link<'_, Http>) {
         self.state.request.peer = link.peer();
+        self.state.request.certificate = link.client_certificate().cloned();
         self.call(link, S::resumed);
     }
 }

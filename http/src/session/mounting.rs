@@ -64,6 +64,7 @@ impl App {
             params,
         };
         request.params = found.params;
+        request.certificate = parts.extensions.get().cloned();
         mount_on(&mut request, Mounted { extensions: parts.extensions, placement });
         opener.open(request, found.pattern)
     }

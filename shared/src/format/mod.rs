@@ -10,5 +10,6 @@ mod format_1;
 pub mod lines;
 pub mod message;
 pub mod packet;
+pub mod parcel;
 pub mod record;
 pub mod scoreboard;

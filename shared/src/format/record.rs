@@ -50,6 +50,9 @@ pub struct Record {
     /// The topics that it subscribes to, and its place in the broadcast log.
     #[doc(hidden)]
     pub subscriptions: Option<Subscriptions>,
+    /// When it was accepted. The first release does not say.
+    #[doc(hidden)]
+    pub opened: Option<Moment>,
 }
 
 /// About how many bytes a record takes.
@@ -69,9 +72,7 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> io::Result<Vec<u8>> {
 
 /// Puts up to [`BATCH`] connections on the queue: all of them, or none.
 pub fn send(queue: &Socket, records: &[Record], sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
-    if !has_room(queue, records.iter().map(size).sum())? {
-        return Err(io::ErrorKind::WouldBlock.into());
-    }
+    require_room(queue, records.iter().map(size).sum())?;
     packet::send(queue, &encode(records)?, sockets)
 }
 
@@ -85,10 +86,11 @@ pub fn queued_messages(queue: &Socket) -> u64 {
 /// A user may have no more descriptors in flight than `RLIMIT_NOFILE` (unix(7)). If the queue took
 /// them all, the master could not send the spawn requests for the workers that would empty it. Nor
 /// does the socket's own limit count a large message, which is in a memfd.
-fn has_room(queue: &Socket, size: usize) -> io::Result<bool> {
+pub(super) fn require_room(queue: &Socket, size: usize) -> io::Result<()> {
     let queued = queued_messages(queue);
-    Ok(queued * (BATCH as u64 + 1) <= getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2
-        && queued.saturating_mul(size as u64) <= QUEUE_MEMORY)
+    let has_room = queued * (BATCH as u64 + 1) <= getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2
+        && queued.saturating_mul(size as u64) <= QUEUE_MEMORY;
+    if has_room { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) }
 }
 
 /// Decodes CBOR. The payload of a message from [`send`] is a `Vec<Record>`.

@@ -75,6 +75,15 @@ impl Scoreboard {
         &self.rows[..self.header.rows_used.get().min(ROWS as u64) as usize]
     }
 
+    /// The [`Row::cargo`] that all serving workers have in common.
+    pub fn common_cargo(&self) -> u64 {
+        let is_serving = |row: &Row| row.stage() == Some(Stage::Serving);
+        // Asked before and after, since a worker that comes or goes has none.
+        let cargo =
+            |row: &Row| is_serving(row).then(|| row.cargo.get()).filter(|_| is_serving(row));
+        self.used_rows().iter().filter_map(cargo).fold(u64::MAX, |common, cargo| common & cargo)
+    }
+
     /// Adds up one number over all rows.
     pub fn sum(&self, number: impl Fn(&Row) -> u64) -> u64 {
         self.used_rows().iter().map(number).fold(0, u64::wrapping_add)
@@ -151,6 +160,15 @@ pub struct Row {
     pub task_panics: Cell,
     /// Whether a retiring worker has connections that wait only for their turn on the hand-off queue.
     pub departing: Cell,
+    /// A bit for each [`Cargo`] that the worker can take over.
+    pub cargo: Cell,
+}
+
+/// A kind of connection that not every build can take over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cargo {
+    /// One with TLS.
+    Tls = 1,
 }
 
 impl Row {
@@ -170,7 +188,8 @@ impl Row {
         for gauge in [stage, sources, connections, tasks, memory, active_requests] {
             gauge.set(0);
         }
-        for gauge in [&self.generation, &self.queued, &self.arriving, &self.departing] {
+        for gauge in [&self.generation, &self.queued, &self.arriving, &self.departing, &self.cargo]
+        {
             gauge.set(0);
         }
     }
@@ -285,5 +304,6 @@ mod tests {
         );
         assert_eq!(words!(Header: workers), [22]);
         assert_eq!(words!(Row: generation, accepted, queued, arriving), [39, 40, 41, 42]);
+        assert_eq!(words!(Row: task_panics, departing, cargo), [43, 44, 45]);
     }
 }

@@ -1,6 +1,7 @@
 //! The files that a generation's settings came from.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -23,12 +24,30 @@ pub struct Files(BTreeMap<String, String>);
 impl Files {
     /// Returns the text of the file that `setting` names, reading it only the first time.
     pub fn read(&mut self, setting: &'static str, path: &Path) -> Result<&str, SettingsError> {
-        if !self.0.contains_key(setting) {
-            let unreadable =
-                |source| SettingsError::Unreadable { setting, path: path.into(), source };
-            self.0.insert(setting.to_owned(), read_text(path).map_err(unreadable)?);
-        }
-        Ok(self.0[setting].trim_start_matches('\u{feff}'))
+        self.read_as(setting.to_owned(), setting, path)
+    }
+
+    /// Like [`read`](Self::read), for a setting that names several files.
+    pub fn read_one_of(
+        &mut self,
+        setting: &'static str,
+        path: &Path,
+    ) -> Result<&str, SettingsError> {
+        self.read_as(format!("{setting} {}", path.display()), setting, path)
+    }
+
+    fn read_as(
+        &mut self,
+        name: String,
+        setting: &'static str,
+        path: &Path,
+    ) -> Result<&str, SettingsError> {
+        let unreadable = |source| SettingsError::Unreadable { setting, path: path.into(), source };
+        let text = match self.0.entry(name) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(read_text(path).map_err(unreadable)?),
+        };
+        Ok(text.trim_start_matches('\u{feff}'))
     }
 }
 

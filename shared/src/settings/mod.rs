@@ -20,7 +20,9 @@ pub use load::{Loaded, SettingsError, Sources};
 pub use memory::BufferLimit;
 use platform::Interfaces;
 pub use platform::SystemdSockets;
-use syntax::{Addresses, Auto, Count, Name, Off, Path, Route, Size, Span, Switch, Syntax, Timeout};
+use syntax::{
+    Addresses, Auto, Count, KeyPairs, Name, Off, Path, Route, Size, Span, Switch, Syntax, Timeout,
+};
 pub use syntax::{CancelOnDisconnect, Form};
 
 /// One setting, as flags, the environment and the settings file see it.
@@ -148,6 +150,8 @@ settings! {
     "Limits" {
         /// How long an idle connection is kept; 0 closes it after each response.
         keep_alive: Duration as Span = Duration::from_secs(75),
+        /// End an HTTP connection that is older than this, politely, at its next response.
+        max_connection_age: Option<Duration> as Off<Timeout> = None,
         /// How long a whole request head may take.
         header_timeout: Duration as Timeout = Duration::from_secs(10),
         /// The longest pause in reading or writing a body.
@@ -176,6 +180,10 @@ settings! {
         tls_cert: Option<PathBuf> as Off<Path> = None,
         /// The certificate's PEM private key.
         tls_key: Option<PathBuf> as Off<Path> = None,
+        /// A further chain and its key, for the names that it holds; repeatable. By default none.
+        tls_sni: Vec<(PathBuf, PathBuf)> as KeyPairs = Vec::new(),
+        /// PEM certificates of authorities. With them, each client needs a certificate from one.
+        tls_client_ca: Option<PathBuf> as Off<Path> = None,
         /// Where to listen without TLS, even with a certificate; repeatable. By default nowhere.
         plain_bind: Vec<Address> as Addresses = Vec::new(),
     }
@@ -190,6 +198,15 @@ settings! {
         group: Option<String> as Off<Name> = None,
         /// Variables for templates and workers, read again at each reload.
         env_file: Option<PathBuf> as Off<Path> = None,
+    }
+}
+
+impl Settings {
+    /// One of the files that are named for TLS, if any is.
+    #[doc(hidden)]
+    pub fn tls_file(&self) -> Option<&PathBuf> {
+        let named = [&self.tls_cert, &self.tls_key, &self.tls_client_ca].into_iter().flatten();
+        named.chain(self.tls_sni.iter().map(|(chain, _)| chain)).next()
     }
 }
 

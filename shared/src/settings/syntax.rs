@@ -193,6 +193,31 @@ impl Syntax for Path {
     }
 }
 
+/// The paths of certificates, each with that of its key.
+pub(super) struct KeyPairs;
+
+impl Syntax for KeyPairs {
+    type Value = Vec<(PathBuf, PathBuf)>;
+    const PLACEHOLDER: &str = "CERT:KEY";
+    const FORM: Form = Form::List;
+
+    fn parse(text: &str) -> Result<Self::Value, String> {
+        let parse = |pair: &str| match pair.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+            [chain, key] if !chain.is_empty() && !key.is_empty() => Ok((chain.into(), key.into())),
+            _ => {
+                Err("expected two paths with one colon between them, as in cert.pem:key.pem".into())
+            }
+        };
+        text.split_terminator(',').map(parse).collect()
+    }
+
+    fn show(pairs: &Self::Value) -> String {
+        let show =
+            |(chain, key): &(PathBuf, PathBuf)| format!("{}:{}", chain.display(), key.display());
+        pairs.iter().map(show).collect::<Vec<_>>().join(",")
+    }
+}
+
 pub(super) struct Route;
 
 impl Syntax for Route {

@@ -24,6 +24,9 @@ unsafe impl Shareable for crate::cluster_memory::ClusterMemory {}
 // SAFETY: `Evictions` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::evictions::Evictions {}
 
+// SAFETY: an array has nothing but its elements.
+unsafe impl<const N: usize> Shareable for [std::sync::atomic::AtomicU64; N] {}
+
 /// Creates a zeroed file in memory that holds one `T`, and whose size nobody can change.
 pub fn shared_file<T: Shareable>(name: &str) -> io::Result<File> {
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);

@@ -13,7 +13,7 @@ use http::{Request, Response, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
 use tine_http::{App, Http, Tally, answer_for_server, rules};
 use tine_shared::Moment;
-use tine_worker::{ActiveRequest, Error, Link, Meter};
+use tine_worker::{ActiveRequest, ClientCertificate, Error, Link, Meter};
 
 use super::relay;
 use super::timeouts::Activity;
@@ -73,12 +73,20 @@ pub(super) struct Requests<A: 'static> {
     app: &'static App,
     meter: Meter,
     peer: Option<SocketAddr>,
+    certificate: Option<ClientCertificate>,
     load: Rc<Load>,
 }
 
 impl<A: Application> Requests<A> {
     pub fn new(gateway: &'static Gateway<A>, load: Rc<Load>, link: &Link<'_, Http>) -> Self {
-        Self { gateway, app: link.context(), meter: link.meter(), peer: link.peer(), load }
+        Self {
+            gateway,
+            app: link.context(),
+            meter: link.meter(),
+            peer: link.peer(),
+            certificate: link.client_certificate().cloned(),
+            load,
+        }
     }
 
     /// The response to a request that is not to reach the application.
@@ -130,7 +138,7 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
             return Box::pin(std::future::ready(Ok(outbound.carry(response))));
         }
         outbound.active = Some(self.meter.begin_request());
-        let responding = gateway.respond(request, rules, peer);
+        let responding = gateway.respond(request, rules, peer, self.certificate.as_ref());
         Box::pin(async move {
             let (mut head, mut body) = responding.await.into_parts();
             if let Some(session) = mount::take_session(&mut head) {

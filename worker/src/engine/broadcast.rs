@@ -10,7 +10,7 @@ use tine_shared::broadcast::{Log, Position, Reading, Subscriptions};
 use tine_shared::evictions::Evictions;
 
 use super::connection::Connection;
-use super::link::{EngineState, Life};
+use super::state::{EngineState, Life};
 use super::{Link, Protocol, Reactor};
 use crate::{Intake, Worker};
 

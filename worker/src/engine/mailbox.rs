@@ -7,7 +7,7 @@ use std::task::{Wake, Waker};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::link::ConnectionId;
+use super::state::ConnectionId;
 use super::{Link, Protocol};
 use crate::{Result, lock};
 

@@ -14,17 +14,20 @@ mod pool;
 mod protocol;
 mod reactor;
 mod simulation;
-mod transport;
+mod state;
+pub(crate) mod transport;
 
 pub use adopting::Adoptee;
 pub use connection::input::DUPLEX_OUTPUT;
 pub use hand_off::state::{Save, State};
-pub use link::{HangUp, Link};
+pub use link::Link;
 pub use mailbox::{Completion, Remote, SendError};
 pub use pool::{Lane, Ticket};
 pub use protocol::Protocol;
 pub use reactor::Reactor;
 pub use simulation::Simulation;
+pub use state::HangUp;
+pub use transport::ClientCertificate;
 
 use crate::{Event, Phase, Result, Worker};
 

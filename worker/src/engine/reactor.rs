@@ -17,9 +17,9 @@ use tine_shared::scoreboard::HandOff;
 use super::Protocol;
 use super::connection::{Connection, Next};
 use super::hand_off::departures::{Departure, Departures};
-use super::link::{ConnectionId, ConnectionState, EngineState, HangUp, Mobility};
 use super::mailbox::{Bell, Mailbox, Origin};
-use super::transport::Stream;
+use super::state::{ConnectionId, ConnectionState, EngineState, HangUp, Mobility};
+use super::transport::{Stream, Transport, rotate_tickets};
 use crate::{Cut, Event, Incoming, Intake, Phase, Seat};
 
 /// Other tokens are slots.
@@ -53,6 +53,8 @@ pub struct Reactor<P: Protocol> {
     unfinished: VecDeque<usize>,
     scratch: Box<[u8]>,
     serial: u32,
+    /// When the secret of TLS tickets is next replaced.
+    rotate_at: Option<Moment>,
     /// Whether the last poll may have left events behind.
     is_behind: bool,
 }
@@ -81,6 +83,7 @@ impl<P: Protocol> Reactor<P> {
             unfinished: VecDeque::new(),
             scratch: vec![0; READ_SIZE].into(),
             serial: 0,
+            rotate_at: rotate_tickets().map(|delay| Moment::now() + delay),
             is_behind: false,
         }
     }
@@ -112,16 +115,25 @@ impl<P: Protocol> Reactor<P> {
     }
 
     fn admit(&mut self, incoming: Incoming, intake: &Intake) {
-        let Incoming { socket, peer, is_tls, record, seat } = incoming;
-        let Some(stream) = Stream::accept(socket, is_tls, P::alpn(self.engine.context)) else {
-            return;
+        let Incoming { socket, peer, is_tls, record, seat, parcel } = incoming;
+        let (stream, arrival) = match parcel.or(record.map(|record| Box::new((*record).into()))) {
+            Some(parcel) => {
+                let (stream, arrival) = Stream::unpack(socket, *parcel);
+                (stream, Some(arrival))
+            }
+            None if is_tls => match Stream::accept_tls(socket, P::alpn(self.engine.context)) {
+                Some(stream) => (stream, None),
+                None => return,
+            },
+            None => (Stream::plain(socket), None),
         };
-        let slot = self.insert(stream, peer, Some(seat));
         // A new client has usually spoken by now, and one that moves is usually silent.
-        self.entries[slot].connection.may_read = record.is_none();
-        self.act(slot, intake, |entry, engine| match record {
-            _ if is_tls => entry.connection.await_handshake(engine),
-            record => entry.connection.start(record.map(|record| *record), engine),
+        let may_read = arrival.is_none() || stream.has_input();
+        let slot = self.insert(stream, peer, Some(seat));
+        self.entries[slot].connection.may_read = may_read;
+        self.act(slot, intake, |entry, engine| match arrival {
+            None if is_tls => entry.connection.await_handshake(engine),
+            arrival => entry.connection.start(arrival, engine),
         });
     }
 
@@ -133,12 +145,13 @@ impl<P: Protocol> Reactor<P> {
     ) -> usize {
         self.serial = self.serial.wrapping_add(1);
         let id = ConnectionId { slot: self.entries.vacant_key() as u32, serial: self.serial };
-        let is_pinned = stream.is_tls() || seat.is_none();
-        let mobility = if is_pinned { Mobility::Pinned } else { Mobility::Free };
+        let mobility = if seat.is_none() { Mobility::Pinned } else { Mobility::Free };
         self.entries.insert(Entry {
             connection: Connection::new(ConnectionState {
                 id,
                 peer,
+                opened: Moment::now(),
+                is_tls: stream.is_tls(),
                 mobility,
                 ..ConnectionState::default()
             }),
@@ -193,10 +206,16 @@ impl<P: Protocol> Reactor<P> {
         let has_work = self.is_behind || !self.unfinished.is_empty();
         let pool = self.engine.pool.deadline(self.engine.now);
         let timer = self.timers.first().map(|(due, _)| *due);
-        [has_work.then_some(self.engine.now), timer, pool, self.departure_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            has_work.then_some(self.engine.now),
+            timer,
+            pool,
+            self.departure_deadline(),
+            self.rotate_at,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Handles all that is ready, without waiting.
@@ -261,6 +280,9 @@ impl<P: Protocol> Reactor<P> {
         self.continue_departures(intake);
         self.engine.pool.submit();
         self.engine.pool.check(judged_at);
+        if self.rotate_at.is_some_and(|due| due <= judged_at) {
+            self.rotate_at = rotate_tickets().map(|delay| Moment::now() + delay);
+        }
         Ok(has_intake)
     }
 
@@ -372,7 +394,7 @@ impl<P: Protocol> Reactor<P> {
         if with_reset {
             let _ = entry.stream.socket.set_linger(Some(Duration::ZERO));
         } else {
-            entry.stream.say_goodbye();
+            entry.stream.close();
         }
         // A panic has been reported by its hook. The loop goes on.
         let _ = catch_unwind(AssertUnwindSafe(|| entry.connection.finish(&mut self.engine)));

@@ -10,8 +10,8 @@ use tine_shared::Moment;
 use tine_shared::record::{self, Record};
 
 use super::connection::{Connection, Next};
-use super::link::{ConnectionState, EngineState, HangUp};
 use super::mailbox::{Bell, Mailbox};
+use super::state::{ConnectionState, EngineState, HangUp};
 use super::transport::Transport;
 use super::{Link, Protocol};
 use crate::{Phase, Worker};
@@ -36,15 +36,11 @@ impl Transport for Client {
         }
     }
 
-    fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
+    fn send(&mut self, bytes: &[u8], _: bool) -> io::Result<usize> {
         let length = bytes.len().min(self.window);
         self.window -= length;
         self.received.extend(&bytes[..length]);
         if length == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(length) }
-    }
-
-    fn shake_hands(&mut self) -> io::Result<()> {
-        Ok(())
     }
 
     fn backlog(&self) -> u32 {
@@ -80,8 +76,9 @@ impl<P: Protocol> Simulation<P> {
         let now = Moment::default() + Duration::from_secs(1 << 32);
         let mut engine =
             EngineState::new(worker, context, Mailbox::new(Bell::Task(Waker::noop().clone())), now);
-        let mut connection = Connection::new(ConnectionState::default());
-        connection.start(record, &mut engine);
+        let mut connection =
+            Connection::new(ConnectionState { opened: now, ..ConnectionState::default() });
+        connection.start(record.map(Into::into), &mut engine);
         Self {
             engine,
             connection,
@@ -96,7 +93,7 @@ impl<P: Protocol> Simulation<P> {
         let mut records: Vec<Record> = record::decode(message).expect("a record decodes");
         self.connection = Connection::new(ConnectionState::default());
         self.connection.state.hang_up = self.client.has_ended.then_some(HangUp::Finished);
-        self.connection.start(records.pop(), &mut self.engine);
+        self.connection.start(records.pop().map(Into::into), &mut self.engine);
     }
 
     /// The client sends bytes.

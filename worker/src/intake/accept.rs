@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use socket2::Socket;
+use tine_shared::parcel::{COVER, Parcel};
 use tine_shared::record::Record;
 use tine_shared::{Moment, note, port};
 
@@ -33,8 +34,19 @@ impl Intake {
         socket: Socket,
         peer: Option<SocketAddr>,
         is_plain: bool,
-        record: Option<Box<Record>>,
+        parcel: Option<Parcel>,
     ) {
+        let (record, parcel) = match parcel {
+            Some(Parcel { record, enclosure: None }) => (Some(Box::new(record)), None),
+            // A record can be logged, and a cover's farewell shares its nonces with what is sent.
+            Some(parcel) => {
+                let mut blank = Record::default();
+                blank.peer = peer;
+                blank.protocol = COVER.to_owned();
+                (Some(Box::new(blank)), Some(Box::new(parcel)))
+            }
+            None => (None, None),
+        };
         let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
         // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
         let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
@@ -43,6 +55,7 @@ impl Intake {
             peer,
             is_tls,
             record,
+            parcel,
             seat: Seat::take(self.worker.0.row),
         }));
     }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::net::SocketAddr;
 
 use socket2::Socket;
+use tine_shared::parcel::Parcel;
 use tine_shared::record::Record;
 use tine_shared::scoreboard::Row;
 
@@ -43,12 +44,22 @@ pub struct Incoming {
     pub record: Option<Box<Record>>,
     /// To be kept for as long as the connection is open.
     pub seat: Seat,
+    /// What a [`Reactor`](crate::Reactor) needs to take over a connection with TLS. Any other engine
+    /// sees the record of a protocol that it does not speak.
+    pub(crate) parcel: Option<Box<Parcel>>,
 }
 
 impl Incoming {
     /// A plain connection that the engine has taken out of service, as if it had just arrived.
     pub fn from_record(socket: Socket, record: Record, seat: Seat) -> Self {
-        Self { socket, peer: record.peer, is_tls: false, record: Some(Box::new(record)), seat }
+        Self {
+            socket,
+            peer: record.peer,
+            is_tls: false,
+            record: Some(Box::new(record)),
+            seat,
+            parcel: None,
+        }
     }
 }
 

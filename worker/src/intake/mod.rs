@@ -28,7 +28,7 @@ pub use queue::HandOffError;
 use reserve::Reserve;
 use sources::Sources;
 use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
-use tine_shared::scoreboard::{QUEUE_SOURCE, Row, Stage};
+use tine_shared::scoreboard::{Cargo, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, Throttle, port, record};
 
 use crate::process::lifecycle::Order;
@@ -105,6 +105,7 @@ impl Intake {
         row.generation.set(worker.generation());
         row.queued.set(0);
         row.arriving.set(0);
+        row.cargo.set(if cfg!(feature = "tls") { Cargo::Tls as u64 } else { 0 });
         let reserve = Reserve::new(&supply.queue_receiver, free);
         let intake = Self {
             worker,
@@ -333,7 +334,8 @@ impl AsRawFd for Intake {
 impl Drop for Intake {
     fn drop(&mut self) {
         self.worker.0.row.sources.set(0);
-        // A master of the first release would leave it to the row's next worker.
+        // A master of the first release would leave these to the row's next worker.
         self.worker.0.row.generation.set(0);
+        self.worker.0.row.cargo.set(0);
     }
 }

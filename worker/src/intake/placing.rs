@@ -11,7 +11,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc::MSG_NOSIGNAL;
 use socket2::Socket;
-use tine_shared::record::{self, Record};
+use tine_shared::parcel::{self, Parcel};
 use tine_shared::scoreboard::{HandOff, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, count, note, packet};
 
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// A shortage that has not been seen for this long is over. A sender refills the queue sooner.
 const SHORTAGE_GAP: Duration = Duration::from_secs(1);
 
-type Moving = (Record, Socket);
+type Moving = (Parcel, Socket);
 
 /// A time in which this worker has been unable to empty the queue.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +64,7 @@ impl Intake {
         let Some(packet) = packet::receive(&self.supply.queue_receiver, u64::MAX)? else {
             return Ok(Vec::new());
         };
-        let records = record::decode::<Vec<Record>>(&packet.payload).unwrap_or_else(|error| {
+        let records = parcel::decode(packet.payload).unwrap_or_else(|error| {
             note!(Error, "cannot read the records of a hand-off: {error}");
             Vec::new()
         });
@@ -96,24 +96,17 @@ impl Intake {
                 self.turn_away(surplus);
             }
         }
-        for (record, socket) in batch {
-            let (peer, is_plain) = (record.peer, record.is_plain);
-            self.admit(
-                socket,
-                peer,
-                is_plain,
-                (!record.protocol.is_empty()).then(|| Box::new(record)),
-            );
+        for (parcel, socket) in batch {
+            let (peer, is_plain) = (parcel.record.peer, parcel.record.is_plain);
+            let is_in_mid_life = !parcel.record.protocol.is_empty();
+            self.admit(socket, peer, is_plain, is_in_mid_life.then_some(parcel));
         }
     }
 
-    /// They have just left the queue, so its limits on memory and descriptors do not apply.
     fn put_back(&self, surplus: &[Moving]) -> bool {
-        let (records, sockets): (Vec<_>, Vec<_>) =
-            surplus.iter().map(|(record, socket)| (record, socket.as_fd())).unzip();
-        let sent = record::encode(&records)
-            .and_then(|payload| packet::send(&self.supply.queue_sender, &payload, &sockets));
-        sent.is_ok()
+        let (parcels, sockets): (Vec<_>, Vec<_>) =
+            surplus.iter().map(|(parcel, socket)| (parcel, socket.as_fd())).unzip();
+        parcel::put_back(&self.supply.queue_sender, &parcels, &sockets).is_ok()
     }
 
     fn turn_away(&self, surplus: Vec<Moving>) {
@@ -122,7 +115,7 @@ impl Intake {
             "closing {} that no worker has a descriptor for (raise the descriptor limit, or add workers)",
             count(surplus.len(), "connection")
         );
-        for (record, socket) in surplus {
+        for (Parcel { record, .. }, socket) in surplus {
             self.meter().count_hand_off(HandOff::Unrestorable);
             // Unread input would turn the close into a reset, and output that is cut short must.
             let _ = io::copy(&mut (&socket).take(1 << 20), &mut io::sink());

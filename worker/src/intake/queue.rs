@@ -1,9 +1,10 @@
 //! Putting connections on the hand-off queue.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use tine_shared::parcel::{self, Parcel};
 use tine_shared::record::{self, BATCH, Record};
 
 use super::Intake;
@@ -39,12 +40,23 @@ impl Intake {
             records.len() == sockets.len() && records.len() <= BATCH,
             "one record per socket, up to a batch"
         );
-        record::send(&self.supply.queue_sender, records, sockets).map_err(|error| {
-            match error.kind() {
-                ErrorKind::BrokenPipe => HandOffError::Closed,
-                // Too many descriptors in flight, and none left for a large state, pass as well.
-                _ => HandOffError::Full,
-            }
-        })
+        record::send(&self.supply.queue_sender, records, sockets).map_err(classify)
+    }
+
+    /// Like [`hand_off`](Self::hand_off), for connections that may have TLS.
+    pub(crate) fn hand_off_parcels(
+        &self,
+        parcels: &[Parcel],
+        sockets: &[BorrowedFd<'_>],
+    ) -> Result<(), HandOffError> {
+        parcel::send(&self.supply.queue_sender, parcels, sockets).map_err(classify)
+    }
+}
+
+fn classify(error: io::Error) -> HandOffError {
+    match error.kind() {
+        ErrorKind::BrokenPipe => HandOffError::Closed,
+        // Too many descriptors in flight, and none left for a large state, pass as well.
+        _ => HandOffError::Full,
     }
 }

@@ -196,7 +196,7 @@ impl Worker {
     #[doc(hidden)]
     pub fn await_readiness(self) -> Result<()> {
         #[cfg(feature = "tls")]
-        crate::tls::offer_provider();
+        crate::crypto_provider::offer_provider();
         let checks = std::mem::take(&mut *lock(&self.0.checks));
         for (name, mut check) in checks {
             while let Err(error) = catch_handler(&mut check).flatten() {

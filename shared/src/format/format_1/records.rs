@@ -12,6 +12,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use super::holds;
 use crate::broadcast::Subscriptions;
+use crate::parcel::{self, COVER, Enclosure, Parcel};
 use crate::record::{self, BATCH, Record};
 use crate::{Moment, packet, sys};
 
@@ -34,12 +35,39 @@ fn a_batch_of_records() {
         timer: Some(second(1)),
         stall: Some(second(2)),
         subscriptions: Some(Subscriptions { topics: vec![("news".into(), second(3))], position }),
+        opened: None,
     };
     let (batch, sample) = ([from_a_backlog, in_mid_life], include_bytes!("batch.cbor"));
     assert_eq!(record::decode::<Vec<Record>>(sample).unwrap(), batch);
     let written: Value = record::decode(&record::encode(&batch[..]).unwrap()).unwrap();
     assert!(holds(&written, &record::decode(sample).unwrap()), "{written:?}");
     assert_eq!(BATCH, 16, "a receiver of an earlier release makes room for this many");
+}
+
+#[test]
+fn enclosures_follow_the_records_where_the_first_release_stops_reading() {
+    let enclosure = Enclosure {
+        record: Record { opened: Some(Moment::default()), ..Record::default() },
+        keys: b"keys".to_vec().into(),
+        unopened: b"half a record".into(),
+        sealed: 3,
+        certificates: vec![b"certificate".to_vec().into()],
+    };
+    let cover = Record { protocol: COVER.into(), ..Record::default() };
+    let batch = [Parcel::default(), Parcel { record: cover, enclosure: Some(enclosure.into()) }];
+    let (sender, receiver) = packet::pair().unwrap();
+    parcel::send(&sender, &batch, &[]).unwrap();
+    let written = packet::receive(&receiver, u64::MAX).unwrap().unwrap().payload;
+
+    let sample = include_bytes!("enclosures.cbor");
+    let read = parcel::decode(sample.to_vec()).unwrap();
+    assert_eq!(format!("{read:?}"), format!("{batch:?}"));
+    assert_eq!(&read[1].enclosure.as_ref().unwrap().keys[..], b"keys");
+    let lists = |mut bytes: &[u8]| {
+        Value::Array(std::iter::from_fn(|| ciborium::from_reader(&mut bytes).ok()).collect())
+    };
+    assert!(holds(&lists(&written), &lists(sample)));
+    assert_eq!(record::decode::<Vec<Record>>(sample).unwrap()[1].protocol, COVER);
 }
 
 #[test]

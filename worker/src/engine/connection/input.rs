@@ -5,8 +5,9 @@ use std::io::ErrorKind;
 use tine_shared::note;
 
 use super::Connection;
+use super::output::Output;
 use crate::engine::Protocol;
-use crate::engine::link::{ConnectionState, EngineState, Life, Mobility};
+use crate::engine::state::{ConnectionState, EngineState, Life, Mobility};
 use crate::engine::transport::Transport;
 
 /// No input is delivered while this much output is unsent.
@@ -31,10 +32,20 @@ impl<P: Protocol> Connection<P> {
             Ok(length) => {
                 self.has_input_ended = length == 0;
                 // A short read has emptied the socket (epoll(7)), so no second one is needed.
-                self.may_read = length == scratch.len() || self.state.hang_up.is_some();
+                self.may_read = length == scratch.len()
+                    || self.state.hang_up.is_some()
+                    || transport.has_input();
                 return Some(&scratch[..length]);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.may_read = false,
+            // A reset could destroy the alert that tells the client why.
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                self.state.output = Output::default();
+                if self.state.life == Life::Open {
+                    self.state.life = Life::Closing { linger: true };
+                }
+                return Some(&[]);
+            }
             Err(_) => self.state.life = Life::Reset,
         }
         None

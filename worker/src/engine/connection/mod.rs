@@ -4,16 +4,16 @@ mod buffer;
 pub(super) mod input;
 mod linger;
 pub(super) mod output;
+mod writing;
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use tine_shared::record::Record;
 use tine_shared::{Moment, note};
 
-use crate::engine::link::{ConnectionState, EngineState, HangUp, Life, Mobility};
 use crate::engine::mailbox::{Letter, Origin};
-use crate::engine::transport::Transport;
+use crate::engine::state::{ConnectionState, EngineState, HangUp, Life, Mobility};
+use crate::engine::transport::{Arrival, Transport};
 use crate::engine::{Link, Protocol};
 use crate::{Phase, report_stall};
 use buffer::Buffer;
@@ -23,10 +23,6 @@ use linger::Linger;
 const ROUND_LIMIT: usize = 8;
 /// A shared output buffer that has grown beyond this is not kept.
 const SPARE_LIMIT: usize = 256 << 10;
-/// So much output leaves at once, however slowly the client reads: it fits any segment and window.
-const FIRST_SEGMENT: u16 = 536;
-/// How long a stop waits for a client that does not read on to its stream's close.
-const PARTING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What the event loop should do with a connection next.
 #[derive(Debug)]
@@ -74,14 +70,14 @@ impl<P: Protocol> Connection<P> {
     }
 
     /// Starts its protocol: afresh, or from the record of a hand-off.
-    pub fn start(&mut self, record: Option<Record>, engine: &mut EngineState<P>) {
-        match record {
+    pub fn start(&mut self, arrival: Option<Arrival>, engine: &mut EngineState<P>) {
+        match arrival {
             None => {
                 self.written = 0;
                 self.open_with(P::open, engine);
             }
-            Some(record) => {
-                self.resume(record, engine);
+            Some(arrival) => {
+                self.resume(arrival, engine);
                 self.drain_if_due(engine);
             }
         }
@@ -105,7 +101,8 @@ impl<P: Protocol> Connection<P> {
 
     fn shake_hands(&mut self, transport: &mut impl Transport, engine: &mut EngineState<P>) -> bool {
         match transport.shake_hands() {
-            Ok(()) => {
+            Ok(certificate) => {
+                self.state.certificate = certificate;
                 self.state.life = Life::Open;
                 self.give_up_at = None;
                 self.may_read = true;
@@ -303,10 +300,10 @@ impl<P: Protocol> Connection<P> {
                     Some(record) => return Next::Move(Box::new(record)),
                     None => {
                         (self.take_input(transport, scratch, engine) | self.take_broadcasts(engine))
-                            || (self.may_write && !self.state.output.is_empty())
+                            || (self.may_write && self.has_unsent(transport))
                     }
                 },
-                Life::Closing { .. } if !self.state.output.is_empty() => {
+                Life::Closing { .. } if self.has_last_words(transport) => {
                     self.may_write || self.discard_input(transport, scratch)
                 }
                 Life::Closing { linger }
@@ -334,7 +331,7 @@ impl<P: Protocol> Connection<P> {
             };
             let has_just_ended = match self.state.life {
                 Life::Handshaking | Life::Open | Life::Lingering => false,
-                Life::Closing { .. } => self.state.output.is_empty(),
+                Life::Closing { .. } => self.may_write || !self.has_unsent(transport),
                 Life::Closed | Life::Reset => true,
             };
             if !has_advanced && !has_just_ended {
@@ -342,49 +339,5 @@ impl<P: Protocol> Connection<P> {
             }
         }
         Next::Again
-    }
-
-    fn has_backlog(&self, transport: &impl Transport) -> bool {
-        self.written > FIRST_SEGMENT && transport.backlog() > 0
-    }
-
-    #[inline]
-    fn write(&mut self, transport: &mut impl Transport, engine: &mut EngineState<P>) {
-        if self.state.output.is_empty()
-            || matches!(self.state.life, Life::Lingering | Life::Closed | Life::Reset)
-        {
-            return;
-        }
-        let patience = if self.is_parting_at_stop(engine) {
-            PARTING_PATIENCE
-        } else {
-            engine.worker.settings().body_timeout
-        };
-        let front = self.state.output.front();
-        let is_last = matches!(self.state.life, Life::Closing { .. })
-            && front.len() == self.state.output.len();
-        let send = || if is_last { transport.send_last(front) } else { transport.send(front) };
-        match self.may_write.then(send) {
-            Some(Ok(written)) => {
-                self.may_write = written == front.len();
-                self.state.output.consume(written);
-                self.written = self.written.saturating_add(written.try_into().unwrap_or(u16::MAX));
-                if self.state.output.is_empty() {
-                    self.give_up_at = None;
-                    self.call(engine, P::flushed);
-                } else {
-                    self.give_up_at = Some(engine.now + patience);
-                }
-            }
-            Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
-                self.state.life = Life::Reset
-            }
-            Some(Err(_)) | None => {
-                self.may_write = false;
-                let latest = engine.now + patience;
-                self.give_up_at =
-                    Some(self.give_up_at.map_or(latest, |earlier| earlier.min(latest)));
-            }
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! Gathering connections into batches, and sampling their states.
 //!
 //! A connection is let go only once the queue has taken it. Until then it is whole, so when the
-//! queue is full or closed it is simply served on.
+//! queue is full or closed it is simply served on. So at any time one process can use its TLS keys.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::fd::AsFd;
@@ -13,7 +13,7 @@ use tine_shared::scoreboard::HandOff;
 use tine_shared::{Moment, note};
 
 use super::saving::restore;
-use crate::engine::link::ConnectionId;
+use crate::engine::state::ConnectionId;
 use crate::engine::{Protocol, Reactor};
 use crate::{HandOffError, Intake, Phase, catch_handler};
 
@@ -49,6 +49,7 @@ pub(in crate::engine) struct Departures {
 impl<P: Protocol> Reactor<P> {
     pub(in crate::engine) fn begin_departures(&mut self) {
         self.engine.is_moving = true;
+        self.engine.receivers_cargo = self.engine.worker.scoreboard().common_cargo();
         for slot in self.slots() {
             self.await_departure(slot);
         }
@@ -81,6 +82,7 @@ impl<P: Protocol> Reactor<P> {
         if self.engine.phase != Phase::Retire {
             return;
         }
+        self.engine.receivers_cargo = self.engine.worker.scoreboard().common_cargo();
         if self.departures.retry_at.take_if(|retry_at| *retry_at <= Moment::now()).is_some() {
             self.engine.is_moving = true;
         }
@@ -122,10 +124,7 @@ impl<P: Protocol> Reactor<P> {
                 records.push(record);
             }
         }
-        let sockets: Vec<_> =
-            slots.iter().map(|&slot| self.entries[slot].stream.socket.as_fd()).collect();
-        let outcome = if slots.is_empty() { Ok(()) } else { intake.hand_off(&records, &sockets) };
-        match outcome {
+        match if slots.is_empty() { Ok(()) } else { self.post(&slots, records, intake) } {
             Ok(()) => {
                 let gone: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
                 gone.iter()
@@ -137,6 +136,20 @@ impl<P: Protocol> Reactor<P> {
             }
             Err(error) => self.stay(slots, error),
         }
+    }
+
+    /// The copies of TLS keys exist only within this call, in which nothing is written to a client.
+    fn post(
+        &self,
+        slots: &[usize],
+        records: Vec<Record>,
+        intake: &Intake,
+    ) -> Result<(), HandOffError> {
+        let streams = || slots.iter().map(|&slot| &self.entries[slot].stream);
+        let parcels: Result<Vec<_>, _> =
+            streams().zip(records).map(|(stream, record)| stream.pack(record)).collect();
+        let sockets: Vec<_> = streams().map(|stream| stream.socket.as_fd()).collect();
+        intake.hand_off_parcels(&parcels.or(Err(HandOffError::Full))?, &sockets)
     }
 
     fn stay(&mut self, slots: Vec<usize>, error: HandOffError) {

@@ -2,19 +2,28 @@
 
 use tine_shared::note;
 use tine_shared::record::Record;
-use tine_shared::scoreboard::HandOff;
+use tine_shared::scoreboard::{Cargo, HandOff};
 
 use super::state::Answer;
 use crate::catch_handler;
 use crate::engine::connection::Connection;
-use crate::engine::link::{EngineState, Life, Mobility};
+use crate::engine::state::{EngineState, Life, Mobility};
+use crate::engine::transport::Arrival;
 use crate::engine::{Protocol, State};
 
 impl<P: Protocol> Connection<P> {
-    pub fn resume(&mut self, mut record: Record, engine: &mut EngineState<P>) {
+    pub fn resume(&mut self, arrival: Arrival, engine: &mut EngineState<P>) {
+        let Arrival { mut record, refusal, certificate } = arrival;
+        self.state.certificate = certificate;
+        self.state.opened = record.opened.unwrap_or(self.state.opened);
         self.state.output = std::mem::take(&mut record.output).into();
         self.give_up_at = record.stall;
-        match restore(&record, engine) {
+        let misfit = |misfit| format!("whose state does not fit: {misfit}");
+        let restored = match refusal {
+            None => restore(&record, engine).map_err(misfit),
+            Some(refusal) => Err(format!("that has moved: {refusal}")),
+        };
+        match restored {
             Ok(protocol) => {
                 engine.meter.count_hand_off(HandOff::Moved);
                 self.protocol = Some(protocol);
@@ -25,9 +34,9 @@ impl<P: Protocol> Connection<P> {
                     .map(|saved| engine.subscribers.restore(saved, self.state.id.slot));
                 self.call(engine, P::resumed);
             }
-            Err(misfit) => {
+            Err(cause) => {
                 engine.meter.count_hand_off(HandOff::Unrestorable);
-                note!(Warn, "closing a connection whose state does not fit: {misfit}");
+                note!(Warn, "closing a connection {cause}");
                 self.state.output.own.bytes.extend(record.farewell);
                 self.state.life = Life::Closing { linger: true };
             }
@@ -42,7 +51,8 @@ impl<P: Protocol> Connection<P> {
         if !engine.is_moving || self.state.mobility == Mobility::Stays {
             return None;
         }
-        match self.save() {
+        let is_wanted = !self.state.is_tls || engine.can_hand_off(Cargo::Tls);
+        match if is_wanted { self.save() } else { Err(Obstacle::Permanent) } {
             Err(Obstacle::Busy) => None,
             Err(Obstacle::Stream) => {
                 self.count_as_unmovable(Mobility::Streaming, engine);
@@ -66,6 +76,7 @@ impl<P: Protocol> Connection<P> {
                 record.peer = self.state.peer;
                 record.input = self.input.as_slice().to_vec();
                 record.output = self.state.output.to_vec();
+                record.opened = Some(self.state.opened);
                 record.timer = self.state.timer;
                 record.stall = self.give_up_at;
                 record.subscriptions = self

@@ -1,9 +1,12 @@
 //! Reading a certificate chain, and saying what is wrong with one.
 
+use std::fmt::Display;
+use std::path::Path;
 use std::time::SystemTime;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use tine_shared::settings::SettingsError;
 use x509_cert::der::Decode;
 use x509_cert::spki::ObjectIdentifier;
 use x509_cert::{Certificate, Version};
@@ -58,15 +61,61 @@ pub(super) fn blocks(text: &str) -> Result<Vec<Block<'_>>, usize> {
     Ok(blocks)
 }
 
-/// Every certificate of a file, with its line. The error is the line of one that is damaged.
-pub(super) fn read(text: &str) -> Result<Vec<(usize, CertificateDer<'static>)>, usize> {
+/// The certificates of a file, each with its line. There is at least one.
+pub(super) struct ChainFile<'a> {
+    pub path: &'a Path,
+    pub certificates: Vec<(usize, CertificateDer<'static>)>,
+}
+
+impl<'a> ChainFile<'a> {
+    pub fn parse(setting: &str, path: &'a Path, text: &str) -> Result<Self, SettingsError> {
+        let mut file = Self { path, certificates: Vec::new() };
+        file.certificates = read(text).map_err(|line| {
+            let cause = "this is not a PEM certificate, from BEGIN CERTIFICATE to END CERTIFICATE";
+            file.invalid_at(line, format_args!("{cause} (check --{setting})"))
+        })?;
+        if file.certificates.is_empty() {
+            let cause = format!("this is not a PEM certificate chain (check --{setting})");
+            return Err(super::invalid(path, cause));
+        }
+        Ok(file)
+    }
+
+    /// The first certificate.
+    pub fn own(&self) -> &CertificateDer<'static> {
+        &self.certificates[0].1
+    }
+
+    pub fn invalid_at(&self, line: usize, cause: impl Display) -> SettingsError {
+        SettingsError::Invalid { place: self.place(line), cause: cause.to_string() }
+    }
+
+    pub fn validity_warnings(&self) -> impl Iterator<Item = String> {
+        self.certificates.iter().filter_map(|(line, certificate)| {
+            Some(format!("{}: {}", self.place(*line), validity_warning(certificate)?))
+        })
+    }
+
+    fn place(&self, line: usize) -> String {
+        format!("{}, line {line}", self.path.display())
+    }
+}
+
+/// The error is the line of a certificate that is damaged.
+fn read(text: &str) -> Result<Vec<(usize, CertificateDer<'static>)>, usize> {
     let certificates =
         blocks(text)?.into_iter().filter(|block| block.label.ends_with("CERTIFICATE"));
     certificates.map(|block| Ok((block.line, block.parse().ok_or(block.line)?))).collect()
 }
 
+/// The DNS names that a certificate is for, in lower case.
+pub(super) fn dns_names(certificate: &CertificateDer<'_>) -> Vec<String> {
+    let Ok(certificate) = webpki::EndEntityCert::try_from(certificate) else { return Vec::new() };
+    certificate.valid_dns_names().map(str::to_ascii_lowercase).collect()
+}
+
 /// Why clients will refuse a certificate at present, if they will.
-pub(super) fn validity_warning(certificate: &[u8]) -> Option<String> {
+fn validity_warning(certificate: &[u8]) -> Option<String> {
     let certificate = Certificate::from_der(certificate).ok()?;
     let (validity, now) = (certificate.tbs_certificate().validity(), SystemTime::now());
     if validity.not_after.to_system_time() < now {

@@ -1,0 +1,167 @@
+//! What a protocol acts on through its link: the state of its connection, and of the event loop.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tine_shared::Moment;
+use tine_shared::scoreboard::Cargo;
+
+use super::broadcast::{Subscriber, Subscribers};
+use super::connection::output::{Output, SharedOutputs};
+use super::mailbox::{Mailbox, RemoteState};
+use super::pool::Pool;
+use super::{ClientCertificate, Protocol};
+use crate::{Meter, Phase, Worker};
+
+/// Names a connection. A slot is used again, and the serial number tells its holders apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct ConnectionId {
+    pub slot: u32,
+    pub serial: u32,
+}
+
+/// What all connections of one event loop share.
+pub(super) struct EngineState<P: Protocol> {
+    pub worker: Worker,
+    pub meter: Meter,
+    pub context: &'static P::Context,
+    pub now: Moment,
+    pub phase: Phase,
+    /// Whether connections should leave as soon as they can.
+    pub is_moving: bool,
+    /// What the workers that would get them can take over.
+    pub receivers_cargo: u64,
+    pub mailbox: Arc<Mailbox<P>>,
+    pub pool: Pool,
+    /// Work whose result is not back yet, whether or not its connection is still open.
+    pub open_jobs: u64,
+    /// Lent to each connection in turn, so that one whose output is written at once allocates nothing.
+    pub spare_output: Vec<u8>,
+    pub shared_outputs: SharedOutputs,
+    pub subscribers: Subscribers,
+    /// Responses to requests that began at `now`, whose latency is yet to be counted.
+    pub untimed: u64,
+    pub streams_closed: u32,
+}
+
+impl<P: Protocol> EngineState<P> {
+    pub fn new(
+        worker: Worker,
+        context: &'static P::Context,
+        mailbox: Mailbox<P>,
+        now: Moment,
+    ) -> Self {
+        Self {
+            worker,
+            meter: Meter::new(worker),
+            context,
+            now,
+            phase: Phase::Serving,
+            is_moving: false,
+            receivers_cargo: u64::MAX,
+            mailbox: Arc::new(mailbox),
+            pool: Pool::new(worker),
+            open_jobs: 0,
+            spare_output: Vec::new(),
+            shared_outputs: SharedOutputs::default(),
+            subscribers: Subscribers::new(worker),
+            untimed: 0,
+            streams_closed: 0,
+        }
+    }
+
+    /// A build that cannot would have to close it at once. Here it can finish what it has begun.
+    pub fn can_hand_off(&self, cargo: Cargo) -> bool {
+        self.receivers_cargo & cargo as u64 != 0
+    }
+
+    #[inline]
+    pub fn refresh_clock(&mut self) {
+        let before = self.now;
+        self.now = before.max(Moment::now());
+        self.meter.count_latencies(std::mem::take(&mut self.untimed), self.now - before);
+    }
+
+    /// Pipelined responses are written together, so one look at the clock times them all.
+    #[inline]
+    pub fn time_responses(&mut self) {
+        if self.untimed > 0 {
+            self.refresh_clock();
+        }
+    }
+}
+
+/// How far a connection is from its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Life {
+    /// TLS is being set up. The protocol starts after that.
+    Handshaking,
+    #[default]
+    Open,
+    /// The output is being written for the last time.
+    Closing {
+        linger: bool,
+    },
+    /// The output has ended. Input is discarded, so that it cannot cause a reset that would
+    /// destroy output which the client has not read yet.
+    Lingering,
+    Closed,
+    Reset,
+}
+
+/// What epoll has shown of a client's end, perhaps ahead of input that is still unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HangUp {
+    /// It sends no more. Only a write tells whether it still reads.
+    Finished,
+    /// It reads no more either.
+    Gone,
+}
+
+/// Whether a connection can move to another worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Mobility {
+    /// As soon as its protocol can be saved, and its jobs are back.
+    #[default]
+    Free,
+    /// The same, but it has begun a job since its worker began to retire, and might go on so.
+    Restless,
+    /// It gets no input and no timer, so that its jobs come back and it can move.
+    Held,
+    /// Only once its response has ended, which may be never. It has been counted as unmovable.
+    Streaming,
+    /// Something besides its protocol ties it to this process: its socket is an internal one.
+    Pinned,
+    /// It has been found unable to move, counted, and told to come to an end.
+    Stays,
+}
+
+impl Mobility {
+    pub fn is_counted_as_unmovable(self) -> bool {
+        matches!(self, Self::Streaming | Self::Stays)
+    }
+}
+
+/// The part of a connection that its protocol can change.
+#[derive(Debug, Default)]
+pub(super) struct ConnectionState {
+    pub id: ConnectionId,
+    pub peer: Option<SocketAddr>,
+    pub opened: Moment,
+    pub is_tls: bool,
+    pub certificate: Option<ClientCertificate>,
+    pub life: Life,
+    pub hang_up: Option<HangUp>,
+    pub output: Output,
+    /// Whether the output ends with a stream's close, for which a stop waits only briefly.
+    pub is_parting: bool,
+    pub timer: Option<Moment>,
+    pub close_at: Option<Moment>,
+    pub is_paused: bool,
+    /// Whether the protocol has seen all of the input, and needs more.
+    pub needs_more: bool,
+    pub mobility: Mobility,
+    pub jobs: u32,
+    pub remotes: Option<Arc<RemoteState>>,
+    pub subscriber: Option<Box<Subscriber>>,
+}

@@ -1,0 +1,184 @@
+//! What a connection reads from and writes to: a socket, with or without TLS.
+
+mod client_certificate;
+#[cfg(feature = "tls")]
+pub mod tls;
+#[cfg(not(feature = "tls"))]
+#[path = "no_tls.rs"]
+mod tls;
+
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+
+pub use client_certificate::ClientCertificate;
+use nix::libc::{MSG_MORE, MSG_NOSIGNAL};
+use socket2::Socket;
+use tine_shared::parcel::Parcel;
+use tine_shared::record::Record;
+pub(super) use tls::rotate_tickets;
+
+/// A non-blocking stream of bytes.
+pub(super) trait Transport {
+    /// Goes on with the TLS handshake. Once that is done, it gives the client's certificate.
+    fn shake_hands(&mut self) -> io::Result<Option<ClientCertificate>> {
+        Ok(None)
+    }
+
+    /// Returns 0 at the end of the stream. The error `InvalidData` means that the client has broken
+    /// TLS: all that can still be sent is what the transport [has unsent](Self::has_unsent).
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Whether there may be more to receive, even though the last call did not fill its buffer.
+    fn has_input(&self) -> bool {
+        false
+    }
+
+    /// Taking less than `bytes` means that there is no more room for now. The next call must
+    /// begin with the rest. `is_last` says that nothing will follow.
+    fn send(&mut self, bytes: &[u8], is_last: bool) -> io::Result<usize>;
+
+    /// Whether it has bytes of its own to [send](Self::send).
+    fn has_unsent(&self) -> bool {
+        false
+    }
+
+    /// Adds to those what tells a TLS client that the end of the stream is meant.
+    fn say_goodbye(&mut self) {}
+
+    fn end_output(&mut self);
+
+    /// Output that was taken, but has not left this host because the client reads slowly.
+    fn backlog(&self) -> u32;
+}
+
+#[derive(Debug)]
+pub(super) struct Stream {
+    pub socket: Socket,
+    tls: Option<Box<tls::Session>>,
+}
+
+/// A connection that has come with a record.
+pub(super) struct Arrival {
+    pub record: Record,
+    /// Why it is to be closed, whatever its state.
+    pub refusal: Option<String>,
+    pub certificate: Option<ClientCertificate>,
+}
+
+impl From<Record> for Arrival {
+    fn from(record: Record) -> Self {
+        Self { record, refusal: None, certificate: None }
+    }
+}
+
+impl Stream {
+    pub fn plain(socket: Socket) -> Self {
+        Self { socket, tls: None }
+    }
+
+    /// A client is about to begin a TLS handshake.
+    pub fn accept_tls(socket: Socket, alpn: &[&str]) -> Option<Self> {
+        Some(Self { socket, tls: Some(Box::new(tls::Session::accept(alpn)?)) })
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Adds the transport's state to a record. Once the queue has taken the parcel, nothing more may
+    /// be sent from here.
+    pub fn pack(&self, record: Record) -> io::Result<Parcel> {
+        match &self.tls {
+            Some(tls) => tls.pack(record),
+            None => Ok(record.into()),
+        }
+    }
+
+    /// Takes over a connection that has moved.
+    pub fn unpack(socket: Socket, parcel: Parcel) -> (Self, Arrival) {
+        let Parcel { record: mut cover, enclosure } = parcel;
+        let Some(mut enclosure) = enclosure else { return (Self::plain(socket), cover.into()) };
+        match tls::Session::unpack(&mut enclosure, &mut cover.output) {
+            Ok((tls, verdict)) => {
+                let refusal = verdict.err().map(|refused| refused.to_string());
+                let arrival =
+                    Arrival { record: enclosure.record, refusal, certificate: tls.certificate() };
+                (Self { socket, tls: Some(Box::new(tls)) }, arrival)
+            }
+            // The cover's bytes are encrypted already.
+            Err(error) => {
+                let refusal = Some(format!("cannot take its TLS over: {error}"));
+                (Self::plain(socket), Arrival { refusal, ..cover.into() })
+            }
+        }
+    }
+
+    /// Says goodbye, if there is room for that at once.
+    pub fn close(&mut self) {
+        self.say_goodbye();
+        if self.has_unsent() {
+            let _ = self.send(&[], true);
+        }
+    }
+}
+
+/// The last segment is held back until `shutdown`, so that it carries the FIN: one packet less.
+#[inline]
+fn write(socket: &Socket, bytes: &[u8], is_last: bool) -> io::Result<usize> {
+    let written =
+        socket.send_with_flags(bytes, MSG_NOSIGNAL | if is_last { MSG_MORE } else { 0 })?;
+    if is_last && written == bytes.len() {
+        let _ = socket.shutdown(Shutdown::Write);
+    }
+    Ok(written)
+}
+
+impl Transport for Stream {
+    fn shake_hands(&mut self) -> io::Result<Option<ClientCertificate>> {
+        let Self { socket, tls: Some(tls) } = self else { return Ok(None) };
+        tls.shake_hands(&*socket, |bytes, is_last| write(socket, bytes, is_last))?;
+        Ok(tls.certificate())
+    }
+
+    #[inline]
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => tls.receive(&self.socket, buffer),
+            None => self.socket.read(buffer),
+        }
+    }
+
+    #[inline]
+    fn has_input(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.has_input())
+    }
+
+    #[inline]
+    fn send(&mut self, bytes: &[u8], is_last: bool) -> io::Result<usize> {
+        let write = |bytes: &[u8], is_last| write(&self.socket, bytes, is_last);
+        match &mut self.tls {
+            Some(tls) => tls.send(write, bytes, is_last),
+            None => write(bytes, is_last),
+        }
+    }
+
+    #[inline]
+    fn has_unsent(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.has_unsent())
+    }
+
+    fn say_goodbye(&mut self) {
+        if let Some(tls) = &mut self.tls {
+            tls.close();
+        }
+    }
+
+    fn end_output(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Write);
+    }
+
+    fn backlog(&self) -> u32 {
+        tine_shared::sys::unsent_bytes(self.socket.as_fd())
+    }
+}
