@@ -1,7 +1,7 @@
 //! An HTTP/1.1 client that never retries, and hides nothing about its connection.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{Shutdown, SocketAddr};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::PATIENCE;
+use crate::{PATIENCE, Target, Transport};
 
 /// A response.
 #[derive(Debug, Default)]
@@ -46,35 +46,33 @@ impl Reply {
 
 /// One connection to a server.
 #[derive(Debug)]
-pub struct Connection(pub BufReader<Socket>);
+pub struct Connection(pub BufReader<Transport>);
 
 impl Connection {
     /// Connects over TCP.
-    pub fn open(address: SocketAddr) -> io::Result<Self> {
-        let connection = Self::to(Domain::for_address(address), &address.into())?;
-        connection.0.get_ref().set_tcp_nodelay(true)?;
-        Ok(connection)
+    pub fn open(target: impl Into<Target>) -> io::Result<Self> {
+        let target = target.into();
+        let socket = Socket::new(Domain::for_address(target.address), Type::STREAM, None)?;
+        socket.set_tcp_nodelay(true)?;
+        Self::over(target.over(socket), &target.address.into())
     }
 
     /// Connects over TCP, as a client whose kernel takes little of what it does not read.
-    pub fn with_small_window(address: SocketAddr) -> Self {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+    pub fn with_small_window(target: impl Into<Target>) -> Self {
+        let target = target.into();
+        let socket = Socket::new(Domain::for_address(target.address), Type::STREAM, None).unwrap();
         socket.set_recv_buffer_size(16 << 10).unwrap();
         // The server's kernel sizes its buffer by this.
         socket.set_tcp_mss(1460).unwrap();
-        Self::over(socket, &address.into()).unwrap()
+        Self::over(target.over(socket), &target.address.into()).unwrap()
     }
 
     /// Connects to a unix socket.
     pub fn open_unix(path: &Path) -> io::Result<Self> {
-        Self::to(Domain::UNIX, &SockAddr::unix(path)?)
+        Self::over(Socket::new(Domain::UNIX, Type::STREAM, None)?.into(), &SockAddr::unix(path)?)
     }
 
-    fn to(domain: Domain, address: &SockAddr) -> io::Result<Self> {
-        Self::over(Socket::new(domain, Type::STREAM, None)?, address)
-    }
-
-    fn over(socket: Socket, address: &SockAddr) -> io::Result<Self> {
+    fn over(socket: Transport, address: &SockAddr) -> io::Result<Self> {
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
         socket.connect(address)?;
@@ -123,7 +121,7 @@ impl Connection {
 
     /// Whether a read would not block.
     pub fn has_input(&self) -> bool {
-        !self.0.buffer().is_empty() || is_readable(self.0.get_ref())
+        !self.0.buffer().is_empty() || is_readable(&self.0.get_ref().socket)
     }
 
     /// Reads a line, without its ending.

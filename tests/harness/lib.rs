@@ -5,6 +5,9 @@ mod load;
 mod process;
 mod release;
 mod server;
+#[cfg(feature = "full")]
+mod tls;
+mod transport;
 mod websocket;
 
 use std::time::{Duration, Instant};
@@ -15,6 +18,7 @@ pub use nix::sys::signal::Signal;
 pub use process::{Process, raise_descriptor_limit};
 pub use release::{assert_reloads_with_the_release, released, start_released};
 pub use server::{Output, Server, Site};
+pub use transport::{Target, Transport};
 pub use websocket::WebSocket;
 
 /// How long a test waits for anything. It is generous, because nothing here measures speed.

@@ -1,12 +1,11 @@
 //! Clients that POST in a loop and never retry.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::{Connection, wait_until};
+use crate::{Connection, Target, wait_until};
 
 /// A load ends by itself after this long.
 const LONGEST: Duration = Duration::from_secs(300);
@@ -38,12 +37,13 @@ pub struct Load {
 impl Load {
     /// Starts `kept` clients that keep their connection alive, and `fresh` ones that make a new
     /// one for each request. They post to `/echo`.
-    pub fn start(address: SocketAddr, kept: usize, fresh: usize) -> Self {
+    pub fn start(target: impl Into<Target>, kept: usize, fresh: usize) -> Self {
+        let target = target.into();
         let shared = Arc::<Shared>::default();
         let spawn = |number| {
             let (shared, connection) =
-                (Arc::clone(&shared), (number < kept).then(|| Connection::open(address).unwrap()));
-            thread::spawn(move || run_client(address, number, connection, &shared))
+                (Arc::clone(&shared), (number < kept).then(|| Connection::open(target).unwrap()));
+            thread::spawn(move || run_client(target, number, connection, &shared))
         };
         let load = Self { clients: (0..kept + fresh).map(spawn).collect(), shared };
         load.await_progress();
@@ -85,7 +85,7 @@ impl Drop for Load {
 }
 
 fn run_client(
-    address: SocketAddr,
+    target: Target,
     number: usize,
     mut kept: Option<Connection>,
     shared: &Shared,
@@ -95,7 +95,7 @@ fn run_client(
         (0..).take_while(|_| !shared.is_over.load(Relaxed) && started.elapsed() < LONGEST)
     {
         let body = format!("request {request} of client {number}");
-        let connection = kept.take().map_or_else(|| Connection::open(address), Ok);
+        let connection = kept.take().map_or_else(|| Connection::open(target), Ok);
         match connection
             .and_then(|mut connection| Ok((connection.post("/echo", body.as_bytes())?, connection)))
         {

@@ -6,14 +6,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Connection, Process, Reply, wait_for, wait_until};
+use crate::{Connection, Process, Reply, Target, wait_for, wait_until};
 
 /// Marks every process that descends from one site's commands.
 const MARKER: &str = "TEST_SITE";
@@ -32,12 +32,17 @@ pub struct Output {
 pub struct Site {
     directory: TempDir,
     binary: PathBuf,
+    pub(crate) serves_tls: OnceLock<()>,
 }
 
 impl Site {
     /// Makes the directory, and [deploys](Self::deploy) `binary` without traits.
     pub fn new(binary: impl Into<PathBuf>) -> Arc<Self> {
-        let site = Self { directory: tempfile::tempdir().unwrap(), binary: binary.into() };
+        let site = Self {
+            directory: tempfile::tempdir().unwrap(),
+            binary: binary.into(),
+            serves_tls: OnceLock::new(),
+        };
         fs::set_permissions(&site.directory, fs::Permissions::from_mode(0o755)).unwrap();
         site.deploy("");
         Arc::new(site)
@@ -107,6 +112,9 @@ impl Site {
             ("TINE_WORKERS", "2"),
             ("TINE_PROBATION", "50ms"),
         ]);
+        if self.serves_tls.get().is_some() {
+            command.envs([("TINE_TLS_CERT", "cert.pem"), ("TINE_TLS_KEY", "key.pem")]);
+        }
         command
     }
 
@@ -131,6 +139,7 @@ impl Site {
             child,
             site: Arc::clone(self),
             address: ([0, 0, 0, 0], 0).into(),
+            target: SocketAddr::from(([0, 0, 0, 0], 0)).into(),
         }
     }
 
@@ -163,6 +172,8 @@ pub struct Server {
     pub master: Process,
     /// Its first TCP address, once it is [ready](Self::ready).
     pub address: SocketAddr,
+    /// That address, with TLS if the site has a certificate.
+    pub target: Target,
     child: Child,
 }
 
@@ -179,6 +190,12 @@ impl Server {
             .iter()
             .find_map(|address| address.as_str()?.parse().ok());
         self.address = tcp.unwrap_or(self.address);
+        self.target = self.address.into();
+        #[cfg(feature = "full")]
+        if self.site.serves_tls.get().is_some() {
+            let client = self.site.tls_client(rustls::ALL_VERSIONS).with_no_client_auth();
+            self.target = self.target.with_tls(client);
+        }
         self
     }
 
@@ -275,9 +292,15 @@ impl Server {
         self.try_reload().unwrap()
     }
 
+    /// The URL of a path.
+    pub fn url(&self, path: &str) -> String {
+        let scheme = if self.site.serves_tls.get().is_some() { "https" } else { "http" };
+        format!("{scheme}://{}{path}", self.address)
+    }
+
     /// Opens a connection.
     pub fn connect(&self) -> Connection {
-        Connection::open(self.address).unwrap()
+        Connection::open(self.target).unwrap()
     }
 
     /// Makes one request on a new connection.

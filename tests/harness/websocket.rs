@@ -1,29 +1,26 @@
 //! A WebSocket client, on tungstenite's implementation of the protocol.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
 
 use tungstenite::client::client_with_config;
 use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{HandshakeError, Message};
 
-use crate::{Connection, PATIENCE};
+use crate::{Connection, Target, Transport};
 
 /// One WebSocket to a server.
 #[derive(Debug)]
-pub struct WebSocket(pub tungstenite::WebSocket<TcpStream>);
+pub struct WebSocket(pub tungstenite::WebSocket<Transport>);
 
 impl WebSocket {
     /// Connects, and completes the handshake.
-    pub fn open(address: SocketAddr, path: &str) -> Self {
-        let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_nodelay(true).unwrap();
-        Self::over(stream, path).unwrap()
+    pub fn open(target: impl Into<Target>, path: &str) -> Self {
+        Self::over(Connection::open(target).unwrap(), path).unwrap()
     }
 
     /// Completes the handshake on a connection that is open already.
-    pub fn over(stream: TcpStream, path: &str) -> io::Result<Self> {
+    pub fn over(connection: Connection, path: &str) -> io::Result<Self> {
+        let stream = connection.0.into_inner();
         let config = WebSocketConfig::default().read_buffer_size(1024).write_buffer_size(0);
         match client_with_config(format!("ws://test{path}"), stream, Some(config)) {
             Ok((socket, _)) => Ok(Self(socket)),
@@ -34,13 +31,13 @@ impl WebSocket {
 
     /// Goes on with a connection on which the 101, and nothing more, has been read.
     pub fn after_handshake(connection: Connection) -> Self {
-        let stream = connection.0.into_inner().into();
+        let stream = connection.0.into_inner();
         Self(tungstenite::WebSocket::from_raw_socket(stream, Role::Client, None))
     }
 
     /// Whether the socket has bytes to read.
     pub fn has_input(&self) -> bool {
-        crate::client::is_readable(self.0.get_ref())
+        crate::client::is_readable(&self.0.get_ref().socket)
     }
 
     /// The bytes of a client's frame. Its first byte has the final bit and the opcode.

@@ -13,10 +13,11 @@ use tine_tests::Signal::SIGKILL;
 use tine_tests::{PATIENCE, Site, wait_for};
 use tungstenite::{Message, WebSocket};
 
-use crate::DEMO;
+use crate::{DEMO, site_of};
 
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 11] = [
     "--headless",
+    "--ignore-certificate-errors",
     "--disable-gpu",
     "--no-first-run",
     "--user-data-dir=profile",
@@ -139,9 +140,9 @@ struct Shown {
 #[test]
 #[ignore = "needs chromium"]
 fn the_live_page_keeps_one_websocket_over_reloads_and_shows_each_generation() {
-    let server = Site::new(DEMO).start("");
+    let server = site_of(DEMO).start("");
     let mut chromium = Chromium::start(&server.site);
-    let mut tab = chromium.open(&format!("http://{}/live", server.address));
+    let mut tab = chromium.open(&server.url("/live"));
     let mut before = tab.await_generation(1);
     for generation in 2..=4 {
         let old = server.workers();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tine_tests::{Connection, Server, Site, wait_for, wait_until};
 
-use crate::DEMO;
+use crate::{DEMO, site_of};
 
 /// It takes a moment, so that reloads meet requests in flight.
 const TARGET: &str = "/sleep?ms=3";
@@ -53,7 +53,7 @@ http {
     server {
         listen unix:nginx.sock;
         location / {
-            proxy_pass http://tine;
+            proxy_pass SCHEME://tine;
             proxy_http_version 1.1;
             proxy_set_header Connection '';
             proxy_next_upstream off;
@@ -124,6 +124,10 @@ fn socket_to(address: SocketAddr) -> String {
 }
 
 fn assert_unharmed_by_reloads(server: &Server, client: &mut Command) {
+    if server.site.path("cert.pem").exists() {
+        let variables = ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+        client.envs(variables.map(|name| (name, "cert.pem")));
+    }
     let mut client = Program::start(&server.site, "client.log", client);
     client.await_progress();
     let socket = socket_to(server.address);
@@ -137,49 +141,47 @@ fn assert_unharmed_by_reloads(server: &Server, client: &mut Command) {
     }
 }
 
-fn url(server: &Server) -> String {
-    format!("http://{}{TARGET}", server.address)
-}
-
-fn curl(server: &Server) -> Command {
+fn curl(server: &Server, url: &str) -> Command {
     let mut curl = server.site.command("curl");
     curl.args(["--disable", "--silent", "--show-error", "--no-buffer", "--fail-early"])
         .args(["--data", "order", "--write-out", " %{http_code}\n"])
-        .arg(format!("{}&request=[1-50000]", url(server)));
+        .arg(format!("{url}&request=[1-50000]"));
     curl
 }
 
 #[test]
 #[ignore = "needs curl"]
 fn curl_sees_no_failure_and_no_reconnect() {
-    let server = Site::new(DEMO).start("");
-    assert_unharmed_by_reloads(&server, &mut curl(&server));
+    let server = site_of(DEMO).start("");
+    assert_unharmed_by_reloads(&server, &mut curl(&server, &server.url(TARGET)));
 }
 
 #[test]
 #[ignore = "needs python3-requests"]
 fn python_requests_sees_no_failure_and_no_reconnect() {
-    let server = Site::new(DEMO).start("");
+    let server = site_of(DEMO).start("");
     // Another Python on PATH would not see the distribution's packages.
     let mut python = server.site.command("/usr/bin/python3");
-    assert_unharmed_by_reloads(&server, python.args(["-c", PYTHON, &url(&server)]));
+    assert_unharmed_by_reloads(&server, python.args(["-c", PYTHON, &server.url(TARGET)]));
 }
 
 #[test]
 #[ignore = "needs node 18 or later"]
 fn node_fetch_sees_no_failure_and_no_reconnect() {
-    let server = Site::new(DEMO).start("");
+    let server = site_of(DEMO).start("");
     let mut node = server.site.command("node");
-    node.args(["--no-warnings", "--input-type=module", "--eval", NODE, &url(&server)]);
+    node.args(["--no-warnings", "--input-type=module", "--eval", NODE, &server.url(TARGET)]);
     assert_unharmed_by_reloads(&server, &mut node);
 }
 
 #[test]
 #[ignore = "needs nginx and curl"]
 fn nginx_without_retries_sees_no_failure_and_keeps_its_upstream_connection() {
-    let server = Site::new(DEMO).start("");
+    let server = site_of(DEMO).start("");
     let site = &server.site;
-    site.write("nginx.conf", NGINX.replace("UPSTREAM", &server.address.to_string()));
+    let url = server.url("");
+    let (scheme, upstream) = url.split_once("://").unwrap();
+    site.write("nginx.conf", NGINX.replace("SCHEME", scheme).replace("UPSTREAM", upstream));
     let mut command = site.command("nginx");
     // An ordinary user's PATH lacks it.
     command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
@@ -190,6 +192,7 @@ fn nginx_without_retries_sees_no_failure_and_keeps_its_upstream_connection() {
         Connection::open_unix(&site.path("nginx.sock")).is_ok()
     });
 
-    assert_unharmed_by_reloads(&server, curl(&server).args(["--unix-socket", "nginx.sock"]));
+    let mut curl = curl(&server, &format!("http://nginx{TARGET}"));
+    assert_unharmed_by_reloads(&server, curl.args(["--unix-socket", "nginx.sock"]));
     assert_eq!(nginx.output(), "");
 }

@@ -1,6 +1,7 @@
 //! Moving live connections to other workers.
 
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -22,7 +23,7 @@ pub fn hand_offs(server: &Server, outcome: &str) -> f64 {
 }
 
 fn counting_sockets(server: &Server, count: usize) -> Vec<WebSocket> {
-    let mut sockets: Vec<_> = (0..count).map(|_| WebSocket::open(server.address, "/ws")).collect();
+    let mut sockets: Vec<_> = (0..count).map(|_| WebSocket::open(server.target, "/ws")).collect();
     sockets.iter_mut().for_each(|socket| _ = socket.send("before"));
     sockets.iter_mut().for_each(|socket| assert_eq!(socket.counted().0, 1));
     sockets
@@ -67,8 +68,9 @@ fn chatter(mut socket: WebSocket, seed: u64, is_over: &AtomicBool) -> usize {
     for number in (1..).take_while(|_| !is_over.load(Relaxed)) {
         let text = format!("{number} é {}", "x".repeat(random.usize(..100)));
         let frame = WebSocket::frame(0x81, random.u32(..).to_be_bytes(), text.as_bytes());
+        let frame = socket.0.get_mut().seal(&frame).unwrap();
         for part in frame.chunks(random.usize(1..=frame.len()).max(frame.len() / 4)) {
-            socket.0.get_mut().write_all(part).unwrap();
+            socket.0.get_mut().socket.write_all(part).unwrap();
             thread::sleep(Duration::from_millis(1));
         }
         let (count, pid, echoed) = socket.counted();
@@ -85,7 +87,7 @@ fn streams_that_never_rest_lose_double_and_reorder_nothing_over_fifty_reloads() 
     let (is_over, mut events) = (&AtomicBool::new(false), server.connect());
     events.ask("/events").head().unwrap();
     thread::scope(|scope| {
-        let open = |seed| (WebSocket::open(server.address, "/ws"), seed);
+        let open = |seed| (WebSocket::open(server.target, "/ws"), seed);
         let chatters: Vec<_> = (0..8)
             .map(open)
             .map(|(socket, seed)| scope.spawn(move || chatter(socket, seed, is_over)))
@@ -107,10 +109,10 @@ fn a_half_read_head_unsent_output_a_timer_and_a_large_state_move_along() {
     let server = fixture("").start("--workers 1");
     let (old, mut halfway) = (server.workers(), server.connect());
     let (mut tool, mut echo) =
-        (WebSocket::open(server.address, "/ws/tool"), WebSocket::open(server.address, "/ws/echo"));
+        (WebSocket::open(server.target, "/ws/tool"), WebSocket::open(server.target, "/ws/echo"));
     halfway.send("GET /whoami HTTP/1.1\r\nHo");
     let unread = "z".repeat(12_000_000);
-    echo.send(&unread).0.get_ref().peek(&mut [0]).unwrap();
+    echo.send(&unread).0.get_ref().peek(&mut [MaybeUninit::uninit()]).unwrap();
     tool.send("grow").text();
     server.reload();
     let new = server.await_workers(1, &old);
@@ -126,7 +128,7 @@ fn a_half_read_head_unsent_output_a_timer_and_a_large_state_move_along() {
 #[test]
 fn a_session_moves_once_its_work_is_back() {
     let server = fixture("").start("--workers 1");
-    let (old, mut tool) = (server.workers(), WebSocket::open(server.address, "/ws/tool"));
+    let (old, mut tool) = (server.workers(), WebSocket::open(server.target, "/ws/tool"));
     tool.send("work").text();
     server.reload();
     assert_eq!(tool.send("").text(), format!("0 {} 0 None", old[0].0));
@@ -139,7 +141,7 @@ fn a_session_moves_once_its_work_is_back() {
 #[test]
 fn all_that_a_handle_accepted_before_a_move_arrives() {
     let server = fixture("hook-waits").start("--workers 1");
-    let mut tool = WebSocket::open(server.address, "/ws/tool");
+    let mut tool = WebSocket::open(server.target, "/ws/tool");
     assert_eq!(tool.send("push").text(), "pushed 1");
     server.reload();
     let accepted: u64 = wait_for("the pusher to end", || {
@@ -152,7 +154,7 @@ fn all_that_a_handle_accepted_before_a_move_arrives() {
 #[test]
 fn a_session_that_cannot_move_gets_1012() {
     let server = fixture("").start("");
-    let mut pinned = WebSocket::open(server.address, "/ws/tool");
+    let mut pinned = WebSocket::open(server.target, "/ws/tool");
     pinned.send("pin").text();
     server.reload();
     assert_eq!((pinned.text().as_str(), pinned.close_code()), ("goodbye", 1012));
@@ -165,7 +167,7 @@ fn an_added_field_restores_and_a_changed_one_fails_the_reload_unless_loss_is_all
     site.write("tine.toml", "");
     let server = site.start("--config tine.toml");
     let (mut cart, mut counters) =
-        (WebSocket::open(server.address, "/ws/cart"), counting_sockets(&server, 300));
+        (WebSocket::open(server.target, "/ws/cart"), counting_sockets(&server, 300));
     assert_eq!(cart.send("").text(), "1 items");
     site.deploy("cart=extended");
     server.reload();

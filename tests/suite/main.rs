@@ -37,7 +37,7 @@ mod systemd;
 #[cfg(feature = "full")]
 mod tls;
 
-use site::fixture;
+use site::{fixture, site_of};
 
 const DEMO: &str = env!("CARGO_BIN_EXE_test-demo");
 const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");

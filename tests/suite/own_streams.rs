@@ -100,7 +100,8 @@ fn connect_opens_a_tunnel_with_back_pressure_and_half_close() {
     let mut client = server.connect();
     let head = client.send("CONNECT /tunnel HTTP/1.1\r\nHost: a:1\r\n\r\nearly").head().unwrap();
     assert_eq!((head.status, head.header("content-length")), (200, None));
-    let mut sender = Connection(std::io::BufReader::new(client.0.get_ref().try_clone().unwrap()));
+    let mut sender =
+        Connection(std::io::BufReader::new(client.0.get_ref().try_clone().unwrap().into()));
     let sending = std::thread::spawn(move || _ = sender.send(vec![b'x'; 8 << 20]).end_input());
     let mut echo = Vec::new();
     client.0.read_to_end(&mut echo).unwrap();

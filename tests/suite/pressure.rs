@@ -1,6 +1,7 @@
 //! Overload: it costs latency and 503s, never unbounded memory, and ends when its cause does.
 
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::thread;
 
 use tine_tests::Signal::SIGTERM;
@@ -210,18 +211,18 @@ fn slow_uploads_leave_the_pool_to_the_other_routes() {
 #[test]
 fn work_that_closed_connections_leave_behind_counts_toward_max_connections() {
     let server = fixture("").start("--workers 1 --threads 1 --max-connections 10");
-    let mut tool = WebSocket::open(server.address, "/ws/tool");
+    let mut tool = WebSocket::open(server.target, "/ws/tool");
     (0..12).for_each(|_| _ = tool.send("work").text());
     drop(tool);
     server.await_total("connections", 0);
     let (worker, mut next) = (server.workers()[0], server.connect());
-    next.ask("/");
+    let next = std::thread::spawn(move || next.get("/"));
     let turns = || worker.number("status", "voluntary_ctxt_switches:");
     let before = turns();
     wait_until("the worker to have looked a few times", || turns() > before + 5);
-    assert!(!next.has_input());
+    assert!(!next.is_finished());
     server.site.write("go", "");
-    assert_eq!(next.reply().unwrap().status, 200);
+    assert_eq!(next.join().unwrap().status, 200);
 }
 
 #[test]
@@ -235,8 +236,7 @@ fn idle_pool_threads_end() {
 
 /// A subscriber whose kernel takes little of what it does not read.
 fn deaf_subscriber(server: &Server, path: &str) -> WebSocket {
-    let socket = Connection::with_small_window(server.address).0.into_inner();
-    WebSocket::over(socket.into(), path).unwrap()
+    WebSocket::over(Connection::with_small_window(server.target), path).unwrap()
 }
 
 fn news(number: u8) -> Vec<u8> {
@@ -252,7 +252,7 @@ fn subscribers_that_do_not_read_share_one_copy_of_a_message_after_a_move_too() {
         assert_eq!(server.connect().post("/publish", &news(number)).unwrap().status, 204);
     }
     wait_until("each to be sent some", || {
-        sockets.iter().all(|socket| socket.0.get_ref().peek(&mut [0]).is_ok())
+        sockets.iter().all(|socket| socket.0.get_ref().peek(&mut [MaybeUninit::uninit()]).is_ok())
     });
     assert_peak_below(old[0], 100);
     server.reload();
@@ -268,8 +268,8 @@ fn a_busy_topic_costs_the_subscribers_of_a_quiet_one_nothing() {
     let server = fixture("").start("--workers 1");
     let (first, mut publisher) = (server.workers()[0], None);
     let (mut quiet, mut busy) = (
-        WebSocket::open(server.address, "/ws/news"),
-        WebSocket::open(server.address, "/ws/news?busy"),
+        WebSocket::open(server.target, "/ws/news"),
+        WebSocket::open(server.target, "/ws/news?busy"),
     );
     let mut slow = deaf_subscriber(&server, "/ws/news");
     server.connect().post("/publish", &news(0)).unwrap();
@@ -299,10 +299,10 @@ fn a_stream_whose_client_has_stopped_reading_does_not_hold_up_a_stop() {
         let mut socket = deaf_subscriber(&server, "/ws/echo");
         let frame = WebSocket::frame(0x82, [0; 4], &vec![0; size]);
         socket.0.get_mut().write_all(&frame).unwrap();
-        socket.0.get_ref().peek(&mut [0]).unwrap();
+        socket.0.get_ref().peek(&mut [MaybeUninit::uninit()]).unwrap();
         sockets.push(socket);
     }
-    let mut events = Connection::with_small_window(server.address);
+    let mut events = Connection::with_small_window(server.target);
     events.ask("/events/quiet").head().unwrap();
     (0..3).for_each(|number| _ = server.connect().post("/publish", &news(number)).unwrap());
     wait_until("the first event", || events.has_input());

@@ -2,11 +2,11 @@
 
 use tine_tests::Site;
 
-use crate::LINES;
+use crate::{LINES, site_of};
 
 #[test]
 fn a_raw_protocol_keeps_its_count_and_its_half_read_line() {
-    let mut server = Site::new(LINES).start("--workers 1 --max-message 100KiB");
+    let mut server = site_of(LINES).start("--workers 1 --max-message 100KiB");
     let (old, mut client) = (server.workers(), server.connect());
     assert_eq!(client.send("one\ntw").line().unwrap(), format!("1 {} one", old[0].0));
     server.reload();

@@ -170,7 +170,7 @@ fn what_no_worker_has_a_descriptor_for_is_closed_properly_and_counted() {
     site.write("tine.toml", "workers = 2");
     let script = "ulimit -n 128; unset TINE_WORKERS; exec ./app --config tine.toml";
     let server = site.spawn(&mut site.wrapped(&["sh", "-ec", script], "")).ready();
-    let mut sockets: Vec<_> = (0..110).map(|_| WebSocket::open(server.address, "/ws")).collect();
+    let mut sockets: Vec<_> = (0..110).map(|_| WebSocket::open(server.target, "/ws")).collect();
     site.write("tine.toml", "workers = 1");
     let summary = server.reload();
 
@@ -195,7 +195,7 @@ fn what_no_worker_has_a_descriptor_for_is_closed_properly_and_counted() {
 fn a_build_on_probation_gets_its_fair_share_of_new_connections() {
     for (workers, fair) in [(1, 100), (3, 50)] {
         let server = fixture("").start(&format!("--workers {workers} --probation 10m"));
-        let _sockets: Vec<_> = (0..80).map(|_| WebSocket::open(server.address, "/ws")).collect();
+        let _sockets: Vec<_> = (0..80).map(|_| WebSocket::open(server.target, "/ws")).collect();
         server.master.signal(SIGHUP);
         server.await_log("is on probation");
         let untried = generations(&server, 200).into_iter().filter(|&number| number == 2).count();

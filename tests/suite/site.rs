@@ -1,4 +1,4 @@
-//! The fixture of whichever kind of handler is under test.
+//! Sites for whichever kind of handler and transport is under test.
 
 use std::sync::Arc;
 
@@ -6,9 +6,19 @@ use tine_tests::Site;
 
 use crate::FIXTURE;
 
+/// A site whose `app` is `binary`. In the suite `secure` it has a certificate.
+pub fn site_of(binary: &str) -> Arc<Site> {
+    let site = Site::new(binary);
+    #[cfg(feature = "full")]
+    if env!("CARGO_CRATE_NAME") == "secure" {
+        site.certify();
+    }
+    site
+}
+
 /// A site whose `app` is the fixture, with these traits.
 pub fn fixture(traits: &str) -> Arc<Site> {
-    let site = Site::new(FIXTURE);
+    let site = site_of(FIXTURE);
     if !traits.is_empty() {
         site.deploy(traits);
     }

@@ -14,7 +14,7 @@ const UPGRADE: &str = "Host: test\r\nUpgrade: websocket\r\nConnection: Upgrade\r
 #[test]
 fn a_stop_says_goodbye_closes_with_1001_and_ends_event_streams_cleanly() {
     let mut server = fixture("").start("");
-    let (mut socket, mut events) = (WebSocket::open(server.address, "/ws/tool"), server.connect());
+    let (mut socket, mut events) = (WebSocket::open(server.target, "/ws/tool"), server.connect());
     let head = events.ask("/events").head().unwrap();
     socket.send("work").text();
     server.begin_stop(SIGTERM);
@@ -30,7 +30,7 @@ fn a_stop_says_goodbye_closes_with_1001_and_ends_event_streams_cleanly() {
 #[test]
 fn closes_are_spread_over_close_spread() {
     let mut server = fixture("").start("--close-spread 2s");
-    let sockets: Vec<_> = (0..40).map(|_| WebSocket::open(server.address, "/ws")).collect();
+    let sockets: Vec<_> = (0..40).map(|_| WebSocket::open(server.target, "/ws")).collect();
     let signalled = Instant::now();
     server.master.signal(SIGTERM);
     let await_close = |mut socket: WebSocket| {
@@ -97,7 +97,7 @@ fn an_event_stream_outlives_a_half_close_but_not_its_client() {
 fn a_client_that_answers_pings_stays_and_one_that_does_not_is_dropped() {
     let server = fixture("").start("--ping-interval 500ms");
     let (mut alive, _dead) =
-        (WebSocket::open(server.address, "/ws"), WebSocket::open(server.address, "/ws/tool"));
+        (WebSocket::open(server.target, "/ws"), WebSocket::open(server.target, "/ws/tool"));
     for _ in 0..3 {
         assert!(alive.0.read().unwrap().is_ping());
         alive.0.flush().unwrap();
@@ -110,6 +110,6 @@ fn a_client_that_answers_pings_stays_and_one_that_does_not_is_dropped() {
 fn a_panic_in_a_session_gets_1011_and_spares_the_worker() {
     let server = fixture("").start("--workers 1");
     let old = server.workers();
-    assert_eq!(WebSocket::open(server.address, "/ws/tool").send("panic").close_code(), 1011);
+    assert_eq!(WebSocket::open(server.target, "/ws/tool").send("panic").close_code(), 1011);
     assert_eq!(server.workers(), old);
 }

@@ -321,7 +321,7 @@ fn the_backlog_of_a_passed_socket_waits_for_the_next_instance() {
 #[cfg(feature = "full")]
 fn a_certificate_serves_the_passed_sockets_that_plain_bind_does_not_name() {
     let site = fixture("");
-    crate::tls::certify(&site);
+    site.certify();
     let [web, health] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let addresses = [&web, &health].map(|socket| socket.local_addr().unwrap());
     let script = "exec 3<&0 4<&1 </dev/null >&2; export LISTEN_PID=$$ LISTEN_FDS=2 LISTEN_FDNAMES=web:health";

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use tine_tests::{Connection, Reply, WebSocket};
+use tine_tests::{Connection, Reply, Transport, WebSocket};
 use tungstenite::Message;
 
 use super::traffic::{Client, Kind};
@@ -31,11 +31,12 @@ pub struct News {
 }
 
 /// Sends in up to four parts, so that a hand-off can come at any byte.
-fn dribble(socket: &mut impl Write, bytes: &[u8], client: &mut Client) -> io::Result<()> {
+fn dribble(transport: &mut Transport, bytes: &[u8], client: &mut Client) -> io::Result<()> {
+    let bytes = transport.seal(bytes)?;
     let size = client.random.usize(bytes.len().div_ceil(4)..=bytes.len());
     bytes.chunks(size).try_for_each(|part| {
         client.rest(4);
-        socket.write_all(part)
+        transport.socket.write_all(part)
     })
 }
 
@@ -124,10 +125,6 @@ fn downloader(mut connection: Connection, client: &mut Client) -> io::Result<()>
     Ok(())
 }
 
-fn upgrade(connection: Connection, path: &str) -> io::Result<WebSocket> {
-    WebSocket::over(connection.0.into_inner().into(), path)
-}
-
 fn message(socket: &mut WebSocket) -> io::Result<Message> {
     loop {
         match socket.0.read() {
@@ -145,7 +142,7 @@ fn frame(first_byte: u8, payload: &[u8], client: &mut Client) -> Vec<u8> {
 }
 
 fn counter(connection: Connection, client: &mut Client) -> io::Result<()> {
-    let (mut socket, mut count) = (upgrade(connection, "/ws")?, 0);
+    let (mut socket, mut count) = (WebSocket::over(connection, "/ws")?, 0);
     while client.rest(10) {
         count += 1;
         let text = format!("é{}", client.random.u64(..));
@@ -160,7 +157,7 @@ fn counter(connection: Connection, client: &mut Client) -> io::Result<()> {
 
 /// A half-read message of this size makes a record too large to travel inline.
 fn fragmenter(connection: Connection, client: &mut Client) -> io::Result<()> {
-    let mut socket = upgrade(connection, "/ws/echo")?;
+    let mut socket = WebSocket::over(connection, "/ws/echo")?;
     while client.rest(20) {
         let (first, second) = (noise(60_000, client), noise(1000, client));
         let frames =
@@ -208,7 +205,7 @@ fn publisher(mut connection: Connection, client: &mut Client) -> io::Result<()> 
 }
 
 fn subscriber(connection: Connection, client: &mut Client) -> io::Result<()> {
-    let mut socket = upgrade(connection, "/ws/news")?;
+    let mut socket = WebSocket::over(connection, "/ws/news")?;
     // The one before may have been under way during the handshake.
     let (mut due, mut last) = (client.news().published.load(SeqCst) + 2, None);
     while client.rest(10) {

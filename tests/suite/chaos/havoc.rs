@@ -148,7 +148,7 @@ impl<'a> Havoc<'a> {
 
     /// The cart is only bait for the trial. It alone may be closed, if it reaches the other release.
     fn try_misfit(&self) {
-        let mut cart = WebSocket::open(self.server.address, "/ws/cart");
+        let mut cart = WebSocket::open(self.server.target, "/ws/cart");
         cart.send("").0.read().unwrap();
         match self.reload(MISFIT) {
             Err(cause) => assert_contains(&cause, "route /ws/cart"),

@@ -35,7 +35,7 @@ fn seeded() -> fastrand::Rng {
 fn run(upsets: &[Upset], flags: &str, more: &[Kind]) -> u64 {
     let (mut random, seconds) = (seeded(), variable("CHAOS_SECONDS", 8));
     let mut server = havoc::site().start(&format!("--workers 3 --max-requests 200 {flags}"));
-    let traffic = Traffic::start(server.address, more, &mut random);
+    let traffic = Traffic::start(server.target, more, &mut random);
     let mut havoc = Havoc::new(&server, &traffic, random.fork());
     let (end, mut round) = (Instant::now() + Duration::from_secs(seconds), upsets.to_vec());
     while Instant::now() < end {
@@ -110,7 +110,7 @@ fn memory_and_descriptors_stay_flat_over_many_reloads_under_traffic() {
 
     let (mut random, reloads) = (seeded(), variable("CHAOS_RELOADS", 50));
     let server = fixture("").start("--probation 5ms");
-    let traffic = Traffic::start(server.address, &[], &mut random);
+    let traffic = Traffic::start(server.target, &[], &mut random);
     let mut done = 0;
     let mut sizes_after = |count| {
         (0..count).for_each(|_| _ = server.reload());

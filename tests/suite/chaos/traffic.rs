@@ -3,13 +3,12 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use tine_tests::{Connection, wait_until};
+use tine_tests::{Connection, Target, wait_until};
 
 use super::clients::{self, News};
 
@@ -50,9 +49,9 @@ impl Client {
         !self.shared.is_over.load(SeqCst)
     }
 
-    fn run(mut self, address: SocketAddr, script: Script) {
+    fn run(mut self, target: Target, script: Script) {
         while self.rest(10) {
-            let (opened, connection) = (Instant::now(), Connection::open(address).unwrap());
+            let (opened, connection) = (Instant::now(), Connection::open(target).unwrap());
             let port = connection.0.get_ref().local_addr().unwrap().as_socket().unwrap().port();
             let Err(error) = script(connection, &mut self) else { continue };
             let was_doomed = self.shared.doomed.lock().unwrap().get(&port) >= Some(&opened);
@@ -72,7 +71,7 @@ pub struct Traffic {
 
 impl Traffic {
     /// Starts the usual clients, and `more`.
-    pub fn start(address: SocketAddr, more: &[Kind], random: &mut fastrand::Rng) -> Self {
+    pub fn start(target: Target, more: &[Kind], random: &mut fastrand::Rng) -> Self {
         let (shared, mut threads, mut counters) =
             (Arc::<Shared>::default(), Vec::new(), Vec::new());
         for &(name, count, script) in clients::ALL.iter().chain(more) {
@@ -82,7 +81,7 @@ impl Traffic {
                 let client =
                     Client { random: random.fork(), shared: Arc::clone(&shared), exchanges };
                 let thread = thread::Builder::new().name(name.to_owned());
-                threads.push(thread.spawn(move || client.run(address, script)).unwrap());
+                threads.push(thread.spawn(move || client.run(target, script)).unwrap());
             }
         }
         let traffic = Self { shared, threads: threads.into(), exchanges: counters };

@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::time::Duration;
 
-use socket2::SockRef;
 use tine_tests::{Connection, WebSocket, wait_until};
 use tungstenite::Message;
 
@@ -166,7 +165,7 @@ fn a_client_that_sends_and_never_reads_is_made_to_wait() {
     for (first_byte, length) in [(0x82, 10_000), (0x89, 125)] {
         let mut socket = WebSocket::open(server.address, "/ws/echo");
         let frame = WebSocket::frame(first_byte, MASK, &vec![7; length]);
-        flood_until_it_waits(&SockRef::from(socket.0.get_ref()), frame);
+        flood_until_it_waits(socket.0.get_ref(), frame);
         assert_eq!(socket.0.read().unwrap().len(), length);
     }
     assert!(server.worker.number("status", "VmHWM:") < 30_000);
