@@ -54,7 +54,7 @@ where
 async fn run_engine<A: Application>(gateway: &'static Gateway<A>, app: &'static App) -> Result<()> {
     let _ = ENGINE_TASK.set(task::id());
     let worker = gateway.worker;
-    let mut intake = worker.open_intake()?;
+    let mut intake = worker.open_intake_for_reactor(&[])?;
     let own_waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
     let mut reactor = Reactor::<Http>::in_task(&intake, app, own_waker)?;
     let (events, sockets) = (watch(&intake)?, watch(&reactor)?);

@@ -222,7 +222,11 @@ impl Sockets {
         self.closing.hurry(&self.queue_sender);
         let queued =
             std::iter::from_fn(|| packet::receive(&self.queue_receiver, HAND_OFF_LIMIT).ok()?);
-        let queued = queued.flat_map(|packet| packet.descriptors).map(Socket::from);
+        let queued = queued.flat_map(|packet| {
+            // It may hold the keys of TLS sessions.
+            drop(tine_shared::Secret::from(packet.payload));
+            packet.descriptors.into_iter().map(Socket::from)
+        });
         let peek = nix::libc::MSG_PEEK | nix::libc::MSG_DONTWAIT;
         let has_spoken = |socket: &Socket| {
             matches!(socket.recv_with_flags(&mut [MaybeUninit::uninit()], peek), Ok(1))

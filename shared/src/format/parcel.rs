@@ -5,8 +5,8 @@
 //! already. Its true record and its keys are in a second list, behind the first, which is where the
 //! first release stops reading.
 
-use std::io;
 use std::os::fd::BorrowedFd;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
@@ -18,7 +18,7 @@ use crate::{Secret, packet};
 pub const COVER: &str = "tine's TLS records";
 
 /// All that a message of the queue says of one connection.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Parcel {
     /// With an `enclosure`, this is a cover. Its `farewell` uses the same nonces as whatever the keys
     /// encrypt next, so a receiver either sends that or uses the keys.
@@ -53,6 +53,13 @@ impl Parcel {
     }
 }
 
+/// A cover's farewell beside what was sent in its place would give both away.
+impl fmt::Debug for Parcel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Parcel").field("enclosure", &self.enclosure).finish_non_exhaustive()
+    }
+}
+
 impl From<Record> for Parcel {
     fn from(record: Record) -> Self {
         Self { record, enclosure: None }
@@ -77,17 +84,13 @@ pub fn put_back(queue: &Socket, parcels: &[&Parcel], sockets: &[BorrowedFd<'_>])
     packet::send(queue, &payload, sockets)
 }
 
-/// Decodes the payload of a message, and wipes it if it has keys.
+/// Decodes the payload of a message, and wipes it.
 pub fn decode(payload: Vec<u8>) -> io::Result<Vec<Parcel>> {
-    let mut rest = payload.as_slice();
+    let payload = Secret::from(payload);
+    let mut rest = &payload[..];
     let records: Vec<Record> = ciborium::from_reader(&mut rest).map_err(io::Error::other)?;
-    let mut enclosures = Vec::new().into_iter();
-    if !rest.is_empty() {
-        let start = payload.len() - rest.len();
-        // If they cannot be read, each cover ends its connection properly.
-        let decoded = Secret::decode::<Vec<_>>(&Secret::from(payload)[start..]);
-        enclosures = decoded.unwrap_or_default().into_iter();
-    }
+    // If they cannot be read, each cover ends its connection properly.
+    let mut enclosures = Secret::decode::<Vec<_>>(rest).unwrap_or_default().into_iter();
     let pack = |record| Parcel { record, enclosure: enclosures.next().flatten() };
     Ok(records.into_iter().map(pack).collect())
 }

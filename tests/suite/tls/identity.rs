@@ -178,3 +178,21 @@ fn neither_a_move_nor_a_ticket_lets_in_a_client_that_a_changed_authority_refuses
     assert_eq!((sockets[0].close_code(), sockets[1].send("").counted().0), (1012, 1));
     server.await_log("--tls-client-ca refuses its client");
 }
+
+#[test]
+fn a_plain_connection_does_not_move_past_an_authority_that_is_new_on_its_address() {
+    let (site, root) = (fixture(""), authority("root"));
+    site.write("ca.pem", root.pem());
+    issue(&site, "main", &["127.0.0.1"], &root);
+    site.write("tine.toml", "");
+    let server = site.start("--config tine.toml --plain-bind unix:plain.sock");
+    let mut exposed = WebSocket::open(server.address, "/ws");
+    let mut exempt = Connection::open_unix(&site.path("plain.sock")).unwrap();
+    assert_eq!(exempt.get("/").status, 200);
+
+    let tls = "tls-cert = 'main.crt'\ntls-key = 'main.key'\n";
+    reload_with(&server, tls);
+    assert_eq!(exposed.send("").counted().0, 1);
+    reload_with(&server, &format!("{tls}tls-client-ca = 'ca.pem'"));
+    assert_eq!((exposed.close_code(), exempt.get("/").status), (1012, 200));
+}

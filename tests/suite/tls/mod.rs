@@ -182,6 +182,7 @@ fn garbage_in_place_of_a_handshake_ends_only_that_connection() {
         let answer = answer_to(garbage);
         assert!(matches!(answer[..], [0x15, ..]), "not an alert: {answer:?}");
     }
+    assert_eq!(answer_to(b"\x16\x03\x01\0\0"), b"", "an empty record");
     let mut plain = Connection::open(server.address).unwrap();
     let refusal = plain.post("/", &[7; 100_000]).unwrap();
     assert!(refusal.status == 400 && refusal.text().ends_with("plain HTTP: use https://"));

@@ -33,7 +33,7 @@ use crate::{Event, Phase, Result, Worker};
 
 /// Serves the protocol `P` until the worker has drained.
 pub fn serve<P: Protocol>(worker: Worker, context: P::Context) -> Result<()> {
-    let mut intake = worker.open_intake()?;
+    let mut intake = worker.open_intake_for_reactor(&[])?;
     let mut reactor = Reactor::<P>::new(&intake, Box::leak(Box::new(context)))?;
     reactor.watch(&intake)?;
     let mut has_events = true;

@@ -118,7 +118,10 @@ impl<P: Protocol> Reactor<P> {
         let Incoming { socket, peer, is_tls, record, seat, parcel } = incoming;
         let (stream, arrival) = match parcel.or(record.map(|record| Box::new((*record).into()))) {
             Some(parcel) => {
-                let (stream, arrival) = Stream::unpack(socket, *parcel);
+                let (stream, mut arrival) = Stream::unpack(socket, *parcel);
+                if !stream.is_tls() && intake.demands_certificate(&stream.socket) {
+                    arrival.refusal = Some("it has no TLS, and --tls-client-ca is set".into());
+                }
                 (stream, Some(arrival))
             }
             None if is_tls => match Stream::accept_tls(socket, P::alpn(self.engine.context)) {

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use socket2::Socket;
 use tine_shared::parcel::{COVER, Parcel};
 use tine_shared::record::Record;
+use tine_shared::scoreboard::Cargo;
 use tine_shared::{Moment, note, port};
 
 use super::{Event, Incoming, Intake, STARVATION, Seat};
@@ -36,8 +37,11 @@ impl Intake {
         is_plain: bool,
         parcel: Option<Parcel>,
     ) {
+        let takes_tls = self.worker.0.row.cargo.get() & Cargo::Tls as u64 != 0;
         let (record, parcel) = match parcel {
-            Some(Parcel { record, enclosure: None }) => (Some(Box::new(record)), None),
+            Some(Parcel { record, enclosure }) if enclosure.is_none() || !takes_tls => {
+                (Some(Box::new(record)), None)
+            }
             // A record can be logged, and a cover's farewell shares its nonces with what is sent.
             Some(parcel) => {
                 let mut blank = Record::default();
@@ -58,6 +62,22 @@ impl Intake {
             parcel,
             seat: Seat::take(self.worker.0.row),
         }));
+    }
+
+    /// Whether a client that came by the same address now would have to show a certificate.
+    pub(crate) fn demands_certificate(&self, connection: &Socket) -> bool {
+        let is_same = |listener: &Socket| {
+            let (open, reached) = (listener.local_addr().ok()?, connection.local_addr().ok()?);
+            Some(match open.as_socket() {
+                Some(open) if open.ip().is_unspecified() => {
+                    reached.as_socket()?.port() == open.port()
+                }
+                _ => open == reached,
+            })
+        };
+        self.worker.settings().tls_client_ca.is_some()
+            && (self.supply.listeners.iter())
+                .any(|(info, listener)| !info.is_plain && is_same(listener) == Some(true))
     }
 
     pub(super) fn on_failure(&mut self, source: u8, error: &io::Error, now: Moment) {

@@ -48,8 +48,20 @@ impl Worker {
     /// For an engine: waits for the readiness checks, tells the master that the worker is ready,
     /// and returns the source of its connections. It can be called once.
     pub fn open_intake(self) -> Result<Intake> {
+        self.open_intake_with(0)
+    }
+
+    /// For a [`Reactor`](crate::Reactor), which can take over TLS, and whose protocol can take over `more`.
+    #[doc(hidden)]
+    pub fn open_intake_for_reactor(self, more: &[Cargo]) -> Result<Intake> {
+        let tls = cfg!(feature = "tls").then_some(&Cargo::Tls);
+        self.open_intake_with(more.iter().chain(tls).fold(0, |all, &cargo| all | cargo as u64))
+    }
+
+    fn open_intake_with(self, cargo: u64) -> Result<Intake> {
         let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
         self.await_readiness()?;
+        self.0.row.cargo.set(cargo);
         let intake = Intake::new(self, supply)?;
         self.0.lifecycle.mark_ready(self);
         Ok(intake)
@@ -105,7 +117,6 @@ impl Intake {
         row.generation.set(worker.generation());
         row.queued.set(0);
         row.arriving.set(0);
-        row.cargo.set(if cfg!(feature = "tls") { Cargo::Tls as u64 } else { 0 });
         let reserve = Reserve::new(&supply.queue_receiver, free);
         let intake = Self {
             worker,

@@ -306,8 +306,10 @@ impl<P: Protocol> Connection<P> {
                 Life::Closing { .. } if self.has_last_words(transport) => {
                     self.may_write || self.discard_input(transport, scratch)
                 }
+                // A TLS client that has no more to say may still send its close_notify.
                 Life::Closing { linger }
-                    if !self.has_input_ended && (linger || self.has_backlog(transport)) =>
+                    if !self.has_input_ended
+                        && (linger || self.state.is_tls || self.has_backlog(transport)) =>
                 {
                     transport.end_output();
                     self.state.life = Life::Lingering;

@@ -90,6 +90,11 @@ impl Handshake {
             // What rustls has read beyond the handshake would be lost, so it gets one record at most.
             self.header.extend(input.iter().take(5 - self.header.len()));
             let length = record_length(&self.header).unwrap_or(usize::MAX);
+            // No such record is valid, and rustls would try each again with every later one, while it
+            // skips early data.
+            if length == 5 {
+                return Err(Failed);
+            }
             let mut part = &input[..input.len().min(length - self.given)];
             let taken = self.rustls.read_tls(&mut part).ok().filter(|&taken| taken > 0);
             let taken = taken.ok_or(Failed)?;
