@@ -1,4 +1,4 @@
-//! HTTP/1.1, the router, WebSocket and SSE, as state machines without I/O.
+//! HTTP/1.1, the front of HTTP/2, the router, WebSocket and SSE, as state machines without I/O.
 //!
 //! [`Http`] is a [`Protocol`](tine_worker::Protocol) like any that an application could write.
 //! Applications use all of this through the `tine` crate.
@@ -8,6 +8,7 @@ mod body;
 mod budget;
 mod builtin;
 mod h1;
+pub mod h2;
 mod handler;
 mod head_copy;
 mod refusal;

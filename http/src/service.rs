@@ -6,6 +6,7 @@ use std::pin::Pin;
 use http::request::Parts;
 use tine_worker::Link;
 
+use crate::h2::SavedFront;
 use crate::{Account, Http, Response, Stream, Upload};
 
 /// A request's way to its response. It must not panic.
@@ -21,6 +22,9 @@ pub trait Service {
 
     /// Takes over a connection whose input begins with the preface of HTTP/2.
     fn open_http_2(&'static self, link: &mut Link<'_, Http>) -> Box<dyn Stream>;
+
+    /// Takes over such a connection from another worker.
+    fn restore_http_2(&'static self, saved: SavedFront) -> Box<dyn Stream>;
 }
 
 /// What a request leads to.

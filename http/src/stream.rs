@@ -1,7 +1,9 @@
 //! What a connection can become once it has left HTTP/1.1: a session, a tunnel, or HTTP/2.
 
 use std::any::Any;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
+use tine_shared::scoreboard::Cargo;
 use tine_worker::{Link, Save};
 
 use crate::Http;
@@ -27,5 +29,13 @@ pub trait Stream: Any {
     fn save(&self) -> Save {
         Save::never()
     }
+    fn cargo(&self) -> Option<Cargo> {
+        None
+    }
+    fn prepare_to_move(&mut self, link: &mut Link<'_, Http>) {}
+    fn attachments(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+    fn attach(&mut self, attachments: Vec<OwnedFd>) {}
     fn resumed(&mut self, link: &mut Link<'_, Http>) {}
 }

@@ -16,7 +16,8 @@ pub mod title;
 
 pub use format::ability::Ability;
 pub use format::{
-    broadcast, cluster_memory, evictions, lines, message, packet, parcel, record, scoreboard,
+    broadcast, cluster_memory, envelope, evictions, lines, message, packet, parcel, record,
+    scoreboard,
 };
 pub use moment::Moment;
 pub use secret::Secret;

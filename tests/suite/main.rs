@@ -9,6 +9,7 @@ mod browser;
 mod certificates;
 mod chaos;
 mod chat;
+mod chromium;
 mod clients;
 mod cluster;
 mod conformance;

@@ -2,6 +2,7 @@
 
 mod browser;
 mod chaos;
+mod chromium;
 mod clients;
 mod hand_off;
 mod pressure;

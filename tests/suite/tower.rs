@@ -3,6 +3,7 @@
 mod autobahn;
 mod axum;
 mod chaos;
+mod chromium;
 mod cluster;
 mod conformance;
 mod departure;

@@ -8,6 +8,7 @@ use http::Request;
 use http::request::Parts;
 use hyper::ext::ReasonPhrase;
 use pin_project_lite::pin_project;
+use tine_http::h2::SavedFront;
 use tine_http::{Http, Outcome, Response, Service, Stream, Upload};
 use tine_worker::Link;
 
@@ -49,6 +50,10 @@ impl<A: Application> Service for Http1<A> {
 
     fn open_http_2(&'static self, link: &mut Link<'_, Http>) -> Box<dyn Stream> {
         Box::new(Http2::new(self.0, link))
+    }
+
+    fn restore_http_2(&'static self, saved: SavedFront) -> Box<dyn Stream> {
+        Box::new(Http2::restore(self.0, saved))
     }
 }
 

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 
 use tine_http::{App, Http};
 use tine_shared::Moment;
+use tine_shared::scoreboard::Cargo;
 use tine_worker::{Event, Intake, Phase, Reactor, Result, Worker, tolerate_task_panics};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -54,8 +55,9 @@ where
 async fn run_engine<A: Application>(gateway: &'static Gateway<A>, app: &'static App) -> Result<()> {
     let _ = ENGINE_TASK.set(task::id());
     let worker = gateway.worker;
-    let mut intake = worker.open_intake_for_reactor(&[])?;
+    let mut intake = worker.open_intake_for_reactor(&[Cargo::Http2])?;
     let own_waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    gateway.set_engine(own_waker.clone(), intake.seats());
     let mut reactor = Reactor::<Http>::in_task(&intake, app, own_waker)?;
     let (events, sockets) = (watch(&intake)?, watch(&reactor)?);
     let mut alarm = Alarm { sleep: worker.sleep(Default::default()), due: None };
@@ -73,14 +75,14 @@ async fn run_engine<A: Application>(gateway: &'static Gateway<A>, app: &'static 
             }
             reactor.handle(event, &intake);
         }
-        for (adoptee, session) in gateway.relayed_sessions.take() {
-            reactor.adopt(adoptee, |link| Http::of_stream(session, link), &intake);
-        }
         if has_io || reactor.deadline().is_some_and(|due| due <= Moment::now()) {
             reactor.turn(&intake)?;
         }
         // Without budget, each future would only ask to be polled again.
         reactor.turn_to_mail(coop::has_budget_remaining, &intake);
+        while let Some((adoptee, stream)) = gateway.take_adoptee() {
+            reactor.adopt(adoptee, |link| Http::of_stream(stream, link), &intake);
+        }
 
         if intake.is_exhausted() && reactor.is_empty() {
             gateway.drop_application();

@@ -1,9 +1,10 @@
 //! From a request to the application's response, whatever the version of HTTP.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -17,12 +18,12 @@ use pin_project_lite::pin_project;
 use tine_http::{Account, IntoResponse, Stream, rules};
 use tine_shared::journal::Causes;
 use tine_shared::note;
-use tine_worker::{Adoptee, ClientCertificate, Error, Result, catch_handler};
+use tine_worker::{Adoptee, ClientCertificate, Error, Result, Seat, Seats, catch_handler};
 use tower_service::Service;
 
 use crate::AsyncWorker;
 use crate::body::{BodyRules, ending_event_stream};
-use crate::grpc::health;
+use crate::grpc::{self, health};
 
 /// A tower service for HTTP, such as an `axum::Router` or tonic's `Routes`.
 #[diagnostic::on_unimplemented(
@@ -53,8 +54,10 @@ pub(crate) const NO_ADDRESS: SocketAddr =
 pub(crate) struct Gateway<A> {
     pub worker: AsyncWorker,
     application: RefCell<Option<A>>,
-    /// Sessions of HTTP/2 streams, which the engine has yet to take up.
-    pub relayed_sessions: RefCell<Vec<(Adoptee, Box<dyn Stream>)>>,
+    /// The engine's task and its seats, once it runs.
+    engine: OnceCell<(Waker, Seats)>,
+    /// Socket pairs of HTTP/2, which the engine has yet to take up.
+    adoptees: RefCell<Vec<(Adoptee, Box<dyn Stream>)>>,
 }
 
 impl<A: Application> Gateway<A> {
@@ -64,7 +67,33 @@ impl<A: Application> Gateway<A> {
             *router = std::mem::take(router).with_state(());
         }
         let application = RefCell::new(Some(application));
-        Box::leak(Box::new(Self { worker, application, relayed_sessions: RefCell::default() }))
+        Box::leak(Box::new(Self {
+            worker,
+            application,
+            engine: OnceCell::new(),
+            adoptees: RefCell::default(),
+        }))
+    }
+
+    pub fn set_engine(&self, task: Waker, seats: Seats) {
+        let _ = self.engine.set((task, seats));
+    }
+
+    /// See [`Seats::take`].
+    pub fn take_seat(&self, newest: BorrowedFd<'_>) -> Option<Seat> {
+        self.engine.get()?.1.take(newest)
+    }
+
+    /// Has the engine take up a socket, as a connection that is `stream`.
+    pub fn adopt(&self, adoptee: Adoptee, stream: Box<dyn Stream>) {
+        self.adoptees.borrow_mut().push((adoptee, stream));
+        if let Some((task, _)) = self.engine.get() {
+            task.wake_by_ref();
+        }
+    }
+
+    pub fn take_adoptee(&self) -> Option<(Adoptee, Box<dyn Stream>)> {
+        self.adoptees.borrow_mut().pop()
     }
 
     /// The last request is done. A task may be waiting for the application's state to be dropped.
@@ -84,6 +113,7 @@ impl<A: Application> Gateway<A> {
         let kind = match request.method() {
             &Method::GET => Kind::Get,
             _ if health::is_watch(&request) => Kind::HealthWatch,
+            _ if grpc::has_content_type(request.headers()) => Kind::Grpc,
             _ => Kind::Other,
         };
         request.extensions_mut().insert(ConnectInfo(peer.unwrap_or(NO_ADDRESS)));
@@ -122,6 +152,7 @@ impl<A: Application> Gateway<A> {
 enum Kind {
     Get,
     HealthWatch,
+    Grpc,
     Other,
 }
 
@@ -152,6 +183,11 @@ impl<F> Call<F> {
 }
 
 impl<F> Responding<F> {
+    /// For a response that is tine's own.
+    pub fn ready(response: Response<Body>, worker: AsyncWorker) -> Self {
+        Self { call: Call::ready(Ok(response)), kind: Kind::Other, body_rules: None, worker }
+    }
+
     /// The charge for the request's body, which may live on in the response.
     pub fn take_account(&self) -> Option<Account> {
         self.body_rules.as_ref()?.take_account()
@@ -178,6 +214,9 @@ where
         let mut response = match polled {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(response))) => response,
+            Ok(Poll::Ready(Err(error))) if !matches!(this.kind, Kind::Get | Kind::Other) => {
+                grpc::as_status(error).unwrap_or_else(|error| failure(&error))
+            }
             Ok(Poll::Ready(Err(error))) | Err(error) => failure(&error),
         };
         // Whatever the handler made of the body's error, the client is told the cause.
@@ -187,7 +226,7 @@ where
         let wrap = match this.kind {
             Kind::HealthWatch => health::watch,
             Kind::Get if is_endless_event_stream(&response) => ending_event_stream,
-            Kind::Get | Kind::Other => return Poll::Ready(response),
+            Kind::Get | Kind::Grpc | Kind::Other => return Poll::Ready(response),
         };
         *response.body_mut() = wrap(std::mem::take(response.body_mut()), *this.worker);
         Poll::Ready(response)

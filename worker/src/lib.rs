@@ -18,7 +18,7 @@ pub use engine::{
     Adoptee, ClientCertificate, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol, Reactor,
     Remote, Save, SendError, Simulation, State, Ticket, serve,
 };
-pub use intake::{Event, HandOffError, Incoming, Intake, Seat};
+pub use intake::{Event, HandOffError, Incoming, Intake, Seat, Seats};
 pub use process::{
     ActiveRequest, Cut, Engine, Meter, Phase, StopToken, Template, Worker, catch_handler,
     report_stall, tolerate_task_panics,

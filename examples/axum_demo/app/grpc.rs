@@ -3,11 +3,11 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use proto::echo_server::{Echo, EchoServer};
 use proto::{EchoReply, EchoRequest};
 use tonic::service::Routes;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 mod proto {
     tonic::include_proto!("echo");
@@ -34,6 +34,7 @@ struct Echoer;
 #[tonic::async_trait]
 impl Echo for Echoer {
     type RepeatStream = Pin<Box<dyn Stream<Item = Result<EchoReply, Status>> + Send>>;
+    type ChatStream = Self::RepeatStream;
 
     async fn say(&self, request: Request<EchoRequest>) -> Result<Response<EchoReply>, Status> {
         Ok(Response::new(EchoReply {
@@ -53,5 +54,14 @@ impl Echo for Echoer {
                 Ok(reply)
             });
         Ok(Response::new(Box::pin(replies.take(if count == 0 { 10 } else { count as usize }))))
+    }
+
+    async fn chat(
+        &self,
+        request: Request<Streaming<EchoRequest>>,
+    ) -> Result<Response<Self::ChatStream>, Status> {
+        let answer =
+            |request: EchoRequest| EchoReply { message: request.message, pid: std::process::id() };
+        Ok(Response::new(Box::pin(request.into_inner().map_ok(answer))))
     }
 }

@@ -1,27 +1,21 @@
-//! The example's gRPC services through reloads and stops, with tonic's client.
-//!
-//! tonic's `Channel` learns of a GOAWAY only from its next calls, which it cancels without having
-//! sent them. hyper-util's pool sends such a call on a new connection, as gRPC's own libraries do;
-//! for `Channel`, `resending` does. The server's count shows that no call arrived twice.
+//! The example's gRPC services through reloads and stops, with clients that repeat no call.
 
-use std::collections::HashSet;
-use std::error::Error;
-use std::sync::Mutex;
-
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-use futures_util::future::{join, join_all};
-use hyper_util::client::legacy::Client as Pool;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
-use proto::EchoRequest;
+use futures_util::future::join_all;
+use futures_util::stream;
 use proto::echo_client::EchoClient;
+use proto::{EchoReply, EchoRequest};
 use tine_tests::Signal::{SIGINT, SIGTERM};
-use tine_tests::{PATIENCE, Server, Site, wait_until};
+use tine_tests::{PATIENCE, Process, Server, Site, wait_for, wait_until};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tonic::Streaming;
-use tonic::client::GrpcService;
-use tonic::codegen::{Body, Bytes, StdError};
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
@@ -32,23 +26,17 @@ mod proto {
 
 const DEMO: &str = env!("CARGO_BIN_EXE_test-axum-demo");
 
-fn was_never_sent(status: &tonic::Status) -> bool {
-    std::iter::successors(status.source(), |&error| error.source())
-        .any(|error| error.downcast_ref().is_some_and(hyper::Error::is_canceled))
+/// A server without TLS, and one with.
+fn servers() -> impl Iterator<Item = Server> {
+    [false, true].into_iter().map(|has_tls| {
+        let site = Site::new(DEMO);
+        has_tls.then(|| site.certify());
+        site.start("")
+    })
 }
 
-/// Makes a call, and up to `resends` more times if it never left the client.
-async fn resending<T, F>(resends: usize, call: impl Fn() -> F) -> tonic::Result<T>
-where
-    F: Future<Output = tonic::Result<T>>,
-{
-    for _ in 0..resends {
-        match call().await {
-            Err(status) if was_never_sent(&status) => {}
-            outcome => return outcome,
-        }
-    }
-    call().await
+fn request(message: &str, count: u32) -> EchoRequest {
+    EchoRequest { message: message.to_owned(), count }
 }
 
 /// One channel, whose runtime has a thread of its own: it answers pings while the test blocks.
@@ -60,7 +48,11 @@ struct Client {
 impl Client {
     fn of(server: &Server) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let endpoint = Endpoint::from_shared(format!("http://{}", server.address)).unwrap();
+        let mut endpoint = Endpoint::from_shared(server.url("")).unwrap();
+        if server.url("").starts_with("https") {
+            let trusted = Certificate::from_pem(server.site.read("cert.pem"));
+            endpoint = endpoint.tls_config(ClientTlsConfig::new().ca_certificate(trusted)).unwrap();
+        }
         let channel = runtime.block_on(endpoint.timeout(PATIENCE).connect()).unwrap();
         let client = Self { runtime: runtime.handle().clone(), channel };
         thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
@@ -72,16 +64,31 @@ impl Client {
         self.runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }).unwrap()
     }
 
+    fn echo(&self) -> EchoClient<Channel> {
+        EchoClient::new(self.channel.clone())
+    }
+
+    fn say(&self) -> Process {
+        Process(self.wait(self.echo().say(request("", 0))).unwrap().get_ref().pid as i32)
+    }
+
+    fn chat(&self) -> (UnboundedSender<EchoRequest>, Streaming<EchoReply>) {
+        let (sender, mut receiver) = unbounded_channel();
+        let requests = stream::poll_fn(move |context| receiver.poll_recv(context));
+        (sender, self.wait(self.echo().chat(requests)).unwrap().into_inner())
+    }
+
     fn check(&self, service: &str) -> ServingStatus {
-        let request = || HealthCheckRequest { service: service.to_owned() };
-        let call = || async { HealthClient::new(self.channel.clone()).check(request()).await };
-        self.wait(resending(2, call)).unwrap().get_ref().status()
+        let request = HealthCheckRequest { service: service.to_owned() };
+        self.wait(HealthClient::new(self.channel.clone()).check(request))
+            .unwrap()
+            .get_ref()
+            .status()
     }
 
     fn watch(&self) -> Streaming<HealthCheckResponse> {
-        let request = HealthCheckRequest::default;
-        let call = || async { HealthClient::new(self.channel.clone()).watch(request()).await };
-        self.wait(resending(2, call)).unwrap().into_inner()
+        let request = HealthCheckRequest::default();
+        self.wait(HealthClient::new(self.channel.clone()).watch(request)).unwrap().into_inner()
     }
 
     /// Returns nothing if the watch has ended with the status OK.
@@ -90,128 +97,163 @@ impl Client {
     }
 }
 
-#[derive(Default)]
-struct Tally {
-    /// The pid in the answer to each call.
-    answers: Mutex<Vec<u32>>,
-    failures: Mutex<Vec<String>>,
+/// The port of the only client.
+fn client_port(server: &Server) -> u16 {
+    wait_for("one connection", || {
+        let ports: BTreeSet<_> =
+            server.workers().into_iter().flat_map(Process::client_ports).collect();
+        // The listener has the remote port 0.
+        Vec::from_iter(ports.into_iter().filter(|&port| port != 0))
+            .try_into()
+            .ok()
+            .map(|[port]: [u16; 1]| port)
+    })
 }
 
-impl Tally {
-    fn record(&self, outcome: tonic::Result<u32>) {
-        match outcome {
-            Ok(pid) => self.answers.lock().unwrap().push(pid),
-            Err(status) => self.failures.lock().unwrap().push(format!("{status:?}")),
+/// Unary calls and short streams, without a pause. Returns how many there were.
+async fn load(mut echo: EchoClient<Channel>, is_stream: bool, is_over: &AtomicBool) -> usize {
+    let mut calls = 0;
+    while calls < 100_000 && !is_over.load(Relaxed) {
+        calls += 1;
+        let message = format!("call {calls}");
+        if is_stream {
+            let mut replies = echo.repeat(request(&message, 2)).await.unwrap().into_inner();
+            for wanted in [Some(&message), Some(&message), None] {
+                assert_eq!(
+                    replies.message().await.unwrap().map(|reply| reply.message).as_ref(),
+                    wanted
+                );
+            }
+        } else {
+            assert_eq!(echo.say(request(&message, 0)).await.unwrap().get_ref().message, message);
         }
     }
-
-    fn calls(&self) -> usize {
-        self.answers.lock().unwrap().len()
-    }
+    calls
 }
 
-/// What tonic's generated client needs beneath it.
-trait Transport:
-    GrpcService<
-        tonic::body::Body,
-        ResponseBody: Body<Data = Bytes, Error: Into<StdError> + Send> + Send + 'static,
-    > + Clone
-{
-}
-
-impl Transport for Channel {}
-impl Transport for Pool<HttpConnector, tonic::body::Body> {}
-
-struct Caller<T> {
-    client: EchoClient<T>,
-    resends: usize,
-}
-
-impl<T: Transport> Caller<T> {
-    async fn say(&self, message: String) -> tonic::Result<u32> {
-        let request = || EchoRequest { message: message.clone(), count: 0 };
-        let call = || async { self.client.clone().say(request()).await };
-        let reply = resending(self.resends, call).await?.into_inner();
-        assert_eq!(reply.message, message);
-        Ok(reply.pid)
-    }
-
-    async fn repeat(&self, message: String) -> tonic::Result<u32> {
-        let request = || EchoRequest { message: message.clone(), count: 3 };
-        let call = || async { self.client.clone().repeat(request()).await };
-        let mut stream = resending(self.resends, call).await?.into_inner();
-        let mut pids = Vec::new();
-        while let Some(reply) = stream.message().await? {
-            assert_eq!(reply.message, message);
-            pids.push(reply.pid);
+#[test]
+fn no_call_of_a_plain_channel_fails_in_twenty_reloads() {
+    for mut server in servers() {
+        let (client, is_over) = (Client::of(&server), &*Box::leak(Box::default()));
+        let callers = [false, false, false, true, true]
+            .map(|is_stream| load(client.echo(), is_stream, is_over));
+        let callers = client.runtime.spawn(join_all(callers));
+        let (first, port) = (client.say(), client_port(&server));
+        let (chat, mut answers) = client.chat();
+        let mut endless =
+            client.wait(client.echo().repeat(request("", u32::MAX))).unwrap().into_inner();
+        for _ in 0..20 {
+            let old = server.workers();
+            server.reload();
+            wait_until("an answer from the new generation", || {
+                let worker = client.say();
+                !old.contains(&worker) && server.workers().contains(&worker)
+            });
+            chat.send(request("still there?", 0)).unwrap();
+            for stream in [&mut answers, &mut endless] {
+                assert_eq!(client.wait(stream.message()).unwrap().unwrap().pid as i32, first.0);
+            }
         }
-        assert_eq!(pids.len(), 3);
-        Ok(pids[0])
-    }
-
-    /// Four unary calls and two streams at a time, without a pause.
-    async fn load(&self, unary: &Tally, streams: &Tally, is_over: impl Fn() -> bool) {
-        let messages = || (0..100_000).take_while(|_| !is_over()).map(|n| format!("call {n}"));
-        let sayers = (0..4).map(|_| async {
-            for message in messages() {
-                unary.record(self.say(message).await);
-            }
-        });
-        let repeaters = (0..2).map(|_| async {
-            for message in messages() {
-                streams.record(self.repeat(message).await);
-            }
-        });
-        join(join_all(sayers), join_all(repeaters)).await;
+        drop((chat, endless));
+        assert_eq!(client.wait(answers.message()).unwrap(), None);
+        is_over.store(true, Relaxed);
+        println!("calls: {:?}", client.wait(callers).unwrap());
+        server.await_workers(2, &[first]);
+        assert_eq!(client_port(&server), port);
+        assert_eq!(server.stop(), 0);
     }
 }
 
-fn assert_no_call_fails_in_twenty_reloads<T: Transport>(
-    caller: impl FnOnce(&Server, Channel) -> Caller<T>,
+/// Starts a client that talks about each line of its input, with its output in the file `output`.
+fn launch(server: &Server, command: &mut Command) -> Child {
+    let output = File::create(server.site.path("output")).unwrap();
+    command.stdin(Stdio::piped()).stdout(output).spawn().expect("see .ci/install")
+}
+
+/// After each reload, gives the client `line` until its output passes `is_answered`.
+fn assert_outlives_twenty_reloads(
+    server: &Server,
+    mut client: Child,
+    line: &str,
+    is_answered: impl Fn(&str, &[Process]) -> bool,
 ) {
-    let mut server = Site::new(DEMO).start("");
-    let Client { runtime, channel } = Client::of(&server);
-    let (unary, streams) = <(Tally, Tally)>::default();
-    thread::scope(|scope| {
-        let reloads = scope.spawn(|| {
-            for _ in 0..20 {
-                let (old, before) = (server.workers(), unary.calls());
-                wait_until("more answers", || unary.calls() > before + 10);
-                server.reload();
-                server.await_workers(2, &old);
-            }
+    let (mut input, mut ports) = (client.stdin.take().unwrap(), BTreeSet::new());
+    for _ in 0..=20 {
+        let workers = server.workers();
+        wait_until("the right answer", || {
+            let before = server.site.read("output").len();
+            writeln!(input, "{line}").unwrap();
+            let answer = wait_for("an answer", || {
+                assert_eq!(client.try_wait().unwrap(), None);
+                Some(server.site.read("output")[before..].to_owned())
+                    .filter(|text| text.ends_with("}\n"))
+            });
+            is_answered(&answer, &workers)
         });
-        runtime.block_on(caller(&server, channel).load(&unary, &streams, || reloads.is_finished()));
-    });
-
-    println!("{} unary calls, {} streams", unary.calls(), streams.calls());
-    for tally in [&unary, &streams] {
-        assert_eq!(*tally.failures.lock().unwrap(), [""; 0]);
+        ports.insert(client_port(server));
+        server.reload();
     }
-    let workers: HashSet<_> = unary.answers.lock().unwrap().iter().copied().collect();
-    assert!(workers.len() >= 20 && streams.calls() >= 20, "{workers:?}");
-    let served = server.metric("tine_requests_total{class=\"2xx\"}");
-    assert_eq!(served as usize, unary.calls() + streams.calls());
-    assert_eq!(server.stop(), 0);
+    drop(input);
+    assert!(wait_for("the client to end", || client.try_wait().unwrap()).success());
+    assert_eq!(ports.len(), 1);
+}
+
+/// Keeps two streams open, and makes calls without a pause. Its messages are encoded by hand.
+const GRPCIO: &str = r#"
+import grpc, os, queue, sys, threading
+options = [("grpc.enable_retries", 0)]
+if os.path.exists("cert.pem"):
+    trust = grpc.ssl_channel_credentials(open("cert.pem", "rb").read())
+    channel = grpc.secure_channel(sys.argv[1], trust, options)
+else:
+    channel = grpc.insecure_channel(sys.argv[1], options)
+threading.excepthook = lambda failure: print(failure, file=sys.stderr) or os._exit(1)
+say, lines = channel.unary_unary("/echo.Echo/Say"), queue.Queue()
+chat = channel.stream_stream("/echo.Echo/Chat")(iter(lines.get, None))
+endless = channel.unary_stream("/echo.Echo/Repeat")(b"\x10\xff\xff\x03")
+done = threading.Event()
+def load():
+    while not done.wait(0.001):
+        say(b"")
+loader = threading.Thread(target=load)
+loader.start()
+for _ in sys.stdin:
+    lines.put(b"")
+    next(chat), next(endless)
+    pid = sum((byte & 127) << 7 * place for place, byte in enumerate(say(b"")[1:]))
+    sys.stdout.write(f"{{{pid}}}\n")
+    sys.stdout.flush()
+lines.put(None)
+assert list(chat) == []
+done.set()
+loader.join()
+channel.close()
+"#;
+
+#[test]
+#[ignore = "needs grpcio"]
+fn grpcio_keeps_its_connection_and_its_streams() {
+    for server in servers() {
+        let mut python = server.site.command("/usr/bin/python3");
+        let client = launch(&server, python.args(["-c", GRPCIO, &server.address.to_string()]));
+        assert_outlives_twenty_reloads(&server, client, "", |answer, workers| {
+            workers.iter().any(|Process(pid)| answer == format!("{{{pid}}}\n"))
+        });
+    }
 }
 
 #[test]
-fn no_call_over_hypers_pool_fails_in_twenty_reloads() {
-    assert_no_call_fails_in_twenty_reloads(|server, _| {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        let pool = Pool::builder(TokioExecutor::new()).http2_only(true).build(connector);
-        let origin = format!("http://{}", server.address).parse().unwrap();
-        Caller { client: EchoClient::with_origin(pool, origin), resends: 0 }
-    });
-}
-
-#[test]
-fn no_call_that_a_channel_has_sent_fails_in_twenty_reloads() {
-    assert_no_call_fails_in_twenty_reloads(|_, channel| Caller {
-        client: EchoClient::new(channel),
-        resends: 2,
-    });
+#[ignore = "needs grpcurl"]
+fn grpcurl_keeps_its_connection_and_its_stream() {
+    for server in servers() {
+        let trust =
+            if server.url("").starts_with("https") { "-cacert=cert.pem" } else { "-plaintext" };
+        let arguments = [trust, "-d=@", &server.address.to_string(), "echo.Echo/Chat"];
+        let client = launch(&server, server.site.command("grpcurl").args(arguments));
+        assert_outlives_twenty_reloads(&server, client, r#"{"message": "hello"}"#, |answer, _| {
+            answer.contains("hello")
+        });
+    }
 }
 
 #[test]
@@ -227,8 +269,7 @@ fn health_turns_not_serving_at_lame_duck_and_a_watch_does_not_hold_up_the_stop()
     assert_eq!(["", "echo.Echo"].map(|name| client.check(name)), [ServingStatus::NotServing; 2]);
     let mut late = client.watch();
     assert_eq!(client.next(&mut late), Some(ServingStatus::NotServing));
-    let caller = Caller { client: EchoClient::new(client.channel.clone()), resends: 0 };
-    client.wait(caller.say("still served".to_owned())).unwrap();
+    client.say();
 
     // This ends lame duck.
     server.master.signal(SIGINT);

@@ -18,14 +18,17 @@ pub(crate) mod tests;
 mod waiting;
 
 use std::fmt;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 pub(crate) use encode::DateCache;
 use exchange::Exchange;
 pub(crate) use head::Line;
 use serde::{Deserialize, Serialize};
+use tine_shared::scoreboard::Cargo;
 use tine_worker::{Link, Protocol, Result, Save, State};
 use waiting::Waiting;
 
+use crate::h2::SavedFront;
 use crate::session::{self, SavedStream};
 use crate::{App, Refusal, Stream};
 
@@ -52,6 +55,7 @@ enum Mode {
 pub(crate) enum Saved {
     Waiting(Waiting),
     Stream(Box<SavedStream>),
+    Http2(Box<SavedFront>),
 }
 
 impl Http {
@@ -86,6 +90,13 @@ impl Http {
         link.resume();
         stream.begin(link);
         self.mode = Mode::Stream(stream);
+    }
+
+    fn as_stream(&self) -> Option<&dyn Stream> {
+        match &self.mode {
+            Mode::Stream(stream) => Some(&**stream),
+            Mode::Waiting(_) | Mode::Exchange(_) => None,
+        }
     }
 
     pub(crate) fn stream(&mut self) -> Option<&mut dyn Stream> {
@@ -224,8 +235,33 @@ impl Protocol for Http {
         let mode = match state.decode()? {
             Saved::Waiting(waiting) => Mode::Waiting(waiting),
             Saved::Stream(saved) => Mode::Stream(session::restore(*saved, app)?),
+            Saved::Http2(saved) => {
+                let service = app.service().ok_or("this release does not speak HTTP/2")?;
+                Mode::Stream(service.restore_http_2(*saved))
+            }
         };
         Ok(Self { mode, pipelined: None })
+    }
+
+    #[inline]
+    fn cargo(&self) -> Option<Cargo> {
+        self.as_stream()?.cargo()
+    }
+
+    fn prepare_to_move(&mut self, link: &mut Link<'_, Self>) {
+        if let Some(stream) = self.stream() {
+            stream.prepare_to_move(link);
+        }
+    }
+
+    fn attachments(&self) -> Vec<BorrowedFd<'_>> {
+        self.as_stream().map(Stream::attachments).unwrap_or_default()
+    }
+
+    fn attach(&mut self, attachments: Vec<OwnedFd>) {
+        if let Some(stream) = self.stream() {
+            stream.attach(attachments);
+        }
     }
 
     fn resumed(&mut self, link: &mut Link<'_, Self>) {

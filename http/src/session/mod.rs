@@ -3,7 +3,7 @@
 mod client;
 mod endpoint;
 #[cfg(test)]
-mod format_1;
+pub(crate) mod format_1;
 mod handshake;
 mod live;
 mod message;

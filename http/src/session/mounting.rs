@@ -5,8 +5,9 @@
 
 use std::net::SocketAddr;
 
+use http::header::{COOKIE, HOST};
 use http::request::Parts;
-use http::{Extensions, Version};
+use http::{Extensions, HeaderName, HeaderValue, Version};
 use serde::{Deserialize, Serialize};
 use tine_worker::Result;
 
@@ -99,8 +100,19 @@ fn write_head(parts: &Parts) -> Vec<u8> {
     let version = if parts.version == Version::HTTP_11 { "1.1" } else { "1.0" };
     let target = parts.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut head = format!("{} {target} HTTP/{version}\r\n", parts.method).into_bytes();
-    for (name, value) in &parts.headers {
-        head.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+    let mut write = |name: &HeaderName, value: &[u8]| {
+        head.extend([name.as_ref(), &b": "[..], value, b"\r\n"].concat());
+    };
+    // HTTP/2 has the host in its target, and cookies in a field each (RFC 9113, 8.2.3 and 8.3.1).
+    if let Some(authority) = parts.uri.authority().filter(|_| !parts.headers.contains_key(HOST)) {
+        write(&HOST, authority.as_str().as_bytes());
+    }
+    let cookies: Vec<_> = parts.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if !cookies.is_empty() {
+        write(&COOKIE, &cookies.join(&b"; "[..]));
+    }
+    for (name, value) in parts.headers.iter().filter(|(name, _)| **name != COOKIE) {
+        write(name, value.as_bytes());
     }
     head.extend(b"\r\n");
     head

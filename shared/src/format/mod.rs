@@ -4,6 +4,7 @@
 pub(crate) mod ability;
 pub mod broadcast;
 pub mod cluster_memory;
+pub mod envelope;
 pub mod evictions;
 #[cfg(test)]
 mod format_1;

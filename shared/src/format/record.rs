@@ -53,6 +53,10 @@ pub struct Record {
     /// When it was accepted. The first release does not say.
     #[doc(hidden)]
     pub opened: Option<Moment>,
+    /// The chain that the client has shown, its own certificate first.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<serde_bytes::ByteBuf>,
 }
 
 /// About how many bytes a record takes.

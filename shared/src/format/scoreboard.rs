@@ -169,6 +169,8 @@ pub struct Row {
 pub enum Cargo {
     /// One with TLS.
     Tls = 1,
+    /// One that speaks HTTP/2.
+    Http2 = 2,
 }
 
 impl Row {

@@ -169,6 +169,8 @@ settings! {
         max_unsent: usize as Size = 16 << 20,
         /// The most connections that a worker accepts; by default from the descriptor limit.
         max_connections: Option<usize> as Auto<Count> = None,
+        /// The most streams that an HTTP/2 connection may have open; its client holds more back.
+        max_streams: usize as Count = 1024,
         /// How long a request may wait for a thread, or its body for memory; then 503.
         queue_timeout: Duration as Timeout = Duration::from_secs(30),
         /// The request bodies that a worker holds in memory, all together; beyond it, reading

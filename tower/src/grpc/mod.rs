@@ -1,11 +1,18 @@
-//! What tine knows of gRPC: how a call looks, and the health service.
+//! What tine knows of gRPC: how a call looks, what tonic's own server does for one, and the health service.
 
 pub(crate) mod health;
 
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::body::Body;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{Method, Version};
+use http::{HeaderMap, Method, Response, Version};
 use tine_http::{Refusal, rules};
+use tine_worker::Error;
+use tonic::transport::server::TcpConnectInfo;
+use tonic::{Status, TimeoutExpired};
 
 /// A flag for compression, and a length.
 const PREFIX_SIZE: usize = 5;
@@ -21,8 +28,42 @@ pub(crate) fn is_call(head: &Parts) -> bool {
     head.version == Version::HTTP_2
         && head.method == Method::POST
         && names.is_some_and(|(service, method)| is_name(service) && is_name(method))
-        && (head.headers.get(CONTENT_TYPE))
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+        && has_content_type(&head.headers)
+}
+
+pub(crate) fn has_content_type(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// What tonic's `Request::remote_addr` looks for.
+pub(crate) fn connect_info(peer: Option<SocketAddr>) -> TcpConnectInfo {
+    TcpConnectInfo { local_addr: None, remote_addr: peer }
+}
+
+/// How long the client waits for a call: up to eight digits, and a unit. Anything else is ignored.
+pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
+    let number = str::from_utf8(digits).ok().filter(|digits| digits.len() <= 8)?.parse().ok()?;
+    let unit = match unit {
+        b'H' => Duration::from_hours(1),
+        b'M' => Duration::from_mins(1),
+        b'S' => Duration::from_secs(1),
+        b'm' => Duration::from_millis(1),
+        b'u' => Duration::from_micros(1),
+        b'n' => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some(unit * number)
+}
+
+/// The answer of tonic's own server, once that time has passed.
+pub(crate) fn timed_out() -> Response<Body> {
+    Status::cancelled(TimeoutExpired(()).to_string()).into_http()
+}
+
+/// The response for a layer's error, if that is a `Status` or has one among its causes.
+pub(crate) fn as_status(error: Error) -> Result<Response<Body>, Error> {
+    Status::try_from_error(error).map(Status::into_http)
 }
 
 /// Follows the messages in the body of a call.

@@ -1,92 +1,75 @@
-//! The requests of one HTTP/2 connection: from hyper to the application, and into the books.
+//! The requests of one instance: from hyper to the application, and into the books.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use axum::body::{Body, HttpBody};
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
+use pin_project_lite::pin_project;
 use tine_http::{App, Http, Tally, answer_for_server, rules};
 use tine_shared::Moment;
-use tine_worker::{ActiveRequest, ClientCertificate, Error, Link, Meter};
+use tine_worker::{ActiveRequest, Error, Link, Meter};
+use tokio::net::UnixStream;
+use tokio::time::Sleep;
 
-use super::relay;
-use super::timeouts::Activity;
+use super::sessions::{self, Caller};
 use crate::body::{self, Source};
-use crate::service::{Application, Gateway, convert, failure};
+use crate::service::{Application, Gateway, Responding, convert};
 use crate::{grpc, mount};
 
-/// What the streams of a connection, each in a task of its own, tell that connection.
-pub(super) struct Load {
-    connection: Waker,
-    is_used: Cell<bool>,
-    /// Requests under way, and pieces of responses that hyper has yet to write.
-    open: Cell<u32>,
-    /// Those of the pieces that the client has no right to hold back.
-    urgent: Cell<u32>,
+/// What a connection and the requests of its instance tell each other, since hyper hides stream ids.
+pub(super) struct Notices {
+    /// The stream that the instance is about to find.
+    pub stream: Cell<Option<u32>>,
+    /// The same, once it has turned out to be a gRPC call.
+    pub call: Cell<Option<u32>>,
+    /// Streams that have become sessions. `None` once the connection has left the instance behind.
+    sessions: RefCell<Option<Vec<(u32, UnixStream)>>>,
 }
 
-impl Load {
-    pub fn new(connection: Waker) -> Self {
-        Self { connection, is_used: Cell::new(false), open: Cell::new(0), urgent: Cell::new(0) }
+impl Notices {
+    pub fn new() -> Self {
+        Self { stream: Cell::default(), call: Cell::default(), sessions: Some(Vec::new()).into() }
     }
 
-    pub fn activity(&self) -> Activity {
-        match (self.open.get(), self.urgent.get()) {
-            (0, _) if !self.is_used.get() => Activity::Unused,
-            (0, _) => Activity::Idle,
-            (1.., 0) => Activity::Busy,
-            (1.., 1..) => Activity::HeldBack,
-        }
+    /// Gives the socket back if the connection cannot have it.
+    pub fn offer_session(&self, stream: Option<u32>, socket: UnixStream) -> Result<(), UnixStream> {
+        let (Some(stream), Some(sessions)) = (stream, &mut *self.sessions.borrow_mut()) else {
+            return Err(socket);
+        };
+        sessions.push((stream, socket));
+        Ok(())
     }
-}
 
-/// Counts in a [`Load`] for as long as it lives.
-struct Share {
-    load: Rc<Load>,
-    is_urgent: bool,
-}
+    pub fn take_sessions(&self) -> Vec<(u32, UnixStream)> {
+        self.sessions.borrow_mut().as_mut().map(std::mem::take).unwrap_or_default()
+    }
 
-impl Share {
-    fn new(load: &Rc<Load>, is_urgent: bool) -> Self {
-        load.is_used.set(true);
-        load.open.update(|open| open + 1);
-        load.urgent.update(|urgent| urgent + u32::from(is_urgent));
-        Self { load: Rc::clone(load), is_urgent }
+    pub fn leave_behind(&self) {
+        self.sessions.take();
     }
 }
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.load.open.update(|open| open - 1);
-        self.load.urgent.update(|urgent| urgent - u32::from(self.is_urgent));
-    }
-}
+/// The service of one instance.
+pub(super) struct Requests<A: 'static>(Rc<Shared<A>>);
 
-pub(super) struct Requests<A: 'static> {
+struct Shared<A: 'static> {
     gateway: &'static Gateway<A>,
     app: &'static App,
     meter: Meter,
-    peer: Option<SocketAddr>,
-    certificate: Option<ClientCertificate>,
-    load: Rc<Load>,
+    caller: Caller,
+    notices: Rc<Notices>,
 }
 
 impl<A: Application> Requests<A> {
-    pub fn new(gateway: &'static Gateway<A>, load: Rc<Load>, link: &Link<'_, Http>) -> Self {
-        Self {
-            gateway,
-            app: link.context(),
-            meter: link.meter(),
-            peer: link.peer(),
-            certificate: link.client_certificate().cloned(),
-            load,
-        }
+    pub fn new(gateway: &'static Gateway<A>, notices: Rc<Notices>, link: &Link<'_, Http>) -> Self {
+        let caller = Caller { peer: link.peer(), certificate: link.client_certificate().cloned() };
+        Self(Rc::new(Shared { gateway, app: link.context(), meter: link.meter(), caller, notices }))
     }
 
     /// The response to a request that is not to reach the application.
@@ -94,7 +77,7 @@ impl<A: Application> Requests<A> {
         if let Err(refusal) = rules::vet_host(request.headers()) {
             return Some(convert(refusal));
         }
-        let worker = *self.gateway.worker;
+        let worker = *self.0.gateway.worker;
         // A health check has an answer of its own at a stop.
         let may_reject = worker.is_server_stopping() && !grpc::health::is_check(request);
         let header = |name: &str| Some(request.headers().get(name)?.to_str().ok()?.to_owned());
@@ -106,93 +89,107 @@ impl<A: Application> Requests<A> {
 impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> {
     type Response = Response<Outbound>;
     type Error = Infallible;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Infallible>>>>;
+    type Future = Answering<A>;
 
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (gateway, peer) = (self.gateway, self.peer);
-        let (mut head, body) = request.into_parts();
+    fn call(&self, request: Request<Incoming>) -> Answering<A> {
+        let Shared { gateway, app, meter, ref caller, ref notices } = *self.0;
+        let ((mut head, body), stream) = (request.into_parts(), notices.stream.take());
         let target = || head.uri.path_and_query().map_or("", |target| target.as_str());
-        let mut outbound = Outbound {
-            body: Body::empty(),
-            // Now, and not at the first poll: from here on the connection is not idle.
-            share: Share::new(&self.load, false),
-            is_grpc_call: grpc::is_call(&head),
-            meter: self.meter,
-            tally: Tally::new(
-                gateway.worker.settings(),
-                Moment::now(),
-                peer,
-                head.method.as_str(),
-                target,
-            ),
-            active: None,
-            status: None,
-            sent: 0,
-        };
+        let (settings, method) = (gateway.worker.settings(), head.method.as_str());
+        let tally = Tally::new(settings, Moment::now(), caller.peer, method, target);
+        let mut deadline = None;
+        if grpc::is_call(&head) {
+            notices.call.set(stream);
+            head.extensions.insert(grpc::connect_info(caller.peer));
+            deadline = grpc::timeout(&head.headers).map(|timeout| gateway.worker.sleep(timeout));
+        }
         let (body, rules) = match body.is_end_stream() {
             true => (Body::empty(), None),
-            false => body::with_rules(Source::Http2(body), &mut head, gateway.worker, self.app),
+            false => body::with_rules(Source::Http2(body), &mut head, gateway.worker, app),
         };
         let request = Request::from_parts(head, body);
-        if let Some(response) = self.own_answer(&request) {
-            return Box::pin(std::future::ready(Ok(outbound.carry(response))));
-        }
-        outbound.active = Some(self.meter.begin_request());
-        let responding = gateway.respond(request, rules, peer, self.certificate.as_ref());
-        Box::pin(async move {
-            let (mut head, mut body) = responding.await.into_parts();
-            if let Some(session) = mount::take_session(&mut head) {
-                match relay::open(session, peer, &mut gateway.relayed_sessions.borrow_mut()) {
-                    Ok(relayed) => body = relayed,
-                    Err(error) => return Ok(outbound.carry(failure(&error.into()))),
-                }
-                // That wakes the engine, which takes the session up.
-                outbound.share.load.connection.wake_by_ref();
+        let (responding, active) = match self.own_answer(&request) {
+            Some(response) => (Responding::ready(response, gateway.worker), None),
+            None => {
+                let active = meter.begin_request();
+                (
+                    gateway.respond(request, rules, caller.peer, caller.certificate.as_ref()),
+                    Some(active),
+                )
             }
-            Ok(outbound.carry(Response::from_parts(head, body)))
-        })
+        };
+        let outbound =
+            Outbound { body: Body::empty(), meter, tally, _active: active, status: None, sent: 0 };
+        Answering {
+            responding,
+            deadline,
+            stream,
+            outbound: Some(outbound),
+            shared: Rc::clone(&self.0),
+        }
+    }
+}
+
+pin_project! {
+    /// A request's way to the head of its response.
+    pub(super) struct Answering<A: Application> {
+        #[pin]
+        responding: Responding<A::Future>,
+        deadline: Option<Pin<Box<Sleep>>>,
+        stream: Option<u32>,
+        outbound: Option<Outbound>,
+        shared: Rc<Shared<A>>,
+    }
+}
+
+impl<A: Application> Future for Answering<A> {
+    type Output = Result<Response<Outbound>, Infallible>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let (mut head, mut body) = match (this.responding.poll(context), this.deadline) {
+            (Poll::Ready(response), _) => response.into_parts(),
+            (Poll::Pending, Some(deadline)) => {
+                ready!(deadline.as_mut().poll(context));
+                grpc::timed_out().into_parts()
+            }
+            (Poll::Pending, None) => return Poll::Pending,
+        };
+        if let Some(session) = mount::take_session(&mut head) {
+            let Shared { gateway, caller, notices, .. } = &**this.shared;
+            match sessions::open(session, *this.stream, caller.clone(), notices, gateway) {
+                Ok(relayed) => body = relayed,
+                Err(refusal) => (head, body) = refusal.into_parts(),
+            }
+        }
+        let Some(mut outbound) = this.outbound.take() else { return Poll::Pending };
+        outbound.status = Some(head.status);
+        outbound.body = body;
+        Poll::Ready(Ok(Response::from_parts(head, outbound)))
     }
 }
 
 /// One request from its head to the end of its response, whose body this becomes.
 pub(super) struct Outbound {
     body: Body,
-    share: Share,
-    /// A gRPC stream may rightly be held back by its reader.
-    is_grpc_call: bool,
     meter: Meter,
     tally: Tally,
-    active: Option<ActiveRequest>,
+    _active: Option<ActiveRequest>,
     status: Option<StatusCode>,
     sent: u64,
 }
 
-impl Outbound {
-    fn carry(mut self, response: Response<Body>) -> Response<Self> {
-        self.status = Some(response.status());
-        response.map(|body| {
-            self.body = body;
-            self
-        })
-    }
-}
-
 impl HttpBody for Outbound {
-    type Data = Piece;
+    type Data = Bytes;
     type Error = Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Piece>, Error>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let frame = ready!(body::poll_caught(&mut self.body, context)).transpose()?;
-        let to_piece = |data: Bytes| {
-            self.sent += data.len() as u64;
-            // If the window is shut, nothing else makes the connection look.
-            self.share.load.connection.wake_by_ref();
-            Piece { data, _share: Share::new(&self.share.load, !self.is_grpc_call) }
-        };
-        Poll::Ready(frame.map(|frame| Ok(frame.map_data(to_piece))))
+        self.sent += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -206,29 +203,8 @@ impl HttpBody for Outbound {
 
 impl Drop for Outbound {
     fn drop(&mut self) {
-        self.share.load.connection.wake_by_ref();
         if let Some(status) = self.status {
             self.tally.record(Moment::now(), status, self.sent, self.meter);
         }
-    }
-}
-
-/// A part of a response. That hyper drops it is the only sign that it has been written.
-pub(super) struct Piece {
-    data: Bytes,
-    _share: Share,
-}
-
-impl Buf for Piece {
-    fn remaining(&self) -> usize {
-        self.data.len()
-    }
-
-    fn chunk(&self) -> &[u8] {
-        &self.data
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.data.advance(count);
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use socket2::Socket;
 
 use super::transport::Stream;
-use super::{Link, Protocol, Reactor};
+use super::{ClientCertificate, Link, Protocol, Reactor};
 use crate::{Intake, Seat};
 
 /// A connection for [`Reactor::adopt`].
@@ -15,6 +15,7 @@ pub struct Adoptee {
     peer: Option<SocketAddr>,
     input: Vec<u8>,
     seat: Option<Seat>,
+    certificate: Option<ClientCertificate>,
 }
 
 impl Adoptee {
@@ -26,7 +27,13 @@ impl Adoptee {
         input: Vec<u8>,
         seat: Option<Seat>,
     ) -> Self {
-        Self { stream: Stream::plain(socket), peer, input, seat }
+        Self { stream: Stream::plain(socket), peer, input, seat, certificate: None }
+    }
+
+    /// For a socket that stands for a stream of a TLS client.
+    #[doc(hidden)]
+    pub fn with_certificate(self, certificate: Option<ClientCertificate>) -> Self {
+        Self { certificate, ..self }
     }
 }
 
@@ -40,6 +47,7 @@ impl<P: Protocol> Reactor<P> {
     ) {
         let slot = self.insert(adoptee.stream, adoptee.peer, adoptee.seat);
         self.act(slot, intake, |entry, engine| {
+            entry.connection.state.certificate = adoptee.certificate;
             entry.connection.input = adoptee.input.into();
             entry.connection.open_with(open, engine);
         });

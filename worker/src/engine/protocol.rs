@@ -1,5 +1,9 @@
 //! The trait for what is spoken on a connection.
 
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use tine_shared::scoreboard::Cargo;
+
 use super::{Link, Save, State};
 use crate::{Phase, Result};
 
@@ -98,6 +102,26 @@ pub trait Protocol: Sized + 'static {
     fn restore(state: &State, context: &'static Self::Context) -> Result<Self> {
         Err("this protocol restores no state".into())
     }
+
+    /// Set if not every build could restore it. Beside one that cannot, it stays, and no sample has it.
+    #[doc(hidden)]
+    fn cargo(&self) -> Option<Cargo> {
+        None
+    }
+
+    /// Comes before each [`save`](Self::save) that is for a move. The move may yet fail.
+    #[doc(hidden)]
+    fn prepare_to_move(&mut self, link: &mut Link<'_, Self>) {}
+
+    /// Descriptors that move with the state.
+    #[doc(hidden)]
+    fn attachments(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Gives a restored protocol its attachments, less the last ones if there was no room for them.
+    #[doc(hidden)]
+    fn attach(&mut self, attachments: Vec<OwnedFd>) {}
 
     /// The connection has arrived in this worker.
     fn resumed(&mut self, link: &mut Link<'_, Self>) {}

@@ -192,7 +192,7 @@ impl<P: Protocol> Reactor<P> {
             let is_in_use = self.entries[slot].connection.is_in_use();
             connections += u64::from(is_in_use);
             let mobility = self.entries[slot].connection.state.mobility;
-            if self.engine.phase == Phase::Retire && !mobility.is_counted_as_unmovable() {
+            if self.engine.phase == Phase::Retire && !mobility.is_accounted_for() {
                 self.engine.meter.count_hand_off(HandOff::Unmovable);
             }
             self.close(slot, is_in_use);

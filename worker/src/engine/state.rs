@@ -137,8 +137,9 @@ pub(super) enum Mobility {
 }
 
 impl Mobility {
-    pub fn is_counted_as_unmovable(self) -> bool {
-        matches!(self, Self::Streaming | Self::Stays)
+    /// Whether it has been counted as unmovable, or is no client's connection.
+    pub fn is_accounted_for(self) -> bool {
+        matches!(self, Self::Streaming | Self::Stays | Self::Pinned)
     }
 }
 

@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use socket2::Socket;
 use tine_shared::parcel::{COVER, Parcel};
 use tine_shared::record::Record;
-use tine_shared::scoreboard::Cargo;
 use tine_shared::{Moment, note, port};
 
 use super::{Event, Incoming, Intake, STARVATION, Seat};
@@ -37,11 +36,12 @@ impl Intake {
         is_plain: bool,
         parcel: Option<Parcel>,
     ) {
-        let takes_tls = self.worker.0.row.cargo.get() & Cargo::Tls as u64 != 0;
+        let takes_cargo = self.worker.0.row.cargo.get() != 0;
         let (record, parcel) = match parcel {
-            Some(Parcel { record, enclosure }) if enclosure.is_none() || !takes_tls => {
+            Some(Parcel { record, enclosure: None, envelope: None }) => {
                 (Some(Box::new(record)), None)
             }
+            Some(Parcel { record, .. }) if !takes_cargo => (Some(Box::new(record)), None),
             // A record can be logged, and a cover's farewell shares its nonces with what is sent.
             Some(parcel) => {
                 let mut blank = Record::default();

@@ -19,10 +19,8 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
-    /// By default it leaves a quarter of the `free` descriptors, or 1024, to handlers.
     pub fn new(settings: &Settings, free: u64) -> Self {
-        let asked =
-            settings.max_connections.map_or(free - (free / 4).min(1024), |limit| limit as u64);
+        let asked = settings.max_connections.map_or(for_connections(free), |limit| limit as u64);
         let limit = asked.min(free.saturating_sub(ENGINE_DESCRIPTORS)).max(1);
         Self { limit, is_short_of_descriptors: settings.max_connections.is_some() && limit < asked }
     }
@@ -41,6 +39,11 @@ impl Capacity {
         let held = rows.iter().map(Row::connections_and_arrivals).fold(0, u64::saturating_add);
         held.saturating_add(before.max(on_queue())) < self.limit.saturating_mul(workers as u64)
     }
+}
+
+/// By default a quarter of the descriptors, or 1024, are left to handlers.
+pub(super) fn for_connections(descriptors: u64) -> u64 {
+    descriptors - (descriptors / 4).min(1024)
 }
 
 /// How many more descriptors this process may open.

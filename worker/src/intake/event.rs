@@ -2,12 +2,15 @@
 
 use std::marker::PhantomData;
 use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
+use nix::sys::resource::{Resource, getrlimit};
 use socket2::Socket;
 use tine_shared::parcel::Parcel;
 use tine_shared::record::Record;
 use tine_shared::scoreboard::Row;
 
+use super::capacity::for_connections;
 use crate::Phase;
 
 /// What an engine has to act on.
@@ -44,8 +47,8 @@ pub struct Incoming {
     pub record: Option<Box<Record>>,
     /// To be kept for as long as the connection is open.
     pub seat: Seat,
-    /// What a [`Reactor`](crate::Reactor) needs to take over a connection with TLS. Any other engine
-    /// sees the record of a protocol that it does not speak.
+    /// What a [`Reactor`](crate::Reactor) needs to take over a connection with TLS or attachments.
+    /// `record` is then a blank.
     pub(crate) parcel: Option<Box<Parcel>>,
 }
 
@@ -75,6 +78,24 @@ impl Seat {
     pub(super) fn take(row: &'static Row) -> Self {
         row.connections.add(1);
         Self { row, on_one_thread: PhantomData }
+    }
+}
+
+/// Gives a seat to what is no client's connection, but costs as much: a session on an HTTP/2 stream.
+#[derive(Clone, Copy, Debug)]
+pub struct Seats {
+    pub(super) row: &'static Row,
+    pub(super) limit: u64,
+}
+
+impl Seats {
+    /// Returns `None` at `max-connections`, or if `newest` shows that only the descriptors for
+    /// handlers are left: they are numbered from the bottom.
+    pub fn take(self, newest: BorrowedFd<'_>) -> Option<Seat> {
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).ok()?.0;
+        let has_room = self.row.connections.get() < self.limit
+            && (newest.as_raw_fd() as u64) < for_connections(descriptors);
+        has_room.then(|| Seat::take(self.row))
     }
 }
 

@@ -20,7 +20,7 @@ use std::time::Duration;
 use balance::Balance;
 use capacity::{Capacity, free_descriptors};
 use epoll_proxy::EpollProxy;
-pub use event::{Event, Incoming, Seat};
+pub use event::{Event, Incoming, Seat, Seats};
 use nix::errno::Errno;
 use placing::Shortage;
 use probation::FairShare;
@@ -138,6 +138,11 @@ impl Intake {
         };
         intake.advertise(Moment::now());
         Ok(intake)
+    }
+
+    #[doc(hidden)]
+    pub fn seats(&self) -> Seats {
+        Seats { row: self.worker.0.row, limit: self.capacity.limit }
     }
 
     /// The worker that this intake belongs to.

@@ -64,16 +64,16 @@ impl Intake {
         let Some(packet) = packet::receive(&self.supply.queue_receiver, u64::MAX)? else {
             return Ok(Vec::new());
         };
-        let records = parcel::decode(packet.payload).unwrap_or_else(|error| {
+        let sent = packet.descriptors.len();
+        let (batch, lost) = parcel::decode(packet).unwrap_or_else(|error| {
             note!(Error, "cannot read the records of a hand-off: {error}");
-            Vec::new()
+            (Vec::new(), sent)
         });
-        let lost = records.len().abs_diff(packet.descriptors.len());
         if lost > 0 {
             note!(Error, "{lost} connections were lost in hand-off");
             (0..lost).for_each(|_| self.meter().count_hand_off(HandOff::Lost));
         }
-        Ok(records.into_iter().zip(packet.descriptors.into_iter().map(Socket::from)).collect())
+        Ok(batch)
     }
 
     /// Keeps as many as there is `room` for, and as leave the worker within its limit if a sibling

@@ -111,7 +111,7 @@ fn holds(now: &Value, sample: &Value) -> bool {
     }
 }
 
-fn holds_encoded(now: &[u8], sample: &[u8]) -> bool {
+pub(crate) fn holds_encoded(now: &[u8], sample: &[u8]) -> bool {
     holds(&record::decode(now).unwrap(), &record::decode(sample).unwrap())
 }
 
@@ -221,4 +221,5 @@ fn a_raw_protocol() {
 
 /// A new kind of state does not compile until it is named here. Give it a sample too.
 const _: fn(Saved, Framing) =
-    |(Saved::Waiting(_) | Saved::Stream(_)), (Framing::WebSocket { .. } | Framing::Sse { .. })| ();
+    |(Saved::Waiting(_) | Saved::Stream(_) | Saved::Http2(_)),
+     (Framing::WebSocket { .. } | Framing::Sse { .. })| ();

@@ -14,7 +14,7 @@ use super::holds;
 use crate::broadcast::Subscriptions;
 use crate::parcel::{self, COVER, Enclosure, Parcel};
 use crate::record::{self, BATCH, Record};
-use crate::{Moment, packet, sys};
+use crate::{Moment, envelope, packet, sys};
 
 #[test]
 fn a_batch_of_records() {
@@ -36,6 +36,7 @@ fn a_batch_of_records() {
         stall: Some(second(2)),
         subscriptions: Some(Subscriptions { topics: vec![("news".into(), second(3))], position }),
         opened: None,
+        certificates: Vec::new(),
     };
     let (batch, sample) = ([from_a_backlog, in_mid_life], include_bytes!("batch.cbor"));
     assert_eq!(record::decode::<Vec<Record>>(sample).unwrap(), batch);
@@ -46,28 +47,38 @@ fn a_batch_of_records() {
 
 #[test]
 fn enclosures_follow_the_records_where_the_first_release_stops_reading() {
-    let enclosure = Enclosure {
-        record: Record { opened: Some(Moment::default()), ..Record::default() },
-        keys: b"keys".to_vec().into(),
-        unopened: b"half a record".into(),
-        sealed: 3,
-        certificates: vec![b"certificate".to_vec().into()],
-    };
-    let cover = Record { protocol: COVER.into(), ..Record::default() };
-    let batch = [Parcel::default(), Parcel { record: cover, enclosure: Some(enclosure.into()) }];
     let (sender, receiver) = packet::pair().unwrap();
-    parcel::send(&sender, &batch, &[]).unwrap();
-    let written = packet::receive(&receiver, u64::MAX).unwrap().unwrap().payload;
+    let record = Record {
+        opened: Some(Moment::default()),
+        certificates: vec![b"certificate".to_vec().into()],
+        ..Record::default()
+    };
+    let (keys, unopened) = (b"keys".to_vec().into(), b"half a record".into());
+    let secure = Parcel {
+        record: Record { protocol: COVER.into(), ..Record::default() },
+        enclosure: Some(Enclosure { record, keys, unopened, sealed: 3 }.into()),
+        envelope: envelope::seal(&[sender.as_fd(); 600]).unwrap(),
+    };
+    let batch = [secure, Parcel::default()];
+    parcel::send(&sender, &batch, &[sender.as_fd(); 2]).unwrap();
+    let mut message = packet::receive(&receiver, u64::MAX).unwrap().unwrap();
 
     let sample = include_bytes!("enclosures.cbor");
-    let read = parcel::decode(sample.to_vec()).unwrap();
-    assert_eq!(format!("{read:?}"), format!("{batch:?}"));
-    assert_eq!(&read[1].enclosure.as_ref().unwrap().keys[..], b"keys");
+    let written = std::mem::replace(&mut message.payload, sample.to_vec());
     let lists = |mut bytes: &[u8]| {
         Value::Array(std::iter::from_fn(|| ciborium::from_reader(&mut bytes).ok()).collect())
     };
     assert!(holds(&lists(&written), &lists(sample)));
-    assert_eq!(record::decode::<Vec<Record>>(sample).unwrap()[1].protocol, COVER);
+    // As the first release reads it: a record for each descriptor.
+    let records: Vec<Record> = record::decode(sample).unwrap();
+    assert_eq!((records.len(), &*records[0].protocol), (message.descriptors.len(), COVER));
+
+    let (read, lost) = parcel::decode(message).unwrap();
+    let mut read: Vec<_> = read.into_iter().map(|(parcel, _)| parcel).collect();
+    assert_eq!((format!("{read:?}"), lost), (format!("{batch:?}"), 0));
+    assert_eq!(&read[0].enclosure.as_ref().unwrap().keys[..], b"keys");
+    assert_eq!(envelope::open(read[0].envelope.take().unwrap()).len(), 600);
+    assert!(read[1].envelope.is_none());
 }
 
 #[test]

@@ -4,13 +4,15 @@
 //! queue is full or closed it is simply served on. So at any time one process can use its TLS keys.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use tine_shared::parcel::Parcel;
 use tine_shared::record::{self, Record};
 use tine_shared::scoreboard::HandOff;
-use tine_shared::{Moment, note};
+use tine_shared::{Moment, envelope, note};
 
 use super::saving::restore;
 use crate::engine::state::ConnectionId;
@@ -60,7 +62,7 @@ impl<P: Protocol> Reactor<P> {
         self.departures = Departures::default();
         self.engine.worker.0.row.departing.set(0);
         for (_, entry) in &self.entries {
-            if was_retiring && !entry.connection.state.mobility.is_counted_as_unmovable() {
+            if was_retiring && !entry.connection.state.mobility.is_accounted_for() {
                 self.engine.meter.count_hand_off(HandOff::Stayed);
             }
         }
@@ -97,13 +99,22 @@ impl<P: Protocol> Reactor<P> {
     }
 
     pub(in crate::engine) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
+        // Its envelope takes a place in the message too.
+        let goes_alone = !self.attachments(slot).is_empty();
+        if goes_alone {
+            self.send_batch(intake);
+        }
         self.entries[slot].departure = Departure::InBatch;
         self.departures.batch.push((slot, record));
         let bytes: usize =
             self.departures.batch.iter().map(|(_, record)| record::size(record)).sum();
-        if self.departures.batch.len() == Intake::BATCH || bytes >= BATCH_BYTES {
+        if goes_alone || self.departures.batch.len() == Intake::BATCH || bytes >= BATCH_BYTES {
             self.send_batch(intake);
         }
+    }
+
+    fn attachments(&self, slot: usize) -> Vec<BorrowedFd<'_>> {
+        self.entries[slot].connection.protocol.as_ref().map(P::attachments).unwrap_or_default()
     }
 
     pub(in crate::engine) fn send_batch(&mut self, intake: &Intake) {
@@ -145,10 +156,13 @@ impl<P: Protocol> Reactor<P> {
         records: Vec<Record>,
         intake: &Intake,
     ) -> Result<(), HandOffError> {
-        let streams = || slots.iter().map(|&slot| &self.entries[slot].stream);
-        let parcels: Result<Vec<_>, _> =
-            streams().zip(records).map(|(stream, record)| stream.pack(record)).collect();
-        let sockets: Vec<_> = streams().map(|stream| stream.socket.as_fd()).collect();
+        let pack = |(&slot, record)| {
+            let envelope = envelope::seal(&self.attachments(slot))?;
+            Ok(Parcel { envelope, ..self.entries[slot].stream.pack(record)? })
+        };
+        let parcels: io::Result<Vec<_>> = slots.iter().zip(records).map(pack).collect();
+        let sockets: Vec<_> =
+            slots.iter().map(|&slot| self.entries[slot].stream.socket.as_fd()).collect();
         intake.hand_off_parcels(&parcels.or(Err(HandOffError::Full))?, &sockets)
     }
 
@@ -177,6 +191,7 @@ impl<P: Protocol> Reactor<P> {
         let records = self
             .entries
             .iter()
+            .filter(|(_, entry)| entry.connection.protocol.as_ref().and_then(P::cargo).is_none())
             .filter_map(|(_, entry)| catch_handler(|| entry.connection.save()).ok()?.ok());
         records
             .filter(|record| {

@@ -1,19 +1,19 @@
 //! Turning one connection into a record, and back.
 
-use tine_shared::note;
 use tine_shared::record::Record;
 use tine_shared::scoreboard::{Cargo, HandOff};
+use tine_shared::{envelope, note};
 
 use super::state::Answer;
 use crate::catch_handler;
 use crate::engine::connection::Connection;
 use crate::engine::state::{EngineState, Life, Mobility};
 use crate::engine::transport::Arrival;
-use crate::engine::{Protocol, State};
+use crate::engine::{ClientCertificate, Protocol, State};
 
 impl<P: Protocol> Connection<P> {
     pub fn resume(&mut self, arrival: Arrival, engine: &mut EngineState<P>) {
-        let Arrival { mut record, refusal, certificate } = arrival;
+        let Arrival { mut record, refusal, certificate, envelope } = arrival;
         self.state.certificate = certificate;
         self.state.opened = record.opened.unwrap_or(self.state.opened);
         self.state.output = std::mem::take(&mut record.output).into();
@@ -24,7 +24,8 @@ impl<P: Protocol> Connection<P> {
             Some(refusal) => Err(format!("that has moved: {refusal}")),
         };
         match restored {
-            Ok(protocol) => {
+            Ok(mut protocol) => {
+                protocol.attach(envelope.map(envelope::open).unwrap_or_default());
                 engine.meter.count_hand_off(HandOff::Moved);
                 self.protocol = Some(protocol);
                 self.input = record.input.into();
@@ -51,7 +52,12 @@ impl<P: Protocol> Connection<P> {
         if !engine.is_moving || self.state.mobility == Mobility::Stays {
             return None;
         }
-        let is_wanted = !self.state.is_tls || engine.can_hand_off(Cargo::Tls);
+        let cargo =
+            [self.state.is_tls.then_some(Cargo::Tls), self.protocol.as_ref().and_then(P::cargo)];
+        let is_wanted = cargo.into_iter().flatten().all(|cargo| engine.can_hand_off(cargo));
+        if is_wanted {
+            self.call(engine, P::prepare_to_move);
+        }
         match if is_wanted { self.save() } else { Err(Obstacle::Permanent) } {
             Err(Obstacle::Busy) => None,
             Err(Obstacle::Stream) => {
@@ -77,6 +83,8 @@ impl<P: Protocol> Connection<P> {
                 record.input = self.input.as_slice().to_vec();
                 record.output = self.state.output.to_vec();
                 record.opened = Some(self.state.opened);
+                let chain = self.state.certificate.iter().flat_map(ClientCertificate::chain);
+                record.certificates = chain.cloned().map(Into::into).collect();
                 record.timer = self.state.timer;
                 record.stall = self.give_up_at;
                 record.subscriptions = self
@@ -90,7 +98,7 @@ impl<P: Protocol> Connection<P> {
     }
 
     fn count_as_unmovable(&mut self, mobility: Mobility, engine: &EngineState<P>) {
-        if !self.state.mobility.is_counted_as_unmovable() {
+        if !self.state.mobility.is_accounted_for() {
             engine.meter.count_hand_off(HandOff::Unmovable);
         }
         self.state.mobility = mobility;

@@ -26,6 +26,10 @@ impl ClientCertificate {
     pub fn der(&self) -> &[u8] {
         &self.0.chain[0]
     }
+
+    pub(in crate::engine) fn chain(&self) -> &[Vec<u8>] {
+        &self.0.chain
+    }
 }
 
 impl fmt::Debug for ClientCertificate {

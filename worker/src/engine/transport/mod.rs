@@ -9,7 +9,7 @@ mod tls;
 
 use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 pub use client_certificate::ClientCertificate;
 use nix::libc::{MSG_MORE, MSG_NOSIGNAL};
@@ -64,11 +64,12 @@ pub(super) struct Arrival {
     /// Why it is to be closed, whatever its state.
     pub refusal: Option<String>,
     pub certificate: Option<ClientCertificate>,
+    pub envelope: Option<OwnedFd>,
 }
 
 impl From<Record> for Arrival {
     fn from(record: Record) -> Self {
-        Self { record, refusal: None, certificate: None }
+        Self { record, refusal: None, certificate: None, envelope: None }
     }
 }
 
@@ -97,21 +98,25 @@ impl Stream {
 
     /// Takes over a connection that has moved.
     pub fn unpack(socket: Socket, parcel: Parcel) -> (Self, Arrival) {
-        let Parcel { record: mut cover, enclosure } = parcel;
-        let Some(mut enclosure) = enclosure else { return (Self::plain(socket), cover.into()) };
-        match tls::Session::unpack(&mut enclosure, &mut cover.output) {
-            Ok((tls, verdict)) => {
-                let refusal = verdict.err().map(|refused| refused.to_string());
-                let arrival =
-                    Arrival { record: enclosure.record, refusal, certificate: tls.certificate() };
-                (Self { socket, tls: Some(Box::new(tls)) }, arrival)
-            }
-            // The cover's bytes are encrypted already.
-            Err(error) => {
-                let refusal = Some(format!("cannot take its TLS over: {error}"));
-                (Self::plain(socket), Arrival { refusal, ..cover.into() })
+        let Parcel { mut record, enclosure, envelope } = parcel;
+        let (mut stream, mut verdict) = (Self::plain(socket), Ok(None));
+        if let Some(mut enclosure) = enclosure {
+            match tls::Session::unpack(&mut enclosure, &mut record.output) {
+                Ok(tls) => {
+                    stream.tls = Some(Box::new(tls));
+                    record = enclosure.record;
+                }
+                // The cover's bytes are encrypted already.
+                Err(error) => verdict = Err(format!("cannot take its TLS over: {error}")),
             }
         }
+        // A session on a stream of HTTP/2 has its client's certificate, and no TLS of its own.
+        if stream.is_tls() || !record.certificates.is_empty() {
+            let chain = record.certificates.drain(..).map(|der| der.into_vec()).collect();
+            verdict = tls::verify_client(chain).map_err(|refused| refused.to_string());
+        }
+        let refusal = verdict.as_ref().err().cloned();
+        (stream, Arrival { record, refusal, certificate: verdict.unwrap_or_default(), envelope })
     }
 
     /// Says goodbye, if there is room for that at once.

@@ -14,6 +14,10 @@ pub(in crate::engine) fn rotate_tickets() -> Option<Duration> {
     None
 }
 
+pub(super) fn verify_client(_: Vec<Vec<u8>>) -> Result<Option<ClientCertificate>, Infallible> {
+    Ok(None)
+}
+
 #[derive(Debug)]
 pub(super) enum Session {}
 
@@ -22,10 +26,7 @@ impl Session {
         None
     }
 
-    pub fn unpack(
-        _: &mut Enclosure,
-        _: &mut Vec<u8>,
-    ) -> io::Result<(Self, Result<(), Infallible>)> {
+    pub fn unpack(_: &mut Enclosure, _: &mut Vec<u8>) -> io::Result<Self> {
         Err(io::Error::other("this binary has no TLS"))
     }
 

@@ -45,7 +45,7 @@ pub(super) fn load(
 
 /// Judges a chain whose client has proved earlier that it has the key. Without authorities, every
 /// client is let in, and none has a certificate.
-pub(super) fn verify(chain: Vec<Vec<u8>>) -> Result<Option<ClientCertificate>, Refused> {
+pub(in crate::engine) fn verify(chain: Vec<Vec<u8>>) -> Result<Option<ClientCertificate>, Refused> {
     let Some(verifier) = VERIFIER.get() else { return Ok(None) };
     let parsed: Vec<_> = chain.iter().map(|der| CertificateDer::from_slice(der)).collect();
     let (own, issuers) =

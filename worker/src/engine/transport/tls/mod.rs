@@ -17,6 +17,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use certificates::Certificates;
+pub(super) use clients::verify as verify_client;
 #[cfg(fuzzing)]
 pub use records::check::check as check_records;
 use rustls::ServerConfig;

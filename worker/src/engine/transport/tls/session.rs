@@ -4,12 +4,11 @@ use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use serde_bytes::ByteBuf;
 use tine_shared::Secret;
 use tine_shared::parcel::{COVER, Enclosure, Parcel};
 use tine_shared::record::Record;
 
-use super::clients::{self, Refused};
+use super::clients;
 use super::handshake::Handshake;
 use super::records::{Alert, Failed, Reading, RecordLayer, record_length};
 use crate::engine::transport::ClientCertificate;
@@ -228,29 +227,18 @@ impl Session {
 
         let mut keys = Secret::default();
         keys.encode(records)?;
-        let chain = self.certificate.iter().flat_map(|certificate| &certificate.0.chain);
-        let enclosure = Enclosure {
-            record,
-            keys,
-            unopened: self.unopened.clone(),
-            sealed: self.sealed,
-            certificates: chain.cloned().map(ByteBuf::from).collect(),
-        };
-        Ok(Parcel { record: cover, enclosure: Some(Box::new(enclosure)) })
+        let enclosure =
+            Enclosure { record, keys, unopened: self.unopened.clone(), sealed: self.sealed };
+        Ok(Parcel { enclosure: Some(Box::new(enclosure)), ..cover.into() })
     }
 
-    /// Takes a connection's keys and `unsent` records over. The client may be one that is refused now.
-    pub fn unpack(
-        enclosure: &mut Enclosure,
-        unsent: &mut Vec<u8>,
-    ) -> io::Result<(Self, Result<(), Refused>)> {
+    /// Takes a connection's keys and `unsent` records over.
+    pub fn unpack(enclosure: &mut Enclosure, unsent: &mut Vec<u8>) -> io::Result<Self> {
         let mut session = Self::new(Stage::Established(Secret::decode(&enclosure.keys)?));
         session.unopened = std::mem::take(&mut enclosure.unopened);
         session.unsent = std::mem::take(unsent);
         session.sealed = enclosure.sealed;
-        let chain = enclosure.certificates.drain(..).map(ByteBuf::into_vec).collect();
-        let verdict = clients::verify(chain).map(|certificate| session.certificate = certificate);
-        Ok((session, verdict))
+        Ok(session)
     }
 }
 

@@ -138,9 +138,9 @@ impl Rig {
             }
             let sent = self.session.send(&mut write, &self.output, has_ended).unwrap_or(0);
             self.output.drain(..sent);
-            let Parcel { mut record, enclosure } = self.through_the_queue(&[]);
+            let Parcel { mut record, enclosure, .. } = self.through_the_queue(&[]);
             let mut enclosure = enclosure.unwrap();
-            self.session = Session::unpack(&mut enclosure, &mut record.output).unwrap().0;
+            self.session = Session::unpack(&mut enclosure, &mut record.output).unwrap();
             self.output = enclosure.record.output;
         }
         self.deliver(&wire);
@@ -150,10 +150,17 @@ impl Rig {
         let ((sender, receiver), mut record) = (packet::pair().unwrap(), Record::default());
         record.output = self.output.clone();
         record.farewell = farewell.to_vec();
-        parcel::send(&sender, &[self.session.pack(record).unwrap()], &[]).unwrap();
-        parcel::decode(packet::receive(&receiver, u64::MAX).unwrap().unwrap().payload)
+        parcel::send(
+            &sender,
+            &[self.session.pack(record).unwrap()],
+            &[std::os::fd::AsFd::as_fd(&sender)],
+        )
+        .unwrap();
+        parcel::decode(packet::receive(&receiver, u64::MAX).unwrap().unwrap())
             .unwrap()
+            .0
             .remove(0)
+            .0
     }
 
     fn deliver(&mut self, mut wire: &[u8]) {

@@ -77,7 +77,8 @@ fn assert_refused(suite: Suite, records: &[(u8, &[u8])], alert: Alert) {
 #[test]
 fn records_without_data_are_limited_across_moves() {
     let data = (APPLICATION_DATA, &b"x"[..]);
-    let cases: [(Suite, (u8, &[u8]), usize); 6] = [
+    type Case<'a> = (Suite, (u8, &'a [u8]), usize);
+    let cases: [Case<'_>; 6] = [
         (TLS_13, (APPLICATION_DATA, &[]), 32),
         (TLS_12, (APPLICATION_DATA, &[]), 32),
         (TLS_13, (HANDSHAKE, &[24, 0, 0, 1, 1]), 32),
