@@ -1,4 +1,4 @@
-"""Installs and builds the programs that a run needs."""
+"""Installs and builds the programs that a run needs, and makes its certificate."""
 
 import os
 import shutil
@@ -6,12 +6,26 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .paths import BENCH, CARGO_TARGET, NODE_MODULES, PEERS, ROOT, TARGET, VENV
+from .paths import (
+    BENCH,
+    CARGO_TARGET,
+    CERTIFICATE,
+    EXAMPLES,
+    KEY,
+    NODE_MODULES,
+    PEERS,
+    ROOT,
+    TARGET,
+    VENV,
+)
 from .progress import Failure, progress
 
-# A program or a file, its Debian package, and the servers that need it (None for all).
+TLS_SECTIONS = {"https", "tls-memory", "tls-download"}
+# A program or a file, its Debian package, and the servers or sections that need it (None for all).
 DEBIAN = [
     ("wrk", "wrk", None),
+    ("h2load", "nghttp2-client", {"http2"}),
+    ("openssl", "openssl", TLS_SECTIONS),
     ("nginx", "nginx-light", {"nginx"}),
     ("haproxy", "haproxy", {"haproxy", "haproxy-idle-close"}),
     ("node", "nodejs", {"node"}),
@@ -27,19 +41,22 @@ def find(program):
 
 
 def prepare(options):
+    chosen = options.only.union(options.sections)
     if options.build:
-        install_debian(missing(options.only).values())
-    if absent := missing(options.only):
+        install_debian(missing(chosen).values())
+    if absent := missing(chosen):
         raise Failure(
             f"cannot find {', '.join(map(str, absent))} (on Debian: apt-get install "
             f"{' '.join(absent.values())}; or leave servers out with --only)"
         )
     if options.build:
         build(options)
+    if TLS_SECTIONS & chosen:
+        make_certificate()
 
 
-def missing(servers):
-    needed = ((name, package) for name, package, users in DEBIAN if not users or users & servers)
+def missing(chosen):
+    needed = ((name, package) for name, package, users in DEBIAN if not users or users & chosen)
     return {name: package for name, package in needed if not find(name)}
 
 
@@ -59,9 +76,23 @@ def build(options):
     call(*cargo, CARGO_TARGET, "--manifest-path", BENCH / "Cargo.toml")
     if options.builds_examples:
         # One at a time, or the demo would get the features of the other.
-        call(*cargo, TARGET, "--package", "tine", "--example", "demo")
+        demo = [*cargo, TARGET, "--package", "tine", "--example", "demo"]
+        if TLS_SECTIONS.intersection(options.sections):
+            call(*demo, "--features", "tls")
+            # Unlinked first: rename(2) does nothing if both names are links to one file.
+            (EXAMPLES / "demo-tls").unlink(missing_ok=True)
+            (EXAMPLES / "demo").rename(EXAMPLES / "demo-tls")
+        call(*demo)
         if "axum_demo" in options.only:
             call(*cargo, TARGET, *"--package tine-axum-demo --example axum_demo -F tower".split())
+
+
+def make_certificate():
+    CERTIFICATE.parent.mkdir(parents=True, exist_ok=True)
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench"
+    # rustls refuses an authority's certificate from a server, and openssl makes one by default.
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    call(*request.split(), *extensions.split(), "-keyout", KEY, "-out", CERTIFICATE)
 
 
 def call(*command):

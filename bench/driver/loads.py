@@ -1,21 +1,27 @@
-"""Runs wrk, and the program in bench/load."""
+"""Runs wrk, h2load, and the program in bench/load."""
 
 import json
+import os
+import re
 import select
 import subprocess
 
-from .paths import BENCH, BINARIES
+from .paths import BENCH, BINARIES, CERTIFICATE
 from .progress import PATIENCE, Failure
 from .server import GREETING
 
 CONNECTIONS = 128
 
 
-def wrk(server, seconds, path="/", pipelined=1, headers=()):
-    """Return the number of requests and the seconds that they took. An error voids the round."""
-    # wrk checks the status only.
+def check_answer(server, path):
+    """wrk and h2load check the status only."""
     if server.get(path) != GREETING:
         raise Failure(f"{server.label} gives a wrong answer at {path}")
+
+
+def wrk(server, seconds, path="/", pipelined=1, headers=()):
+    """Return the number of requests and the seconds that they took. An error voids the round."""
+    check_answer(server, path)
     command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}", f"--timeout={PATIENCE}"]
     command += [f"--header={header}" for header in headers]
     command += ["-s", BENCH / "load/wrk.lua", f"http://{server.address}{path}", str(pipelined)]
@@ -26,19 +32,36 @@ def wrk(server, seconds, path="/", pipelined=1, headers=()):
     return report
 
 
+def h2load(server, seconds, streams=1):
+    """The same over plain-text HTTP/2. More streams on a connection make for fewer connections."""
+    check_answer(server, "/")
+    command = ["h2load", "-t1", f"-c{CONNECTIONS // streams}", f"-m{streams}", f"-D{seconds}"]
+    command += [f"http://{server.address}/"]
+    output = subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, check=True, timeout=seconds + PATIENCE
+    ).stdout
+    counts = re.search(r"([1-9]\d*) succeeded, 0 failed, 0 errored, 0 timeout", output)
+    if not counts:
+        raise Failure(f"h2load saw errors or no answer from {server.label}:\n{output}")
+    return {"requests": int(counts[1]), "seconds": seconds}
+
+
 class Load:
     """A context manager, which has opened its connections on entry. See bench/load/src/main.rs."""
 
-    def __init__(self, command, server, path, *numbers):
-        scheme = "ws" if path.startswith("/ws") else "http"
+    def __init__(self, command, server, path, *numbers, scheme=None, patience=PATIENCE):
+        scheme = scheme or ("ws" if path.startswith("/ws") else "https" if server.tls else "http")
         self.command = [BINARIES / "load", command, f"{scheme}://{server.address}{path}"]
         self.command += map(str, numbers)
         self.name = f"`load {command}` on {server.label}"
-        self.patience = PATIENCE + 2 * server.options.seconds
+        self.patience = patience + 2 * server.options.seconds
 
     def __enter__(self):
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(self.command, stdin=pipe, stdout=pipe, bufsize=1, text=True)
+        environment = {**os.environ, "SSL_CERT_FILE": str(CERTIFICATE)}
+        self.process = subprocess.Popen(
+            self.command, stdin=pipe, stdout=pipe, bufsize=1, text=True, env=environment
+        )
         try:
             self.report()
         except BaseException:

@@ -45,7 +45,7 @@ def parse():
     add("--reloads", metavar="N", type=positive, default=10, help="in `reload` (default: 10)")
     add("--only", metavar="SERVER,...", default=",".join(SERVERS), help="leave out other servers")
     add("--no-build", dest="build", action="store_false", help="install and build nothing")
-    add("--examples", metavar="DIR", type=Path, help="take demo and axum_demo from here, as built")
+    add("--examples", metavar="DIR", type=Path, help="has demo, demo-tls and axum_demo, as built")
     add("--output", metavar="DIR", type=Path, default=OUTPUT, help="(default: target/bench)")
     options = parser.parse_intermixed_args()
 

@@ -11,5 +11,7 @@ EXAMPLES = TARGET / "release/examples"
 OUTPUT = TARGET / "bench"
 CARGO_TARGET = OUTPUT / "cargo"
 BINARIES = CARGO_TARGET / "release"
+CERTIFICATE = OUTPUT / "tls/certificate.pem"
+KEY = OUTPUT / "tls/key.pem"
 VENV = OUTPUT / "venv"
 NODE_MODULES = Path("/usr/share/nodejs")  # Debian's

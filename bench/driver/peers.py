@@ -6,7 +6,7 @@ import socket
 import string
 
 from .install import find
-from .paths import BINARIES, NODE_MODULES, PEERS, VENV
+from .paths import BINARIES, CERTIFICATE, KEY, NODE_MODULES, PEERS, VENV
 from .server import Server, free_port
 from .tine import AxumDemo, Demo
 
@@ -51,12 +51,12 @@ class Proxy(Server):
     file = None
     option = ""
 
-    def configure(self):
+    def configure(self, **more):
         lines = (PEERS / self.file).read_text().splitlines(keepends=True)
         settings = Settings("".join(line for line in lines if not line.startswith("#")))
         backend = self.backend.port if self.backend else free_port()
         values = dict(port=self.port, workers=self.workers, backend=backend, option=self.option)
-        (self.folder / self.file).write_text(settings.substitute(values))
+        (self.folder / self.file).write_text(settings.substitute(values, **more))
         return self.folder / self.file
 
     def break_release(self):
@@ -67,7 +67,9 @@ class Nginx(Proxy):
     label, file = "nginx", "nginx.conf"
 
     def install(self):
-        return [find("nginx"), "-p", self.folder, "-e", "stderr", "-c", self.configure()]
+        tls = f'ssl_certificate "{CERTIFICATE}"; ssl_certificate_key "{KEY}";'
+        file = self.configure(ssl="ssl" if self.tls else "", certificate=tls if self.tls else "")
+        return [find("nginx"), "-p", self.folder, "-e", "stderr", "-c", file]
 
 
 class Haproxy(Proxy):

@@ -6,12 +6,14 @@ import itertools
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from . import machine, processes
+from .paths import CERTIFICATE
 from .progress import PATIENCE, Failure, wait_until
 
 GREETING = b"Hello, World!"
@@ -37,9 +39,11 @@ class Server:
     # What the log says once the broken release has been tried.
     complaint = "broken"
 
-    def __init__(self, options, *flags, workers=1, cores=machine.SERVER_CORE, backend=None):
+    def __init__(
+        self, options, *flags, workers=1, cores=machine.SERVER_CORE, backend=None, tls=False
+    ):
         self.options, self.flags, self.workers, self.cores = options, flags, workers, cores
-        self.backend = backend
+        self.backend, self.tls = backend, tls
 
     def install(self):
         """Put a release in the folder, and return the command that runs it."""
@@ -101,6 +105,10 @@ class Server:
             raise Failure(f"{failure}. Its log ends:\n{self.log()[-1500:]}") from None
 
     def connect(self):
+        if self.tls:
+            context = ssl.create_default_context(cafile=CERTIFICATE)
+            client = http.client.HTTPSConnection(self.address, timeout=PATIENCE, context=context)
+            return contextlib.closing(client)
         return contextlib.closing(http.client.HTTPConnection(self.address, timeout=PATIENCE))
 
     def get(self, path):

@@ -4,6 +4,7 @@ import re
 import shutil
 from datetime import datetime, timezone
 
+from .paths import CERTIFICATE, KEY
 from .progress import Failure
 from .server import Server
 
@@ -15,12 +16,13 @@ class Demo(Server):
     generation = 1
 
     def install(self):
-        binary = self.options.examples / self.example
+        binary = self.options.examples / (f"{self.example}-tls" if self.tls else self.example)
         if not binary.exists():
             raise Failure(f"cannot find {binary}: build it, or give --examples")
         # A copy shares no pages with another server, and no build replaces it during a run.
-        self.binary = shutil.copy(binary, self.folder)
-        return [self.binary, "--bind", self.address, "--workers", self.workers]
+        self.binary = shutil.copy(binary, self.folder / self.example)
+        tls = ["--tls-cert", CERTIFICATE, "--tls-key", KEY] if self.tls else []
+        return [self.binary, "--bind", self.address, "--workers", self.workers, *tls]
 
     def break_release(self):
         (self.folder / self.example).unlink()

@@ -4,12 +4,13 @@ from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
-from ..loads import CONNECTIONS, Load, wrk
+from ..loads import CONNECTIONS, Load, h2load, wrk
 from ..peers import SERVERS
 from ..report import Result
 from ..rounds import interleave, number, ratios, spread
 
 WARM_UP = 1  # second, for caches, pools and compilers
+STREAMS = 16  # on each connection, where HTTP/2 is multiplexed
 
 
 def get(options):
@@ -49,7 +50,7 @@ def pooled(options):
         return None
     with SERVERS["tine"](options) as server:
         paths = {f"`GET {path}`": path for path in ("/", "/pooled")}
-        measures = {name: with_wrk(server, path=path) for name, path in paths.items()}
+        measures = {name: with_load(server, path=path) for name, path in paths.items()}
         samples = interleave(options, measures)
     return judge("The pool", samples, "`GET /pooled`", "`GET /`", lambda ratio: ratio <= 1.5)
 
@@ -66,15 +67,34 @@ def axum_pipelined(options):
     return judge("axum, 16 pipelined", samples, "axum_demo", "axum", lambda ratio: ratio <= 0.35)
 
 
+def http2(options):
+    """CPU per request over plain-text HTTP/2: axum under tine against plain axum"""
+
+    def with_streams(streams):
+        samples = compare(options, ["axum", "axum_demo"], program=h2load, streams=streams)
+        title = f"axum over HTTP/2, `GET /`, {CONNECTIONS} connections of one stream"
+        return judge(title, samples, "axum_demo", "axum", lambda ratio: ratio <= 1.10)
+
+    result, multiplexed = with_streams(1), with_streams(STREAMS)
+    if result:
+        shape = f"{CONNECTIONS // STREAMS} connections of {STREAMS} streams"
+        for row, (_, ratio, cpu, *_) in zip(result.rows, multiplexed.rows, strict=True):
+            row += [f"{shape}: {ratio}", f"{shape}: µs"] if row is result.rows[0] else [ratio, cpu]
+        result.samples = {1: result.samples, STREAMS: multiplexed.samples}
+    return result
+
+
+def https(options):
+    """CPU per request over TLS: GET / on 128 connections"""
+    # Not with wrk, whose handshakes would count in each round.
+    samples = compare_saturated(options, ["nginx", "tine"], "/", tls=True)
+    title = "`GET /` over TLS 1.3 with AES-256-GCM, 128 connections"
+    return judge(title, samples, "tine", "nginx", lambda ratio: ratio <= 0.7)
+
+
 def websocket(options):
     """CPU per message: WebSocket echo on 128 connections"""
-    with ExitStack() as stack:
-        measures = {}
-        for name in ["tungstenite", "tine", "axum_demo"]:
-            if name in options.only:
-                server = stack.enter_context(SERVERS[name](options))
-                measures[name] = saturated(stack, server, "/ws/echo", CONNECTIONS)
-        samples = interleave(options, measures)
+    samples = compare_saturated(options, ["tungstenite", "tine", "axum_demo"], "/ws/echo")
     title = "WebSocket echo, 128 connections (a request is a message of 13 bytes)"
     return judge(title, samples, "tine", "tungstenite", lambda ratio: ratio < 1)
 
@@ -85,14 +105,24 @@ def compare(options, names, flags=None, **load):
         for name in names:
             if name in options.only:
                 server = stack.enter_context(SERVERS[name](options, *(flags or {}).get(name, [])))
-                measures[name] = with_wrk(server, **load)
+                measures[name] = with_load(server, **load)
         return interleave(options, measures)
 
 
-def with_wrk(server, **load):
+def compare_saturated(options, names, path, tls=False):
+    with ExitStack() as stack:
+        measures = {}
+        for name in names:
+            if name in options.only:
+                server = stack.enter_context(SERVERS[name](options, tls=tls))
+                measures[name] = saturated(stack, server, path, CONNECTIONS)
+        return interleave(options, measures)
+
+
+def with_load(server, program=wrk, **load):
     """Warm the server up, and return a measure of it."""
-    wrk(server, WARM_UP, **load)
-    return partial(per_request, server, partial(wrk, server, server.options.seconds, **load))
+    program(server, WARM_UP, **load)
+    return partial(per_request, server, partial(program, server, server.options.seconds, **load))
 
 
 def saturated(stack, server, path, connections):

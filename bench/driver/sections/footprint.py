@@ -7,12 +7,16 @@ from statistics import median
 from .. import machine, processes
 from ..loads import Load
 from ..peers import SERVERS
-from ..progress import Failure
+from ..progress import PATIENCE, Failure
 from ..report import Result
 from ..rounds import interleave, spread
+from ..server import GREETING
 
 IDLE_CONNECTIONS = 10_000
 SETTLING = 0.3  # seconds, for a server to finish what it was doing
+# An HTTP/2 connection holds more while it is busy, so few are to be busy at once.
+HTTP2_RATE = 500  # new connections a second
+HTTP2_IDLE = 3  # seconds
 # Long enough to take in work that is done only every few seconds.
 IDLE_SPELL = 10
 SHARE = "% of a core"
@@ -30,6 +34,22 @@ def axum_memory(options):
     names = ["axum_demo", "axum"]
     title = "axum, memory per idle keep-alive connection, at 10,000"
     return survey(options, names, per_connection, title, "bytes", lambda size: size <= 600)
+
+
+def http2_memory(options):
+    """the same, memory per idle connection"""
+    names = ["axum_demo", "axum"]
+    title = f"axum, memory per HTTP/2 connection that has been idle for {HTTP2_IDLE} s, at 10,000"
+    measure = partial(per_connection, scheme="h2c", rate=HTTP2_RATE, idle_for=HTTP2_IDLE)
+    return survey(options, names, measure, title, "bytes", lambda size: size <= 2000)
+
+
+def tls_memory(options):
+    """the same, memory per idle connection"""
+    names = ["tine", "nginx"]
+    title = "Memory per idle TLS connection, at 10,000"
+    measure = partial(per_connection, tls=True)
+    return survey(options, names, measure, title, "bytes", lambda size: size <= 2000)
 
 
 def pss(options):
@@ -53,18 +73,22 @@ def idle(options):
     return judge(Result(title, rows, samples), SHARE, lambda share: share < 0.1)
 
 
-def per_connection(kind, options):
+def per_connection(kind, options, tls=False, scheme=None, rate=None, idle_for=SETTLING):
     """The growth of the processes' own memory. The kernel's, for the sockets, is not in it."""
-    with kind(options) as server:
+    numbers = [IDLE_CONNECTIONS, rate] if rate else [IDLE_CONNECTIONS]
+    # That many handshakes take nginx most of a minute.
+    patience = 4 * PATIENCE
+    with kind(options, tls=tls) as server:
 
-        def size():
-            time.sleep(SETTLING)
+        def size(pause):
+            time.sleep(pause)
             return processes.memory(server.pids(), "Pss_Anon", "Pss_Shmem")
 
-        before = size()
-        with Load("hold", server, "/", IDLE_CONNECTIONS) as load:
-            after = size()
-            if (kept := len(load.run())) != IDLE_CONNECTIONS:
+        before = size(SETTLING)
+        with Load("hold", server, "/", *numbers, scheme=scheme, patience=patience) as load:
+            after = size(idle_for)
+            answers = list(load.run().values())
+            if (kept := answers.count(GREETING.decode())) != IDLE_CONNECTIONS:
                 raise Failure(f"{server.label} kept only {kept} connections open")
     return {"bytes": (after - before) / IDLE_CONNECTIONS}
 

@@ -53,6 +53,16 @@ def growth(options):
     return Result("Growth", rows, samples)
 
 
+def tls_download(options):
+    """time and CPU per byte of a 100 MB download over TLS"""
+    if "tine" not in options.only:
+        return None
+    samples = interleave(options, {"tine": bodies(download, None, options, VOLUME, tls=True)})
+    figures = (spread(samples["tine"][key]) for key in ("ns", "CPU ns"))
+    rows = [["", "time per byte, ns", "CPU per byte, ns"], [Demo.label, *figures]]
+    return Result(f"A download of {VOLUME} MB over TLS", rows, samples)
+
+
 def busy_connections(stack, options, count):
     return saturated(stack, stack.enter_context(Demo(options)), "/", count)
 
@@ -65,10 +75,10 @@ def moving_websockets(stack, options, count):
     return moving(stack, options, "/ws", count)
 
 
-def bodies(transfer, _stack, options, megabytes):
+def bodies(transfer, _stack, options, megabytes, tls=False):
     def measure():
         # A new server each time, since a peak never falls.
-        with Demo(options) as server, server.connect() as client:
+        with Demo(options, tls=tls) as server, server.connect() as client:
             cost = server.cost(partial(transfer, client, megabytes))
             peak = processes.memory(server.worker_pids(), "VmHWM", file="status")
         scale = 1e9 / (VOLUME * len(MEGABYTE))

@@ -1,13 +1,17 @@
-//! A client's connection: just enough HTTP/1.1 and WebSocket to ask and to check the answer.
+//! A client's connection: just enough HTTP and WebSocket to ask and to check the answer.
 
 use std::io::{self, Error, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mio::unix::SourceFd;
 use mio::{Interest, Poll, Token};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use socket2::SockRef;
+
+use crate::{http2, tls};
 
 /// How long any one answer may take.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -19,29 +23,41 @@ const PING: u8 = 0x89;
 const PONG: u8 = 0x8a;
 
 #[derive(Clone)]
+enum Scheme {
+    Http,
+    Https(Arc<ClientConfig>),
+    Http2,
+    WebSocket,
+}
+
+#[derive(Clone)]
 pub struct Target {
     address: SocketAddr,
     path: String,
-    is_websocket: bool,
+    scheme: Scheme,
 }
 
 impl Target {
-    pub fn parse(url: &str) -> Option<Self> {
-        let (scheme @ ("http" | "ws"), rest) = url.split_once("://")? else { return None };
-        let (address, path) = rest.split_at(rest.find('/')?);
-        Some(Self {
-            address: address.parse().ok()?,
-            path: path.into(),
-            is_websocket: scheme == "ws",
-        })
+    pub fn parse(url: &str) -> io::Result<Self> {
+        let invalid = || Error::other(format!("cannot use the URL `{url}`\n{}", crate::USAGE));
+        let (scheme, rest) = url.split_once("://").ok_or_else(invalid)?;
+        let (address, path) = rest.split_at(rest.find('/').ok_or_else(invalid)?);
+        let scheme = match scheme {
+            "http" => Scheme::Http,
+            "https" => Scheme::Https(tls::config()?),
+            "h2c" => Scheme::Http2,
+            "ws" => Scheme::WebSocket,
+            _ => return Err(invalid()),
+        };
+        Ok(Self { address: address.parse().map_err(|_| invalid())?, path: path.into(), scheme })
     }
 
     /// Returns a GET, or a text message.
     pub fn question(&self) -> Vec<u8> {
-        if self.is_websocket {
-            frame(TEXT, GREETING.as_bytes())
-        } else {
-            self.request("GET", "", "")
+        match self.scheme {
+            Scheme::Http | Scheme::Https(_) => self.request("GET", "", ""),
+            Scheme::Http2 => http2::get(&self.address.to_string(), &self.path),
+            Scheme::WebSocket => frame(TEXT, GREETING.as_bytes()),
         }
     }
 
@@ -56,12 +72,20 @@ impl Target {
         SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        let mut connection = Connection { stream, input: Vec::new(), is_upgraded: false };
-        if self.is_websocket {
+        let stream = match &self.scheme {
+            Scheme::Https(config) => Stream::Tls(tls::wrap(stream, config)?.into()),
+            Scheme::Http | Scheme::Http2 | Scheme::WebSocket => Stream::Plain(stream),
+        };
+        let mut connection = Connection { stream, input: Vec::new(), protocol: Protocol::Http1 };
+        if let Scheme::Http2 = self.scheme {
+            connection.stream.write_all(&http2::preface())?;
+            connection.protocol = Protocol::Http2 { next_stream: 1, body: Vec::new() };
+        }
+        if let Scheme::WebSocket = self.scheme {
             let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n\
                 Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
             connection.ask(&self.request("GET", upgrade, ""))?;
-            if !connection.is_upgraded {
+            if !matches!(connection.protocol, Protocol::WebSocket) {
                 return Err(Error::other("the upgrade was refused"));
             }
         }
@@ -73,8 +97,8 @@ impl Target {
         let open = |index| {
             let mut connection = self.connect()?;
             connection.ask(&self.question())?.expect_greeting()?;
-            connection.stream.set_nonblocking(true)?;
-            let source = &mut SourceFd(&connection.stream.as_raw_fd());
+            connection.stream.socket().set_nonblocking(true)?;
+            let source = &mut SourceFd(&connection.stream.socket().as_raw_fd());
             poll.registry().register(source, Token(index), Interest::READABLE)?;
             Ok(connection)
         };
@@ -98,19 +122,60 @@ impl Answer {
     }
 }
 
+enum Stream {
+    Plain(TcpStream),
+    Tls(Box<StreamOwned<ClientConnection, TcpStream>>),
+}
+
+impl Stream {
+    fn socket(&self) -> &TcpStream {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => stream.get_ref(),
+        }
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.read(buffer),
+            Self::Tls(stream) => stream.read(buffer),
+        }
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Plain(socket) => socket.write_all(bytes),
+            Self::Tls(stream) => stream.write_all(bytes),
+        }
+    }
+}
+
+enum Protocol {
+    Http1,
+    Http2 { next_stream: u32, body: Vec<u8> },
+    WebSocket,
+}
+
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     input: Vec<u8>,
-    is_upgraded: bool,
+    protocol: Protocol,
 }
 
 impl Connection {
     pub fn port(&self) -> io::Result<u16> {
-        Ok(self.stream.local_addr()?.port())
+        Ok(self.stream.socket().local_addr()?.port())
     }
 
+    /// Over HTTP/2 the bytes are a header block, and open the next stream.
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes)
+        let Protocol::Http2 { next_stream, .. } = &mut self.protocol else {
+            return self.stream.write_all(bytes);
+        };
+        let flags = http2::END_HEADERS | http2::END_STREAM;
+        let headers = http2::frame(http2::HEADERS, flags, *next_stream, bytes);
+        *next_stream += 2;
+        self.stream.write_all(&headers)
     }
 
     /// Sends, and waits for the answer.
@@ -123,7 +188,11 @@ impl Connection {
     pub fn receive(&mut self) -> io::Result<Option<Answer>> {
         let mut buffer = [0; 1024];
         loop {
-            let answer = if self.is_upgraded { self.take_message() } else { self.take_response() }?;
+            let answer = match self.protocol {
+                Protocol::Http1 => self.take_response()?,
+                Protocol::Http2 { .. } => self.take_frames()?,
+                Protocol::WebSocket => self.take_message()?,
+            };
             if answer.is_some() {
                 return Ok(answer);
             }
@@ -157,9 +226,35 @@ impl Connection {
         let Some(body) = self.input.get(start..end) else { return Ok(None) };
         let is_last = header("connection").is_some_and(|value| value.eq_ignore_ascii_case("close"));
         let answer = Answer { body: body.to_vec(), is_last };
-        self.is_upgraded = head.code == Some(101);
+        if head.code == Some(101) {
+            self.protocol = Protocol::WebSocket;
+        }
         self.input.drain(..end);
         Ok(Some(answer))
+    }
+
+    /// Headers are not decoded, so only the body tells a success from a failure.
+    fn take_frames(&mut self) -> io::Result<Option<Answer>> {
+        let Protocol::Http2 { body, .. } = &mut self.protocol else { return Ok(None) };
+        while let Some(http2::Frame { kind, flags, payload }) = http2::Frame::take(&mut self.input)
+        {
+            match kind {
+                http2::DATA => body.extend(payload),
+                http2::SETTINGS if flags & http2::ACK == 0 => {
+                    self.stream.write_all(&http2::frame(kind, http2::ACK, 0, &[]))?;
+                }
+                http2::PING if flags & http2::ACK == 0 => {
+                    self.stream.write_all(&http2::frame(kind, http2::ACK, 0, &payload))?;
+                }
+                http2::RST_STREAM => return Err(Error::other("the stream was reset")),
+                http2::GOAWAY => return Err(Error::other("the server sent GOAWAY")),
+                _ => {}
+            }
+            if matches!(kind, http2::DATA | http2::HEADERS) && flags & http2::END_STREAM != 0 {
+                return Ok(Some(Answer { body: std::mem::take(body), is_last: false }));
+            }
+        }
+        Ok(None)
     }
 
     fn take_message(&mut self) -> io::Result<Option<Answer>> {

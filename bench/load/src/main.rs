@@ -5,11 +5,14 @@
 
 mod connection;
 mod hold;
+mod http2;
 mod paced;
 mod post;
 mod saturate;
+mod tls;
 
 use std::io::{self, Error};
+use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::str::FromStr;
 use std::time::Duration;
@@ -19,9 +22,10 @@ use connection::Target;
 const USAGE: &str = "usage: load COMMAND URL CONNECTIONS [ARGUMENTS]
   saturate URL N SECONDS      at each cue, keep one request or message in flight on each connection
   paced URL N SECONDS RATE    at each cue, send RATE requests a second, and time the answers
-  hold URL N                  stay idle; at each cue, ask once on each connection
+  hold URL N [RATE]           open at most RATE a second, stay idle, and at each cue ask on each
   post URL N                  POST all the time and never retry; at each cue, report the counts
-URL is http://IP:PORT/PATH or ws://IP:PORT/PATH";
+URL is SCHEME://IP:PORT/PATH, and SCHEME is http, https, ws, or h2c for plain-text HTTP/2.
+For https, SSL_CERT_FILE names the server's certificate";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -36,12 +40,16 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[&str]) -> io::Result<()> {
     let [command, url, count, rest @ ..] = arguments else { return Err(Error::other(USAGE)) };
-    let (target, count) = (Target::parse(url).ok_or(Error::other(USAGE))?, parse(count)?);
+    let (target, count) = (Target::parse(url)?, parse(count)?);
     let seconds = |text| parse(text).map(Duration::from_secs);
     match (*command, rest) {
         ("saturate", [time]) => saturate::run(&target, count, seconds(time)?),
         ("paced", [time, rate]) => paced::run(&target, count, seconds(time)?, parse(rate)?),
-        ("hold", []) => hold::run(&target, count),
+        ("hold", []) => hold::run(&target, count, Duration::ZERO),
+        ("hold", [rate]) => {
+            let rate: NonZeroU32 = parse(rate)?;
+            hold::run(&target, count, Duration::from_secs(1) / rate.get())
+        }
         ("post", []) => post::run(&target, count),
         _ => Err(Error::other(USAGE)),
     }
