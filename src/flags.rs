@@ -111,7 +111,8 @@ fn setting_flag(key: &Key, defaults: &Settings, owner: Owner) -> Arg {
 }
 
 fn control_command() -> Command {
-    let json = flag("json").action(ArgAction::SetTrue).help("Print JSON in place of the table");
+    let switch = |name, help| flag(name).action(ArgAction::SetTrue).help(help);
+    let json = switch("json", "Print JSON in place of the table");
     let count = Arg::new("N")
         .required(true)
         .value_parser(value_parser!(u16).range(1..=WORKER_LIMIT as i64));
@@ -121,7 +122,21 @@ fn control_command() -> Command {
         .arg_required_else_help(true)
         .subcommands([
             Command::new("status").about("Show the master and its workers").arg(json),
-            Command::new("reload").about("Roll over to the binary and settings on disk"),
+            Command::new("reload").about("Roll over to the binary and settings on disk").args([
+                switch(
+                    "canary",
+                    "Start only the first new workers, and keep them beside the old ones",
+                ),
+                switch(
+                    "force",
+                    "Take the binary on disk whatever it is, and let no errors roll it back",
+                ),
+            ]),
+            Command::new("promote").about("Finish the reload of a canary"),
+            Command::new("rollback")
+                .about("End a canary or a reload, or else go back to the generation before"),
+            Command::new("upgrade")
+                .about("Have the master execute the binary on disk, under the same pid"),
             Command::new("scale").about("Change the number of workers").arg(count),
             Command::new("stop").about("Stop gracefully, as SIGTERM does"),
         ])
@@ -129,13 +144,19 @@ fn control_command() -> Command {
 
 fn control_task(matches: &ArgMatches) -> Option<Task> {
     let (name, matches) = matches.subcommand_matches("ctl")?.subcommand()?;
-    let (request, json) = match name {
-        "status" => (Request::Status, matches.get_flag(&id("json"))),
-        "reload" => (Request::Reload, false),
-        "scale" => (Request::Scale { workers: (*matches.get_one::<u16>("N")?).into() }, false),
-        _ => (Request::Stop, false),
+    let has = |name| matches.get_flag(&id(name));
+    let request = match name {
+        "status" => Request::Status,
+        "reload" if has("canary") => Request::Canary { is_forced: has("force") },
+        "reload" if has("force") => Request::ForcedReload,
+        "reload" => Request::Reload,
+        "promote" => Request::Promote,
+        "rollback" => Request::Rollback,
+        "upgrade" => Request::Upgrade,
+        "scale" => Request::Scale { workers: (*matches.get_one::<u16>("N")?).into() },
+        _ => Request::Stop,
     };
-    Some(Task::Control { request, json })
+    Some(Task::Control { request, json: name == "status" && has("json") })
 }
 
 fn add_arguments(command: Command, owner: Owner) -> Command {

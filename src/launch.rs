@@ -9,9 +9,9 @@ use std::process::{ExitCode, Termination};
 use tine_master::{Master, Request};
 use tine_shared::settings::{BufferLimit, Files, Loaded, SettingsError, Sources, SystemdSockets};
 use tine_shared::{journal, sys, title};
-use tine_worker::Template;
 #[cfg(feature = "tls")]
 use tine_worker::tls::load as load_tls;
+use tine_worker::{Errand, Template};
 
 use crate::flags::Task;
 use crate::server::Configure;
@@ -47,12 +47,21 @@ impl Termination for Exit {
 }
 
 pub(crate) fn run(server: Server) -> Exit {
-    match Template::connect() {
-        Ok(Some(template)) => run_template(template, server),
+    match Errand::receive() {
+        Ok(Some(Errand::Template(template))) => run_template(*template, server),
+        Ok(Some(Errand::Trial(socket, snapshot))) => {
+            let outcome =
+                tine_master::try_snapshot(&socket, &snapshot).map_err(journal::print_error);
+            // What `main` does once its server has stopped is not for now.
+            sys::exit_now(outcome.is_err().into())
+        }
         Ok(None) => {}
         Err(error) => {
             return Exit::FAILURE.because(format_args!("cannot act as a template: {error}"));
         }
+    }
+    if Master::is_upgrade() {
+        return run_master(&server, None);
     }
     let flags = match server.flags.clone().map_or_else(|| Flags::parse(&program()), Ok) {
         Ok(flags) => flags,
@@ -67,7 +76,7 @@ pub(crate) fn run(server: Server) -> Exit {
         systemd_sockets: tine_master::systemd_sockets(),
     };
     match flags.task {
-        Task::Serve => run_master(&loader, server.installs_logger),
+        Task::Serve => run_master(&server, Some(&loader)),
         Task::Check => check(&loader),
         Task::Control { request, json } => control(&loader, request, json),
     }
@@ -127,20 +136,21 @@ fn run_template(template: Template, server: Server) -> ! {
             logger::install();
         }
     };
-    template.run(load, install_logger, server.prepare)
+    template.run(load, install_logger, server.release)
 }
 
-fn run_master(loader: &Loader<'_>, installs_logger: bool) -> Exit {
+/// Without a loader, the master takes over from the one that has executed it.
+fn run_master(server: &Server, loader: Option<&Loader<'_>>) -> Exit {
     if let Err(error) = sys::require_one_thread(sys::Checkpoint::BeforeRun) {
         return Exit::FAILURE.because(error);
     }
-    let master = match Master::new() {
+    let master = match Master::new(server.release.version.clone()) {
         Ok(master) => master,
         Err(error) => return Exit::FAILURE.because(error),
     };
     let mut files = Files::default();
     // The first template finds the same warnings, and reports them.
-    let Loaded { settings, .. } = match loader.load(&mut files) {
+    let loaded = match loader.map(|loader| loader.load(&mut files)).transpose() {
         Ok(loaded) => loaded,
         Err(error) => return Exit::BAD_USAGE.because(error),
     };
@@ -148,11 +158,14 @@ fn run_master(loader: &Loader<'_>, installs_logger: bool) -> Exit {
     let program = program();
     title::set_name(&program, "master");
     journal::set_identity("master", 1);
-    if installs_logger {
+    if server.installs_logger {
         logger::install();
     }
-    let outcome =
-        master.run(program, (&settings).into(), files).inspect_err(|error| journal::fatal(error));
+    let outcome = match loaded {
+        Some(Loaded { settings, .. }) => master.run(program, (&settings).into(), files),
+        None => master.take_over(program),
+    };
+    let outcome = outcome.inspect_err(|error| journal::fatal(error));
     journal::flush();
     if let Ok(true) = outcome { Exit::SUCCESS } else { Exit::FAILURE }
 }

@@ -63,6 +63,7 @@ mod manual {
     pages! {
         readme: "../README.md",
         reload: "../docs/reload.md",
+        releasing: "../docs/releasing.md",
         shutdown: "../docs/shutdown.md",
     }
 }

@@ -3,14 +3,15 @@
 use std::fmt;
 
 use tine_http::{App, Http};
-use tine_worker::{Engine, serve};
+use tine_worker::{Engine, Release, serve};
 
 #[cfg(feature = "tower")]
 use crate::tower::{Application, AsyncWorker};
-use crate::{Exit, Flags, Handler, Protocol, Result, Router, Settings, Worker};
+use crate::{Exit, Flags, Handler, Protocol, Result, Router, Settings, StopToken, Worker};
 
-/// Runs once per generation, and returns what each of its workers will run.
-pub(crate) type Prepare = Box<dyn FnOnce() -> Result<Engine>>;
+/// The longest version that is kept, in bytes.
+const VERSION_LIMIT: usize = 128;
+
 pub(crate) type Configure = Box<dyn Fn(&mut Settings)>;
 
 /// A server that is ready to [`run`](Self::run).
@@ -20,7 +21,7 @@ pub(crate) type Configure = Box<dyn Fn(&mut Settings)>;
 /// connections, pools and threads in the set-up of each worker.
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
-    pub(crate) prepare: Prepare,
+    pub(crate) release: Release,
     pub(crate) changes: Vec<Configure>,
     /// `None` if tine is to parse the command line.
     pub(crate) flags: Option<Flags>,
@@ -66,6 +67,33 @@ impl Server {
     /// It must leave no thread running, and no connection open that the workers would use.
     pub fn preload<T: 'static>(load: impl FnOnce() -> Result<T> + 'static) -> Preload<T> {
         Preload(Box::new(load))
+    }
+
+    /// Names this release in the log, in `ctl status` and in the metrics, beside the hash of its
+    /// binary. The first 128 bytes are kept.
+    ///
+    /// ```
+    /// tine::Server::http(|_request| "Hello").version(env!("CARGO_PKG_VERSION"))
+    /// # ;
+    /// ```
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        let mut version = version.into();
+        version.truncate(version.floor_char_boundary(VERSION_LIMIT));
+        self.release.version = Some(version);
+        self
+    }
+
+    /// Runs `hook` once per generation, before `preload` and any of its workers: the place for schema
+    /// migrations. An error fails the start or the reload.
+    ///
+    /// It has a process of its own, which runs as `user`, so it may start threads and a runtime, and
+    /// leaves nothing in memory for the workers. It has no deadline until its token is set, by a stop
+    /// or a rollback, and then has `drain-timeout`.
+    ///
+    /// The old generation serves meanwhile, and a rollback undoes nothing. Several hosts may run it at once.
+    pub fn before_release(mut self, hook: impl FnOnce(StopToken) -> Result<()> + 'static) -> Self {
+        self.release.before_release = Some(Box::new(hook));
+        self
     }
 
     /// Changes the defaults. The settings file, the environment and flags all override this.
@@ -147,7 +175,7 @@ impl<T: 'static> Preload<T> {
             Ok(Box::new(move |worker| engine(loaded, worker)) as Engine)
         };
         Server {
-            prepare: Box::new(prepare),
+            release: Release { version: None, before_release: None, preload: Box::new(prepare) },
             changes: Vec::new(),
             flags: None,
             installs_logger: true,

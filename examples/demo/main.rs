@@ -12,7 +12,7 @@ use sessions::{Counter, Echo, Live, Ticker};
 use tine::{Body, IntoResponse, Json, Request, Response, Router, Server, inline, streamed};
 
 fn main() -> tine::Exit {
-    Server::http_with(|_worker| Ok(routes())).run()
+    Server::http_with(|_worker| Ok(routes())).version(env!("CARGO_PKG_VERSION")).run()
 }
 
 /// Every route of the demo.

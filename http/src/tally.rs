@@ -5,12 +5,14 @@ use std::net::SocketAddr;
 use http::StatusCode;
 use tine_shared::Moment;
 use tine_shared::settings::Settings;
-use tine_worker::Meter;
+use tine_worker::{Meter, Weight};
 
 /// What is kept of a request for the books, until its response is over.
 #[derive(Clone, Debug)]
 pub struct Tally {
     started: Moment,
+    /// How its response counts for or against the release.
+    pub weight: Weight,
     /// The part of the access line that is known once the request's head is.
     line: Option<Box<str>>,
 }
@@ -29,7 +31,7 @@ impl Tally {
             let peer = peer.map_or_else(|| "-".to_owned(), |peer| peer.to_string());
             format!("{peer} {method} {:?}", target()).into()
         });
-        Self { started, line }
+        Self { started, weight: Weight::Later, line }
     }
 
     /// Whether the request began `now`, and needs nothing but counting.
@@ -41,7 +43,7 @@ impl Tally {
     /// The line goes straight to the logger, so that none is dropped under load.
     pub fn record(&self, now: Moment, status: StatusCode, body_bytes: u64, meter: Meter) {
         let (status, latency) = (status.as_u16(), now - self.started);
-        meter.count_response(status, latency);
+        meter.count_weighed(status, latency, self.weight);
         if let Some(line) = &self.line {
             log::info!(target: "tine::access", "{line} {status} {body_bytes} {:.6}", latency.as_secs_f64());
         }

@@ -4,13 +4,17 @@
 //! stable interface of its own.
 
 mod control;
+mod history;
+mod identity;
+mod inherited;
 mod owned_file;
 mod release;
 mod shell;
 mod sockets;
 mod supervisor;
 mod systemd;
+mod traffic;
 
 pub use control::{Request, call};
-pub use shell::{Master, StartError};
+pub use shell::{Master, StartError, try_snapshot};
 pub use systemd::systemd_sockets;

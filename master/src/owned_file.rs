@@ -6,6 +6,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::libc::{O_NOFOLLOW, O_PATH};
+use serde::{Deserialize, Serialize};
+
+use crate::inherited::{Fd, Kept};
 
 /// Whether `path` leads to the file that is open as `file`.
 pub fn is_same_file(file: &File, path: &Path) -> bool {
@@ -26,7 +29,24 @@ pub struct OwnedFile {
     file: File,
 }
 
+/// This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SavedFile {
+    path: PathBuf,
+    file: Fd,
+}
+
+impl SavedFile {
+    pub fn restore(self) -> io::Result<OwnedFile> {
+        Ok(OwnedFile { path: self.path, file: self.file.adopt()? })
+    }
+}
+
 impl OwnedFile {
+    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedFile {
+        SavedFile { path: self.path.clone(), file: kept.add(&self.file) }
+    }
+
     pub fn claim(path: &Path) -> io::Result<Self> {
         Ok(Self { path: path.into(), file: pin(path)? })
     }

@@ -1,19 +1,25 @@
 //! Which file a generation runs, and in which directory.
 
+use std::convert::Infallible;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
+use serde::{Deserialize, Serialize};
 use tine_shared::settings::Files;
 use tine_shared::sys;
 
+use crate::identity::{Build, Hash, Stamp};
+use crate::inherited::{Fd, Kept};
 use crate::owned_file::{is_same_file, pin};
+use crate::traffic::Counts;
 
 /// The paths by which the server was launched, with their symbolic links unresolved, so that a
-/// `current` link leads to the new release at each reload.
-#[derive(Debug)]
+/// `current` link leads to the new release at each reload. This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub binary: PathBuf,
     directory: PathBuf,
@@ -43,35 +49,161 @@ impl Launch {
         Ok(Self { directory: linked.unwrap_or(&physical).into(), binary })
     }
 
-    /// Opens what the paths lead to now.
-    pub fn resolve(&self, files: Files) -> Result<Release, String> {
+    /// The file that launching the server now would run.
+    pub fn stamp(&self) -> Option<Stamp> {
+        fs::metadata(&self.binary).ok().map(Stamp::from)
+    }
+
+    /// Opens what the paths lead to now. The hash of a binary that is among the `known` is reused.
+    pub fn resolve<'a>(
+        &self,
+        generation: u64,
+        mut known: impl Iterator<Item = &'a Binary>,
+    ) -> Result<Release, String> {
         let cannot_open = |path: &Path, error| format!("cannot open {}: {error}", path.display());
         let path =
             fs::canonicalize(&self.binary).map_err(|error| cannot_open(&self.binary, error))?;
-        let binary = pin(&path).map_err(|error| cannot_open(&path, error))?;
+        let file = pin(&path).map_err(|error| cannot_open(&path, error))?;
+        let stamp = file.metadata().map_err(|error| cannot_open(&path, error))?.into();
+        let hash = match known.find(|binary| binary.stamp == stamp) {
+            Some(binary) => binary.build.hash.clone(),
+            None => Hash::of(&path_of(&file)),
+        };
+        let binary =
+            Binary { path, stamp, build: Build { version: None, hash }, found_in: generation };
+        Ok(Release::new(binary, file, self.open_directory()))
+    }
+
+    fn open_directory(&self) -> Result<File, String> {
         // Through `.`, so that it fails where changing into the directory would.
-        let directory =
-            pin(&self.directory.join(".")).map_err(|error| cannot_open(&self.directory, error));
-        Ok(Release { path, binary, directory, files, is_planned: false })
+        pin(&self.directory.join("."))
+            .map_err(|error| format!("cannot open {}: {error}", self.directory.display()))
+    }
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// What is known of a binary. This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Binary {
+    pub path: PathBuf,
+    pub stamp: Stamp,
+    pub build: Build,
+    /// The newest generation when it was taken from the disk, which tells the older of two.
+    pub found_in: u64,
+}
+
+impl Binary {
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        let is_same = self.stamp == other.stamp
+            || self.build.hash.get().is_some_and(|own| Some(own) == other.build.hash.get());
+        !is_same && self.found_in < other.found_in
     }
 }
 
 /// A generation's binary, directory and settings, held so that they outlast what is on disk.
-#[derive(Debug)]
-pub struct Release {
-    pub path: PathBuf,
-    binary: File,
+/// With [`Fd`]s this is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Release<F = File> {
+    pub binary: Binary,
+    file: F,
     /// Or why it cannot be opened.
-    directory: Result<File, String>,
+    pub directory: Result<F, String>,
     pub files: Files,
     /// Whether one of its templates has reported its plan.
     pub is_planned: bool,
+    /// Whether no further template is to run `before_release`.
+    pub skips_hook: bool,
+    /// What its workers have answered, and how much of that before the last reload began.
+    pub counts: Counts,
+    pub earlier_counts: Counts,
+}
+
+impl<F> Release<F> {
+    fn with_descriptors<'a, T, E>(
+        &'a self,
+        mut convert: impl FnMut(&'a F) -> Result<T, E>,
+    ) -> Result<Release<T>, E> {
+        let Self { is_planned, skips_hook, counts, earlier_counts, .. } = *self;
+        let directory = match &self.directory {
+            Ok(directory) => Ok(convert(directory)?),
+            Err(cause) => Err(cause.clone()),
+        };
+        let (binary, files) = (self.binary.clone(), self.files.clone());
+        Ok(Release {
+            binary,
+            file: convert(&self.file)?,
+            directory,
+            files,
+            is_planned,
+            skips_hook,
+            counts,
+            earlier_counts,
+        })
+    }
+}
+
+impl Release<Fd> {
+    pub fn restore(&self) -> io::Result<Release> {
+        self.with_descriptors(|descriptor| descriptor.adopt())
+    }
 }
 
 impl Release {
+    fn new(binary: Binary, file: File, directory: Result<File, String>) -> Self {
+        let (files, counts) = Default::default();
+        Self {
+            binary,
+            file,
+            directory,
+            files,
+            is_planned: false,
+            skips_hook: false,
+            counts,
+            earlier_counts: counts,
+        }
+    }
+
+    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> Release<Fd> {
+        let Ok(saved) = self.with_descriptors(|file| Ok::<_, Infallible>(kept.add(file)));
+        saved
+    }
+
+    /// The same binary for another generation, in the same directory unless that has been deleted.
+    pub fn again(&self, launch: &Launch) -> Result<Self, String> {
+        self.require_unchanged()?;
+        let cannot_keep =
+            |error| format!("cannot keep {} open: {error}", self.binary.path.display());
+        let exists =
+            |directory: &&File| directory.metadata().is_ok_and(|metadata| metadata.nlink() > 0);
+        let directory = match self.directory.as_ref().ok().filter(exists) {
+            Some(directory) => Ok(directory.try_clone().map_err(cannot_keep)?),
+            None => launch.open_directory(),
+        };
+        Ok(Self::new(self.binary.clone(), self.file.try_clone().map_err(cannot_keep)?, directory))
+    }
+
+    /// Holding a file open does not keep others from writing to it, while no process runs it.
+    pub fn require_unchanged(&self) -> Result<(), String> {
+        if self.file.metadata().is_ok_and(|metadata| Stamp::from(metadata) == self.binary.stamp) {
+            return Ok(());
+        }
+        Err(format!(
+            "{} has been overwritten (put a new binary in place with a rename)",
+            self.binary.path.display()
+        ))
+    }
+
     /// Whether launching the server now would run this binary.
     pub fn is_on_disk(&self, launch: &Launch) -> bool {
-        is_same_file(&self.binary, &launch.binary)
+        is_same_file(&self.file, &launch.binary)
+    }
+
+    /// Names the very file, whatever is on disk. It is closed by the exec, so a script cannot run by it.
+    pub fn pinned_path(&self) -> PathBuf {
+        path_of(&self.file)
     }
 
     /// Says why it runs in the master's directory, if it does.
@@ -84,13 +216,17 @@ impl Release {
 
     /// A command that runs this binary in its directory, and lets it inherit `kept`.
     pub fn command<'a>(&'a self, mut kept: Vec<BorrowedFd<'a>>) -> Command {
-        let mut command = if is_same_file(&self.binary, &self.path) {
-            Command::new(&self.path)
-        } else {
-            kept.push(self.binary.as_fd());
-            Command::new(format!("/proc/self/fd/{}", self.binary.as_raw_fd()))
-        };
-        sys::prepare_child(&mut command, self.directory.as_ref().ok().map(File::as_fd), &kept);
+        if is_same_file(&self.file, &self.binary.path) {
+            return self.command_by(&self.binary.path, &kept);
+        }
+        kept.push(self.file.as_fd());
+        self.command_by(&self.pinned_path(), &kept)
+    }
+
+    /// The same, by a path of the caller's choice.
+    pub fn command_by(&self, path: &Path, kept: &[BorrowedFd<'_>]) -> Command {
+        let mut command = Command::new(path);
+        sys::prepare_child(&mut command, self.directory.as_ref().ok().map(File::as_fd), kept);
         command
     }
 }

@@ -62,7 +62,7 @@ pub fn systemd_sockets() -> SystemdSockets {
 #[derive(Debug)]
 pub struct ActivatedSocket {
     pub name: String,
-    socket: Socket,
+    pub socket: Socket,
 }
 
 impl ActivatedSocket {
@@ -133,6 +133,10 @@ impl Notifier {
             self.unsent.push_back(message);
             self.flush();
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.unsent.is_empty()
     }
 
     fn flush(&mut self) {

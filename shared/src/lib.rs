@@ -8,6 +8,7 @@ mod format;
 mod log;
 mod moment;
 pub mod port;
+pub mod prometheus;
 mod secret;
 pub mod settings;
 #[allow(unsafe_code)]
@@ -16,8 +17,8 @@ pub mod title;
 
 pub use format::ability::Ability;
 pub use format::{
-    broadcast, cluster_memory, envelope, evictions, lines, message, packet, parcel, record,
-    scoreboard,
+    broadcast, bulletin, cluster_memory, envelope, evictions, lines, message, packet, parcel,
+    record, scoreboard,
 };
 pub use moment::Moment;
 pub use secret::Secret;

@@ -97,3 +97,19 @@ fn under_kubernetes_term_brings_five_seconds_of_lame_duck_and_then_the_drain() {
     drop((slow, socket));
     assert_eq!(server.exit_code(), 0);
 }
+
+#[test]
+#[ignore = "needs unshare, and root or user namespaces"]
+fn an_upgrade_keeps_pid_1_and_a_signal_that_comes_meanwhile() {
+    let mut server = start_as_pid_1(&[("TINE_PIDFILE", "master.pid")]);
+    server.site.deploy("slow-upgrade");
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(server.ctl("upgrade").code, 0));
+        wait_until("the exec", || server.site.read("events").contains("upgrading"));
+        server.master.signal(Signal::SIGHUP);
+        server.site.write("go", "");
+    });
+    server.await_log("reload complete");
+    assert_eq!(server.status()["pid"], 1);
+    assert_eq!(server.stop(), 0);
+}

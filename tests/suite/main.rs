@@ -16,6 +16,7 @@ mod conformance;
 mod consumer;
 mod container;
 mod control;
+mod deploys;
 mod forgery;
 mod hand_off;
 mod http;
@@ -34,6 +35,7 @@ mod start;
 mod stop;
 mod streams;
 mod supervision;
+mod switch_release;
 mod systemd;
 #[cfg(feature = "full")]
 mod tls;

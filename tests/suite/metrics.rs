@@ -57,8 +57,10 @@ fn counters_never_fall_over_reloads_and_crashes() {
         }
         server.await_workers(2, if round % 3 == 1 { &[] } else { &old });
         let after = counters(&server);
+        // A generation's own series end with it.
+        let has_ended = |name: &String| name.contains("generation=") && !after.contains_key(name);
         assert!(
-            before.iter().all(|(name, value)| after[name] >= *value),
+            before.iter().all(|(name, value)| has_ended(name) || after[name] >= *value),
             "{before:?} fell to {after:?}"
         );
         before = after;

@@ -7,7 +7,7 @@ use tine_tests::{
     Server, WebSocket, assert_contains, assert_reloads_with_the_release, start_released,
 };
 
-use crate::DEMO;
+use crate::{DEMO, FIXTURE};
 
 #[test]
 #[ignore = "needs git, and builds the release"]
@@ -44,6 +44,29 @@ fn under_a_released_master_warnings_are_logged_and_a_missing_figure_is_no_zero()
     server.await_log("ignoring WEB_CONCURRENCY");
     let status = server.site.run(&mut server.site.app("ctl status")).text;
     assert!(status.trim_end().ends_with(" -"), "{status}");
+}
+
+#[test]
+#[ignore = "needs git, and builds the release"]
+fn a_released_master_refuses_a_canary_and_runs_a_hook_with_a_warning() {
+    let server = about_to_upgrade("smoke-path", "'/'");
+    assert_contains(
+        &server.try_reload().unwrap_err(),
+        "--smoke-path: the running master is too old",
+    );
+    for words in ["ctl reload --canary", "ctl reload --force", "ctl rollback", "ctl upgrade"] {
+        assert_contains(
+            &server.site.run(&mut server.site.app(words)).text,
+            "does not know this command",
+        );
+    }
+    server.site.write("tine.toml", server.site.read("tine.toml").replace("smoke-path", "#"));
+    server.site.deploy_from(&format!("cat '{FIXTURE}'; printf '\\nTRAITS migration=quick'"));
+    server.reload();
+    assert_contains(&server.site.read("events"), "migrating");
+    for warning in ["too old for before_release", "too old to roll back for errors"] {
+        assert_contains(&server.log(), warning);
+    }
 }
 
 #[test]

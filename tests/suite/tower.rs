@@ -7,6 +7,7 @@ mod chromium;
 mod cluster;
 mod conformance;
 mod departure;
+mod deploys;
 mod differential;
 mod forgery;
 mod frozen;

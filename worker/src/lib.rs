@@ -20,8 +20,8 @@ pub use engine::{
 };
 pub use intake::{Event, HandOffError, Incoming, Intake, Seat, Seats};
 pub use process::{
-    ActiveRequest, Cut, Engine, Meter, Phase, StopToken, Template, Worker, catch_handler,
-    report_stall, tolerate_task_panics,
+    ActiveRequest, Cut, Engine, Errand, Hook, Meter, Phase, Release, StopToken, Template, Weight,
+    Worker, catch_handler, report_stall, tolerate_task_panics,
 };
 
 /// Any error. `?` converts to it from every error type, and from strings.

@@ -8,5 +8,6 @@ fn main() -> tine::Exit {
     tine::Server::tower(
         |worker| async move { Ok(routes::routes(worker).merge(grpc::routes().await?)) },
     )
+    .version(env!("CARGO_PKG_VERSION"))
     .run()
 }

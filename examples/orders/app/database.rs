@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use postgres::config::Host;
-use postgres::{Config, NoTls};
+use postgres::{Client, Config, NoTls};
 use r2d2_postgres::PostgresConnectionManager;
 use tine::{Result, Worker};
 
@@ -14,7 +14,7 @@ use crate::queue::Message;
 const CONNECTIONS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Two `CREATE TABLE IF NOT EXISTS` at once can collide, so the workers take turns under a lock.
+/// Two `CREATE TABLE IF NOT EXISTS` at once can collide, so several hosts take turns under a lock.
 /// Statements that are sent together are one transaction, whose end releases it.
 const SCHEMA: &str = "
     SELECT pg_advisory_xact_lock(hashtext('the schema of orders'));
@@ -49,24 +49,35 @@ const SHIP: &str = "
 
 pub struct Database(Pool<PostgresConnectionManager<NoTls>>);
 
+/// Creates the tables that are missing.
+pub fn migrate(url: &str) -> Result<()> {
+    let (_, mut client) = connect(url)?;
+    client
+        .batch_execute(SCHEMA)
+        .map_err(|error| format!("cannot create the tables: {}", explain(&error)))?;
+    Ok(client.close()?)
+}
+
+/// Not through a pool, which would retry until its timeout and then hide the cause.
+fn connect(url: &str) -> Result<(Config, Client)> {
+    let mut config: Config = url.parse().map_err(|error| {
+        format!("bad DATABASE_URL: {} (write postgres://USER@HOST/NAME)", explain(&error))
+    })?;
+    config.connect_timeout(*config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT));
+    let client = config.connect(NoTls).map_err(|error| {
+        let (place, cause) = (place(&config), explain(&error));
+        format!(
+            "cannot connect to PostgreSQL at {place}: {cause} (start it, or correct DATABASE_URL)"
+        )
+    })?;
+    Ok((config, client))
+}
+
 impl Database {
-    /// Creates the tables that are missing, and opens a pool until the worker stops.
+    /// Opens a pool, until the worker stops.
     pub fn open(worker: Worker, url: &str) -> Result<Self> {
-        let mut config: Config = url.parse().map_err(|error| {
-            format!("bad DATABASE_URL: {} (write postgres://USER@HOST/NAME)", explain(&error))
-        })?;
-        config.connect_timeout(*config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT));
-
-        // Not through the pool, which would retry until its timeout and then hide the cause.
-        let mut client = config.connect(NoTls).map_err(|error| {
-            let (place, cause) = (place(&config), explain(&error));
-            format!("cannot connect to PostgreSQL at {place}: {cause} (start it, or correct DATABASE_URL)")
-        })?;
-        client
-            .batch_execute(SCHEMA)
-            .map_err(|error| format!("cannot create the tables: {}", explain(&error)))?;
+        let (config, client) = connect(url)?;
         client.close()?;
-
         let manager = PostgresConnectionManager::new(config, NoTls);
         Ok(Self(Pool::open(worker, "postgres", pool::of_size(CONNECTIONS), manager)?))
     }

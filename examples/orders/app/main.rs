@@ -50,6 +50,8 @@ struct Shop {
 
 fn main() -> tine::Exit {
     Server::http_with(set_up)
+        .version(env!("CARGO_PKG_VERSION"))
+        .before_release(|_stop| database::migrate(&variable("DATABASE_URL")?))
         .configure(|settings| settings.workers = settings.workers.min(MOST_WORKERS))
         .run()
 }

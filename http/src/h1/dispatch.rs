@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use http::{Method, StatusCode};
-use tine_worker::Link;
+use tine_worker::{Link, Weight};
 
 use super::decode::Decoder;
 use super::encode::Extent;
@@ -39,6 +39,11 @@ impl Http {
                 .map(str::to_owned)
         };
         let own_answer = answer_for_server(app.worker, method, path, began_after_stop, header);
+        if own_answer.is_some() {
+            reply.tally.weight = Weight::Check;
+        } else if matches!(&self.mode, Mode::Waiting(waiting) if waiting.is_for_first_request()) {
+            reply.tally.weight = Weight::First;
+        }
         let routed = match (own_answer, &app.responder) {
             (Some(response), _) => Err(Box::new(response)),
             (None, Responder::Service { service, .. }) => {

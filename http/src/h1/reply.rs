@@ -176,7 +176,7 @@ impl Reply {
     #[inline]
     pub fn record(&self, status: StatusCode, body_bytes: u64, link: &mut Link<'_, Http>) {
         if self.tally.is_prompt(link.now()) {
-            link.count_prompt_response(status.as_u16());
+            link.count_prompt_response(status.as_u16(), self.tally.weight);
         } else {
             self.tally.record(link.refresh_clock(), status, body_bytes, link.meter());
         }

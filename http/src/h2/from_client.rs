@@ -60,12 +60,16 @@ impl Front {
                 if is_whole { Stage::AwaitingSettings } else { Stage::Preface(seen + length) };
         }
         let before = self.last_seen;
-        while (self.last_seen == before || input.get(3) != Some(&HEADERS))
+        while (self.last_seen == before || !self.may_open_stream(input))
             && let Some(frame) = self.reader.next(input)?
         {
             self.on_frame(&frame, wire)?;
         }
         Ok(())
+    }
+
+    fn may_open_stream(&self, input: &[u8]) -> bool {
+        input.get(3) == Some(&HEADERS) && input.get(5..9) != Some(&self.last_seen.to_be_bytes())
     }
 
     fn on_frame(&mut self, frame: &Frame<'_>, wire: &mut Wire<'_>) -> Result<(), Code> {

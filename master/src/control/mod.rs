@@ -4,14 +4,14 @@
 
 mod client;
 #[cfg(test)]
-mod format_1;
+pub(crate) mod format_1;
 mod server;
 mod status;
 
 pub use client::call;
 use serde::{Deserialize, Serialize};
-pub use server::{Awaited, ControlServer};
-pub use status::{LastReload, Status, WorkerStatus};
+pub use server::{Awaited, ControlServer, SavedControl};
+pub use status::{BuildStatus, GenerationStatus, LastReload, ReloadStatus, Status, WorkerStatus};
 
 /// What `ctl` asks of the master.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -21,6 +21,20 @@ pub enum Request {
     Status,
     /// Reload, as SIGHUP does.
     Reload,
+    /// Reload into the binary on disk, whatever it is and whatever it answers. This and the next are
+    /// kinds of their own, since the first release would pass over a field, and simply reload.
+    ForcedReload,
+    /// Start the first workers of a reload, and keep them beside the old ones.
+    Canary {
+        /// As for [`ForcedReload`](Self::ForcedReload).
+        is_forced: bool,
+    },
+    /// Finish the reload of a canary.
+    Promote,
+    /// End a canary or a reload, or else go back to the generation before.
+    Rollback,
+    /// Have the master execute the binary on disk.
+    Upgrade,
     /// Change the number of workers.
     Scale {
         /// The new number.
@@ -42,7 +56,7 @@ enum Reply {
         text: String,
     },
     Status {
-        status: Status,
+        status: Box<Status>,
     },
     Done {
         succeeded: bool,

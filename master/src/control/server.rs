@@ -9,13 +9,16 @@ use mio::net::{UnixListener, UnixStream};
 use mio::{Interest, Registry};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Uid;
+use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_shared::lines::{self, LineReader};
 
 use super::{Reply, Request, Status};
-use crate::owned_file::OwnedFile;
+use crate::inherited::{Fd, Kept};
+use crate::owned_file::{OwnedFile, SavedFile};
 use crate::shell::Source;
 use crate::sockets::bind_unix;
+use crate::supervisor::ReloadKind;
 
 /// One more pushes out the oldest that is not waiting for an outcome, or else is refused.
 const CLIENT_LIMIT: usize = 128;
@@ -29,8 +32,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Awaited {
     /// That of a reload that has yet to begin. One under way may have read the disk too early.
-    NextReload,
+    NextReload(ReloadKind),
     Reload,
+    Rollback,
+    Upgrade,
     Scale,
     Stop,
 }
@@ -110,8 +115,7 @@ impl ControlServer {
         let Ok((mut stream, _)) = listener.accept() else { return };
         Source::ControlListener.watch_again(registry, listener);
         self.accepted += 1;
-        let token = Source::ControlClient(self.accepted).into();
-        if registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE).is_err() {
+        if watch(&mut stream, self.accepted, registry).is_err() {
             return;
         }
         let uid = getsockopt(&stream, PeerCredentials).map(|peer| Uid::from_raw(peer.uid()));
@@ -148,7 +152,9 @@ impl ControlServer {
     }
 
     pub fn send_status(&mut self, id: usize, status: Status) {
-        self.clients.entry(id).and_modify(|client| client.answer(&Reply::Status { status }));
+        self.clients
+            .entry(id)
+            .and_modify(|client| client.answer(&Reply::Status { status: Box::new(status) }));
     }
 
     pub fn refuse(&mut self, id: usize, cause: &str) {
@@ -166,9 +172,16 @@ impl ControlServer {
         self.clients.values_mut().filter(move |client| client.state == State::Waiting(awaited))
     }
 
-    pub fn begin_reload(&mut self) {
-        self.waiting_for(Awaited::NextReload)
+    pub fn begin_reload(&mut self, kind: ReloadKind) {
+        self.waiting_for(Awaited::NextReload(kind))
             .for_each(|client| client.state = State::Waiting(Awaited::Reload));
+    }
+
+    /// Refuses the clients whose reloads have not begun.
+    pub fn refuse_next_reloads(&mut self, cause: &str) {
+        let is_next =
+            |client: &&mut Client| matches!(client.state, State::Waiting(Awaited::NextReload(_)));
+        self.clients.values_mut().filter(is_next).for_each(|client| client.answer(&failure(cause)));
     }
 
     pub fn progress(&mut self, text: &str) {
@@ -191,6 +204,80 @@ impl ControlServer {
         self.clients.retain(|_, client| client.deadline().is_none_or(|deadline| deadline > now));
         self.clients.values().filter_map(Client::deadline).min()
     }
+}
+
+/// The control socket's part of the snapshot from which a new master takes over. This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SavedControl {
+    listener: Option<(Fd, SavedFile)>,
+    clients: Vec<SavedClient>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct SavedClient {
+    socket: Fd,
+    unread: Vec<u8>,
+    unsent: Vec<u8>,
+    stage: SavedStage,
+}
+
+/// A master at rest has no other outcome to tell than the upgrade's.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum SavedStage {
+    Asking,
+    Waiting,
+    Answered,
+}
+
+impl ControlServer {
+    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedControl {
+        let listener =
+            self.listener.as_ref().map(|(socket, file)| (kept.add(socket), file.save(kept)));
+        let save = |client: &'a Client| SavedClient {
+            socket: kept.add(client.reader.stream()),
+            unread: client.reader.unread().to_vec(),
+            unsent: client.unsent.clone(),
+            stage: match client.state {
+                State::Asking { .. } => SavedStage::Asking,
+                State::Waiting(_) => SavedStage::Waiting,
+                State::Answered { .. } => SavedStage::Answered,
+            },
+        };
+        SavedControl { listener, clients: self.clients.values().map(save).collect() }
+    }
+}
+
+impl SavedControl {
+    pub fn restore(self, registry: &Registry) -> io::Result<ControlServer> {
+        let (mut server, until) = (ControlServer::new(None, registry)?, Moment::now() + PATIENCE);
+        if let Some((socket, file)) = self.listener {
+            let socket: UnixListener = socket.adopt()?;
+            Source::ControlListener.watch(registry, &socket)?;
+            server.listener = Some((socket, file.restore()?));
+        }
+        for SavedClient { socket, unread, unsent, stage } in self.clients {
+            let mut stream = socket.adopt()?;
+            server.accepted += 1;
+            watch(&mut stream, server.accepted, registry)?;
+            let state = match stage {
+                SavedStage::Asking => State::Asking { until },
+                SavedStage::Waiting => State::Waiting(Awaited::Upgrade),
+                SavedStage::Answered => State::Answered { until },
+            };
+            let reader = LineReader::resume(stream, REQUEST_LIMIT, unread);
+            server.clients.insert(server.accepted, Client { reader, unsent, state });
+        }
+        Ok(server)
+    }
+}
+
+fn watch(stream: &mut UnixStream, client: usize, registry: &Registry) -> io::Result<()> {
+    registry.register(
+        stream,
+        Source::ControlClient(client).into(),
+        Interest::READABLE | Interest::WRITABLE,
+    )
 }
 
 fn listen(path: &Path, registry: &Registry) -> io::Result<(UnixListener, OwnedFile)> {

@@ -22,6 +22,109 @@ pub struct Status {
     /// What a reload or a recycling is waiting for, if it is held up.
     pub waiting_for: Option<String>,
     pub workers: Vec<WorkerStatus>,
+    /// The build that the master itself runs.
+    pub master: BuildStatus,
+    /// Whether the current generation's binary is a later one than the master's.
+    pub master_is_older: bool,
+    /// Whether `binary` has been rolled back, so that a reload would not take it.
+    pub binary_rejected: bool,
+    pub generations: Vec<GenerationStatus>,
+    /// The last few, oldest first.
+    pub reloads: Vec<ReloadStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BuildStatus {
+    pub version: Option<String>,
+    pub hash: Option<String>,
+}
+
+/// During a reload or a canary, the figures are since that began.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GenerationStatus {
+    pub generation: u64,
+    pub role: String,
+    #[serde(flatten)]
+    pub build: BuildStatus,
+    pub requests: u64,
+    /// A worker of the first release does not count them.
+    pub errors: Option<u64>,
+    pub mean_latency_seconds: Option<f64>,
+    /// A bound of the histogram.
+    pub p99_latency_seconds: Option<f64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReloadStatus {
+    pub generation: u64,
+    #[serde(flatten)]
+    pub build: BuildStatus,
+    pub outcome: String,
+    pub seconds_ago: u64,
+    pub message: String,
+}
+
+impl fmt::Display for BuildStatus {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "{:<12}  {}",
+            or_dash(self.hash.as_ref()),
+            or_dash(self.version.as_ref().map(OneLine))
+        )
+    }
+}
+
+fn or_dash(value: Option<impl fmt::Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+fn span(seconds: u64) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(seconds))
+}
+
+impl Status {
+    fn write_releases(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.generations.is_empty() {
+            writeln!(
+                out,
+                "\n  GEN  ROLE          REQUESTS    ERRORS        MEAN   99% WITHIN  BINARY        VERSION"
+            )?;
+            writeln!(out, "{:>5}  {:<59}{}", "-", "master", self.master)?;
+        }
+        for GenerationStatus {
+            generation,
+            role,
+            build,
+            requests,
+            errors,
+            mean_latency_seconds,
+            p99_latency_seconds,
+        } in &self.generations
+        {
+            let [mean, p99] = [mean_latency_seconds, p99_latency_seconds]
+                .map(|seconds| or_dash(seconds.map(|seconds| format!("{:.2} ms", seconds * 1e3))));
+            writeln!(
+                out,
+                "{generation:>5}  {role:<10} {requests:>11} {:>9} {mean:>11} {p99:>12}  {build}",
+                or_dash(*errors)
+            )?;
+        }
+        if !self.reloads.is_empty() {
+            writeln!(out, "\n  GEN  RELOAD                 AGO  BINARY        VERSION")?;
+        }
+        for ReloadStatus { generation, build, outcome, seconds_ago, .. } in &self.reloads {
+            writeln!(
+                out,
+                "{generation:>5}  {outcome:<10} {:>15}  {build}",
+                span(*seconds_ago).to_string()
+            )?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -49,7 +152,6 @@ pub struct WorkerStatus {
 
 impl fmt::Display for Status {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let span = |seconds| humantime::format_duration(Duration::from_secs(seconds));
         writeln!(
             out,
             "master {}: {}, generation {}, up {}",
@@ -71,13 +173,26 @@ impl fmt::Display for Status {
         if let Some(reason) = &self.waiting_for {
             writeln!(out, "{reason}")?;
         }
-        if self.binary_changed {
+        if self.master_is_older {
+            writeln!(
+                out,
+                "the master is older than its workers (ctl upgrade has it execute the binary on disk)"
+            )?;
+        }
+        if self.binary_rejected {
+            writeln!(
+                out,
+                "warning: the binary at {} has been rolled back; until it changes, a reload keeps the running one",
+                self.binary
+            )?;
+        } else if self.binary_changed {
             writeln!(
                 out,
                 "warning: the running build is no longer the one on disk at {}; a reload would run that",
                 self.binary
             )?;
         }
+        self.write_releases(out)?;
         writeln!(
             out,
             "\n    PID   GEN     #  STATE     CONNECTIONS  ACTIVE    REQUESTS      MEMORY  QUEUED"
@@ -85,7 +200,7 @@ impl fmt::Display for Status {
         self.workers.iter().try_for_each(|worker| {
             let WorkerStatus { pid, generation, index, state, connections, active_requests, requests, .. } = worker;
             let memory = ByteSize(worker.memory_bytes).to_string();
-            let queued = worker.queued_requests.map_or("-".to_owned(), |count| count.to_string());
+            let queued = or_dash(worker.queued_requests);
             writeln!(out, "{pid:>7} {generation:>5} {index:>5}  {state:<9} {connections:>11} {active_requests:>7} {requests:>11} {memory:>11} {queued:>7}")
         })
     }

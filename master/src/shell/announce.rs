@@ -8,20 +8,26 @@ use tine_shared::{Moment, count, journal, note};
 
 use super::Shell;
 use crate::control::Awaited;
-use crate::supervisor::Notice;
+use crate::history::{Outcome, PastReload};
+use crate::identity::Build;
+use crate::supervisor::{Aftermath, CANARY_IS_IN_THE_WAY, Notice, ReloadKind};
 
 /// How often systemd is asked for more time while a start or a reload lasts, and the least that
 /// it is asked for.
 const EXTENSION_INTERVAL: Duration = Duration::from_secs(1);
 const LEAST_EXTENSION: Duration = Duration::from_secs(10);
 
-/// What the status remembers.
+/// What is remembered of the start or the reload that is under way.
 #[derive(Debug, Default)]
-pub(super) struct History {
+pub(super) struct Progress {
+    pub kind: ReloadKind,
+    /// The generation whose release it goes back to, if it does.
+    pub revives: Option<u64>,
+    pub build: Build,
+    /// Generations whose identity is logged once their hash is known.
+    pub unnamed: Vec<(u64, Build)>,
     /// The hand-off counters at the start of the last reload.
     hand_offs: [u64; HandOff::LABELS.len()],
-    /// When the last reload ended, whether it succeeded, and how it was announced.
-    pub last_reload: Option<(Moment, bool, String)>,
     start_failure: Option<String>,
     /// When systemd is next asked for more time.
     extend_at: Moment,
@@ -30,19 +36,52 @@ pub(super) struct History {
 impl Shell {
     pub(super) fn announce_start(&mut self) {
         self.notifier.notify(&extend_timeout(self.start_limit()), "starting");
-        self.history.extend_at = Moment::now() + EXTENSION_INTERVAL;
+        self.progress.extend_at = Moment::now() + EXTENSION_INTERVAL;
     }
 
     pub(super) fn announce(&mut self, notice: &Notice) {
         self.count(notice);
         let text = self.describe(notice);
         self.log(notice, &text);
-        if let Notice::ReloadSucceeded { .. } | Notice::ReloadFailed { .. } = notice {
-            self.history.last_reload =
-                Some((Moment::now(), level(notice) == Level::Info, text.clone()));
-        }
+        self.remember(notice, &text);
         self.tell_systemd(notice, &text);
         self.tell_operators(notice, &text);
+    }
+
+    fn remember(&mut self, notice: &Notice, text: &str) {
+        let (generation, outcome) = match *notice {
+            Notice::ReloadSucceeded { generation } if self.progress.kind == ReloadKind::Return => {
+                (generation, Outcome::Rollback)
+            }
+            Notice::ReloadSucceeded { generation } => (generation, Outcome::Success),
+            Notice::ReloadFailed { generation, .. } => (generation, Outcome::Failure),
+            Notice::Ready { .. } | Notice::CanaryServes { .. } => return self.post_bulletin(),
+            _ => return,
+        };
+        let (build, message) = (self.progress.build.clone(), text.to_owned());
+        self.history.add(PastReload { generation, build, outcome, ended: Moment::now(), message });
+        self.post_bulletin();
+    }
+
+    pub(super) fn announce_return(&mut self, previous: u64) {
+        self.progress.revives = Some(previous);
+        self.inform(&format!(
+            "going back to the release of {}",
+            self.describe_generation(previous)
+        ));
+    }
+
+    fn describe_generation(&self, generation: u64) -> String {
+        match self.releases.get(&generation) {
+            Some(release) => format!("gen {generation} ({})", release.binary.build),
+            None => format!("gen {generation}"),
+        }
+    }
+
+    /// Tells the log and `ctl` of a step that is the shell's own.
+    pub(super) fn inform(&mut self, text: &str) {
+        note!(Info, "{text}");
+        self.control.progress(text);
     }
 
     /// Tells the log and `ctl` of something that keeps nothing from working.
@@ -57,7 +96,17 @@ impl Shell {
             Notice::Waiting => format!("{notice} {}", self.describe_unfinished()),
             Notice::HeldUp { .. } => format!("{notice}; they have {}", self.describe_retiring()),
             Notice::ReloadSucceeded { .. } => {
-                format!("{notice}; connections: {}", self.describe_hand_offs())
+                let revived = self.progress.revives.map(|previous| {
+                    format!(
+                        ", rolled back to the release of gen {previous} ({})",
+                        self.progress.build
+                    )
+                });
+                format!(
+                    "{notice}{}; connections: {}",
+                    revived.unwrap_or_default(),
+                    self.describe_hand_offs()
+                )
             }
             _ => notice.to_string(),
         }
@@ -69,7 +118,7 @@ impl Shell {
             Notice::StartFailed { .. } => journal::fatal(text),
             Notice::Stopped(summary)
                 if !summary.is_clean()
-                    && self.history.start_failure.is_none()
+                    && self.progress.start_failure.is_none()
                     && !journal::logs_errors() =>
             {
                 journal::fatal(text)
@@ -82,14 +131,18 @@ impl Shell {
         let header = &self.scoreboard.header;
         match notice {
             Notice::Restarted(reason) => header.restarts[*reason as usize].add(1),
-            Notice::ReloadStarted { .. } => {
-                self.history.hand_offs = self.hand_offs();
-                self.history.extend_at = Moment::now() + EXTENSION_INTERVAL;
+            Notice::ReloadStarted { kind, .. } => {
+                self.progress.kind = *kind;
+                self.progress.revives = None;
+                self.progress.build = Build::default();
+                self.mark_counts();
+                self.progress.hand_offs = self.hand_offs();
+                self.progress.extend_at = Moment::now() + EXTENSION_INTERVAL;
             }
             Notice::ReloadSucceeded { .. } => header.reloads_succeeded.add(1),
             Notice::ReloadFailed { .. } => header.reloads_failed.add(1),
             Notice::LameDuck { .. } | Notice::Draining { .. } => header.stopping.set(1),
-            Notice::StartFailed { .. } => self.history.start_failure = Some(notice.to_string()),
+            Notice::StartFailed { .. } => self.progress.start_failure = Some(notice.to_string()),
             _ => {}
         }
     }
@@ -104,11 +157,13 @@ impl Shell {
             Notice::Ready { .. } | Notice::ReloadSucceeded { .. } => {
                 ("READY=1\n".to_owned(), serving)
             }
-            Notice::ReloadFailed { .. } => ("READY=1\n".to_owned(), format!("{serving}; {text}")),
+            Notice::ReloadFailed { .. } | Notice::CanaryServes { .. } => {
+                ("READY=1\n".to_owned(), format!("{serving}; {text}"))
+            }
             Notice::Scaled { .. } if self.supervisor.state() == "serving" => {
                 (String::new(), serving)
             }
-            Notice::ReloadStarted { .. } => {
+            Notice::ReloadStarted { .. } | Notice::Promoting { .. } => {
                 let micros = (Moment::now() - Moment::default()).as_micros();
                 (
                     format!(
@@ -120,6 +175,7 @@ impl Shell {
             }
             // Each step of a start or a roll earns the next one its time.
             Notice::WorkerReady(_)
+            | Notice::HookBegan { .. }
             | Notice::Probation { .. }
             | Notice::Rolling { .. }
             | Notice::HeldUp { .. }
@@ -133,7 +189,7 @@ impl Shell {
             }
             Notice::Waiting => (String::new(), text.to_owned()),
             Notice::Stopped(_) => {
-                (String::new(), self.history.start_failure.as_deref().unwrap_or(text).to_owned())
+                (String::new(), self.progress.start_failure.as_deref().unwrap_or(text).to_owned())
             }
             _ => return,
         };
@@ -143,16 +199,36 @@ impl Shell {
     fn tell_operators(&mut self, notice: &Notice, text: &str) {
         match notice {
             Notice::Restarted(_) => return,
-            Notice::ReloadStarted { .. } => self.control.begin_reload(),
-            Notice::ReloadSucceeded { .. } => self.control.finish(Awaited::Reload, true, text),
-            Notice::ReloadFailed { .. } => {
+            Notice::ReloadStarted { kind, .. } => self.control.begin_reload(*kind),
+            Notice::CanaryServes { .. } => {
+                self.control.finish(Awaited::Reload, true, text);
+                self.control.refuse_next_reloads(CANARY_IS_IN_THE_WAY);
+                self.refuse_upgrade(CANARY_IS_IN_THE_WAY);
+            }
+            Notice::ReloadSucceeded { .. } => {
+                self.control.finish(Awaited::Reload, true, text);
+                self.control.finish(Awaited::Rollback, true, text);
+            }
+            Notice::ReloadFailed { generation, serving, aftermath, .. } => {
                 self.control.finish(Awaited::Reload, false, text);
+                if *aftermath == Aftermath::RolledBack && self.progress.kind != ReloadKind::Return {
+                    let text = format!(
+                        "rolled back from gen {generation} to {}",
+                        self.describe_generation(*serving)
+                    );
+                    self.control.finish(Awaited::Rollback, true, &text);
+                } else {
+                    self.control.finish(Awaited::Rollback, false, text);
+                }
             }
             Notice::Failure { .. } => self.control.finish(Awaited::Scale, false, text),
+            // The master would never come to rest.
+            Notice::BackingOff { .. } => self.refuse_upgrade(text),
             Notice::LameDuck { .. } | Notice::Draining { .. } => {
-                for awaited in [Awaited::NextReload, Awaited::Scale] {
-                    self.control.finish(awaited, false, "the server is stopping");
-                }
+                let cause = "the server is stopping";
+                self.control.refuse_next_reloads(cause);
+                self.control.finish(Awaited::Scale, false, cause);
+                self.refuse_upgrade(cause);
             }
             Notice::Stopped(summary) => {
                 self.control.finish(Awaited::Stop, summary.is_clean(), text)
@@ -176,11 +252,11 @@ impl Shell {
         if !self.is_in_transition() {
             return None;
         }
-        if self.history.extend_at <= now {
-            self.history.extend_at = now + EXTENSION_INTERVAL;
+        if self.progress.extend_at <= now {
+            self.progress.extend_at = now + EXTENSION_INTERVAL;
             self.notifier.send(extend_timeout(self.start_limit()));
         }
-        Some(self.history.extend_at)
+        Some(self.progress.extend_at)
     }
 
     fn hand_offs(&self) -> [u64; HandOff::LABELS.len()] {
@@ -191,7 +267,7 @@ impl Shell {
         let counts = self
             .hand_offs()
             .into_iter()
-            .zip(self.history.hand_offs)
+            .zip(self.progress.hand_offs)
             .map(|(now, then)| now.wrapping_sub(then));
         let described =
             counts.zip(HandOff::LABELS).map(|(count, outcome)| format!("{count} {outcome}"));
@@ -244,6 +320,7 @@ fn level(notice: &Notice) -> Level {
         Notice::Stopped(summary) if !summary.is_clean() => Level::Error,
         Notice::BackingOff { .. }
         | Notice::HeldUp { .. }
+        | Notice::ReloadPutOff
         | Notice::RollingBack { .. }
         | Notice::WorkerLeft { clean: false, .. } => Level::Warn,
         Notice::Restarted(_) => Level::Trace,

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use tine_shared::sys;
 
 use super::Shell;
+use super::upgrade::TRIAL;
 use crate::supervisor::{Event, WorkerId};
 
 /// How long the master's exit waits for killed subprocesses to be gone.
@@ -35,7 +36,7 @@ fn reap(pid: Pid) {
 
 /// The process groups that were killed and may still have members.
 #[derive(Debug, Default)]
-pub(super) struct Groups(Vec<Pid>);
+pub(super) struct Groups(pub Vec<Pid>);
 
 impl Groups {
     fn forget_empty(&mut self) {
@@ -86,11 +87,14 @@ impl Shell {
             } else if let Some(generation) = self.template_with(pid) {
                 self.read_template(generation);
                 self.reap_with_group(pid);
-                if let Some(template) = self.templates.remove(&generation) {
-                    self.dispatch(Event::TemplateExited(
-                        generation,
-                        template.cause_of_exit(status),
-                    ));
+                match self
+                    .templates
+                    .remove(&generation)
+                    .map(|template| template.cause_of_exit(status))
+                {
+                    Some(cause) if generation == TRIAL => self.on_trial_exit(&cause),
+                    Some(cause) => self.dispatch(Event::TemplateExited(generation, cause)),
+                    None => {}
                 }
             } else {
                 reap(pid);

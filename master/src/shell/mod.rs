@@ -1,99 +1,62 @@
 //! The master's loop: it turns signals, exits and messages into events, and carries out actions.
 
 mod announce;
+mod boards;
 mod broadcaster;
 mod children;
+mod figures;
+#[cfg(test)]
+mod format_1;
 mod operator;
+mod releases;
+mod snapshot;
+mod start;
 mod template;
 mod token;
+mod upgrade;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 
 use mio::{Events, Poll};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::SigSet;
 use signal_hook::consts::{
-    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ,
+    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
 };
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tine_shared::message::{Command, Plan};
+use tine_shared::bulletin::Bulletin;
+use tine_shared::message::{Command, ToTemplate};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
-use tine_shared::settings::Files;
-use tine_shared::{Moment, journal, note, sys};
+use tine_shared::{Moment, journal, note};
 
-use self::announce::History;
+use self::announce::Progress;
+use self::boards::Boards;
 use self::broadcaster::Broadcaster;
 use self::children::Groups;
+pub use self::snapshot::try_snapshot;
+pub use self::start::{Master, StartError};
 use self::template::Template;
 pub(crate) use self::token::Source;
+use self::upgrade::Upgrade;
 use self::worker::Worker;
 use crate::control::ControlServer;
+use crate::history::History;
+use crate::identity::Stamp;
 use crate::owned_file::OwnedFile;
-use crate::release::{Launch, Release};
+use crate::release::{Binary, Launch, Release};
 use crate::sockets::Sockets;
-use crate::supervisor::{Action, Event, Notice, Scale, StopSignal, Supervisor, WorkerId};
-use crate::systemd::{ActivatedSocket, Notifier};
+use crate::supervisor::{
+    Action, Event, Notice, ReloadKind, Scale, StopSignal, Supervisor, WorkerId,
+};
+use crate::systemd::Notifier;
+use crate::traffic::Counts;
 
 type Signals = SignalDelivery<UnixStream, WithRawSiginfo>;
 
 /// The most messages taken from one process in one turn, so that none can keep the loop to itself.
 const READ_BUDGET: usize = 64;
-
-/// Why the master could not set itself up.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {attempt}: {source}")]
-pub struct StartError {
-    attempt: String,
-    source: io::Error,
-}
-
-fn attempt<T>(
-    what: impl Into<String>,
-    result: Result<T, impl Into<io::Error>>,
-) -> Result<T, StartError> {
-    result.map_err(|source| StartError { attempt: what.into(), source: source.into() })
-}
-
-/// A master that has taken over the process's signals, and has yet to start anything.
-pub struct Master {
-    signals: Signals,
-}
-
-impl std::fmt::Debug for Master {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Master").finish_non_exhaustive()
-    }
-}
-
-impl Master {
-    /// From here on a signal waits for [`run`](Self::run) instead of killing the process.
-    pub fn new() -> Result<Self, StartError> {
-        let orders = [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU];
-        // With SIGXFSZ handled, a write past `ulimit -f` gives an error that can be reported.
-        let all = orders.into_iter().chain([SIGCHLD, SIGXFSZ]);
-        let signals = UnixStream::pair()
-            .and_then(|(read, write)| Signals::with_pipe(read, write, WithRawSiginfo, all));
-        let signals = attempt("handle signals", signals)?;
-        attempt("unblock signals", SigSet::empty().thread_set_mask())?;
-        Ok(Self { signals })
-    }
-
-    /// Runs the server until it has stopped, and says whether the stop was clean. `files` are
-    /// those that `plan` came from.
-    pub fn run(self, program: String, plan: Plan, files: Files) -> Result<bool, StartError> {
-        let mut shell = Shell::new(self.signals, program, plan, files)?;
-        let outcome = attempt("wait for events", shell.run());
-        shell.groups.await_empty();
-        outcome
-    }
-}
 
 struct Shell {
     supervisor: Supervisor,
@@ -102,18 +65,26 @@ struct Shell {
     poll: Poll,
     signals: Signals,
     program: String,
+    /// What the master itself runs.
+    own: Binary,
     launch: Launch,
     releases: BTreeMap<u64, Release>,
+    /// The binary on disk, if a person has rolled it back.
+    rejected: Option<Stamp>,
     templates: BTreeMap<u64, Template>,
     workers: BTreeMap<WorkerId, Worker>,
+    /// What each generation has answered, and the supervisor has yet to hear.
+    unjudged: BTreeMap<u64, Counts>,
     groups: Groups,
     sockets: Sockets,
     scoreboard: &'static Scoreboard,
-    scoreboard_file: File,
-    samples: File,
+    bulletin: &'static Bulletin,
+    boards: Boards,
     broadcaster: Broadcaster,
     notifier: Notifier,
+    progress: Progress,
     history: History,
+    upgrade: Option<Upgrade>,
     exit: Option<bool>,
     pidfile: Option<OwnedFile>,
     /// Last, so that when `ctl stop` sees its connection end, the other files are gone.
@@ -121,72 +92,8 @@ struct Shell {
 }
 
 impl Shell {
-    fn new(
-        signals: Signals,
-        program: String,
-        plan: Plan,
-        files: Files,
-    ) -> Result<Self, StartError> {
-        let now = Moment::now();
-        let activated = attempt("take systemd's sockets", ActivatedSocket::take_all())?;
-        attempt("list the open descriptors", sys::close_inherited_on_exec())?;
-        attempt("adopt workers", nix::sys::prctl::set_child_subreaper(true))?;
-        // If this fails, the lower limit merely stays.
-        let _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
-
-        let lock = |path: &std::path::Path| {
-            attempt(format!("use the pidfile {}", path.display()), OwnedFile::pidfile(path))
-        };
-        let pidfile = plan.pidfile.as_deref().map(lock).transpose()?;
-        let poll = attempt("create an epoll instance", Poll::new())?;
-        attempt("watch for signals", Source::Signals.watch(poll.registry(), signals.get_read()))?;
-        let control = attempt(
-            "open the control socket",
-            ControlServer::new(plan.control.as_deref(), poll.registry()),
-        )?;
-
-        let scoreboard_file =
-            attempt("create the scoreboard", sys::shared_file::<Scoreboard>("tine-scoreboard"))?;
-        let scoreboard: &Scoreboard =
-            attempt("map the scoreboard", sys::map_shared(&scoreboard_file))?;
-        scoreboard.header.set_started(now);
-        scoreboard.header.generation.set(1);
-        let samples =
-            attempt("create the sample file", memfd_create("tine-samples", MFdFlags::MFD_CLOEXEC))?;
-        attempt("set up the sample file", fcntl(&samples, FcntlArg::F_SETFL(OFlag::O_APPEND)))?;
-
-        let broadcaster = attempt("create the broadcast log", Broadcaster::new(poll.registry()))?;
-
-        let launch = attempt("find the binary", Launch::detect())?;
-        let first = attempt("find the binary", launch.resolve(files).map_err(io::Error::other))?;
-        Ok(Self {
-            supervisor: Supervisor::new(plan, now),
-            events: VecDeque::new(),
-            poll,
-            signals,
-            program,
-            launch,
-            releases: BTreeMap::from([(1, first)]),
-            templates: BTreeMap::new(),
-            workers: BTreeMap::new(),
-            groups: Groups::default(),
-            sockets: attempt("create the hand-off queue", Sockets::new(activated))?,
-            scoreboard,
-            scoreboard_file,
-            samples: samples.into(),
-            broadcaster,
-            notifier: attempt("use NOTIFY_SOCKET", Notifier::from_environment(now))?,
-            history: History::default(),
-            exit: None,
-            pidfile,
-            control,
-        })
-    }
-
     fn run(&mut self) -> io::Result<bool> {
         let mut ready = Events::with_capacity(256);
-        self.announce_start();
         loop {
             self.dispatch(Event::Tick);
             if let Some(clean) = self.exit {
@@ -199,7 +106,9 @@ impl Shell {
                 self.sockets.advance(now),
                 self.extend_start_timeout(now),
                 self.notifier.advance(now),
+                self.name_builds(now),
                 self.control.advance(now),
+                self.advance_upgrade(now),
             ];
             let wake_at =
                 chores.into_iter().flatten().fold(self.supervisor.next_deadline(), Moment::min);
@@ -245,7 +154,7 @@ impl Shell {
                 SIGTERM => self.dispatch(Event::Stop(StopSignal::Term)),
                 SIGINT => self.dispatch(Event::Stop(StopSignal::Int)),
                 SIGQUIT => self.dispatch(Event::Stop(StopSignal::Quit)),
-                SIGHUP | SIGUSR2 => self.dispatch(Event::Reload),
+                SIGHUP | SIGUSR2 => self.dispatch(Event::Reload(ReloadKind::Plain)),
                 SIGTTIN => self.dispatch(Event::Scale(Scale::Up)),
                 SIGTTOU => self.dispatch(Event::Scale(Scale::Down)),
                 SIGUSR1 => self
@@ -276,18 +185,31 @@ impl Shell {
         match action {
             Action::LaunchTemplate(generation) => self.launch_template(generation),
             Action::KillTemplate(generation) => {
-                self.templates.get(&generation).into_iter().for_each(Template::kill)
+                if let Some(template) = self.templates.get(&generation) {
+                    template.kill();
+                }
             }
+            Action::StopHook(generation) => {
+                if let Some(template) = self.templates.get(&generation) {
+                    template.tell(&ToTemplate::StopHook);
+                }
+            }
+            Action::Revive { previous } => self.announce_return(previous),
+            Action::RejectBinary(generation) => self.reject_binary(generation),
             Action::ForgetGeneration(generation) => drop(self.releases.remove(&generation)),
             Action::MakeCurrent(generation) => {
                 self.scoreboard.header.generation.set(generation);
                 journal::set_identity("master", generation);
             }
-            Action::Spawn { id, generation, index } => self.spawn_worker(id, generation, index),
-            Action::Tell(id, command) => {
-                self.workers.get(&id).into_iter().for_each(|worker| worker.tell(command))
+            Action::Spawn { id, generation, index, is_smoke_tested } => {
+                self.spawn_worker(id, generation, index, is_smoke_tested)
             }
-            Action::Kill(id) => self.workers.get_mut(&id).into_iter().for_each(Worker::kill),
+            Action::Tell(id, command) => {
+                if let Some(worker) = self.workers.get(&id) {
+                    worker.tell(command);
+                }
+            }
+            Action::Kill(id) => _ = self.workers.entry(id).and_modify(Worker::kill),
             Action::ReadHeartbeats => {
                 let rows = self.workers.keys().map(|&id| (id, &self.scoreboard.rows[id.0]));
                 let turning = rows.filter(|(_, row)| row.stage() != Some(Stage::Cleanup));
@@ -295,6 +217,7 @@ impl Shell {
                     turning.map(|(id, row)| (id, row.heartbeat.get())).collect(),
                 ));
             }
+            Action::ReadResponses => self.read_responses(),
             Action::CheckQueue => {
                 // The queue is asked twice, since a worker may send between the two looks.
                 let is_empty = self.sockets.is_queue_empty()
@@ -302,7 +225,7 @@ impl Shell {
                     && self.sockets.is_queue_empty();
                 self.events.extend(is_empty.then_some(Event::QueueEmpty))
             }
-            Action::ClearSamples => drop(self.samples.set_len(0)),
+            Action::ClearSamples => drop(self.boards.samples.set_len(0)),
             Action::KeepListeners(bindings) => {
                 for id in self.sockets.keep(&bindings, self.supervisor.generation(), Moment::now())
                 {

@@ -4,19 +4,30 @@ use tine_shared::settings::WORKER_LIMIT;
 use tine_shared::{Moment, count};
 
 use super::Shell;
-use crate::control::{Awaited, LastReload, Request, Status, WorkerStatus};
-use crate::supervisor::{Event, Scale, StopSignal};
+use crate::control::{Awaited, LastReload, ReloadStatus, Request, Status, WorkerStatus};
+use crate::history::Outcome;
+use crate::supervisor::{CANARY_IS_IN_THE_WAY, Event, ReloadKind, Scale, StopSignal};
 
 impl Shell {
     pub(super) fn serve_operator(&mut self, client: usize) {
         let Some(request) = self.control.serve(client) else { return };
+        let reload = |kind| (Awaited::NextReload(kind), Event::Reload(kind));
         let (awaited, event) = match request {
-            Request::Status => return self.control.send_status(client, self.status()),
-            Request::Stop => (Awaited::Stop, Event::Stop(StopSignal::Term)),
-            Request::Reload | Request::Scale { .. } if self.supervisor.is_stopping() => {
-                return self.control.refuse(client, "the server is stopping");
+            Request::Status => {
+                let status = self.status();
+                return self.control.send_status(client, status);
             }
-            Request::Reload => (Awaited::NextReload, Event::Reload),
+            Request::Stop => (Awaited::Stop, Event::Stop(StopSignal::Term)),
+            Request::Reload => reload(ReloadKind::Plain),
+            Request::ForcedReload => reload(ReloadKind::Forced),
+            Request::Canary { is_forced: false } => reload(ReloadKind::Canary),
+            Request::Canary { is_forced: true } => reload(ReloadKind::ForcedCanary),
+            Request::Promote => (Awaited::Reload, Event::Promote),
+            Request::Rollback => (Awaited::Rollback, Event::Rollback),
+            Request::Upgrade if self.supervisor.has_canary() => {
+                return self.control.refuse(client, CANARY_IS_IN_THE_WAY);
+            }
+            Request::Upgrade => (Awaited::Upgrade, Event::Tick),
             Request::Scale { workers: workers @ 1..=WORKER_LIMIT } => {
                 (Awaited::Scale, Event::Scale(Scale::To(workers)))
             }
@@ -29,11 +40,18 @@ impl Shell {
             Request::Unknown => {
                 return self.control.refuse(
                     client,
-                    "the running master does not know this command (restart the server to use it)",
+                    "the running master does not know this command (ctl upgrade gives it the new code)",
                 );
             }
         };
+        if let Some(objection) = self.supervisor.objection(&event) {
+            return self.control.refuse(client, objection);
+        }
         self.control.wait(client, awaited);
+        if awaited == Awaited::Upgrade {
+            // A trial under way may be of a binary that has been replaced since.
+            self.restart_upgrade();
+        }
         self.dispatch(event);
     }
 
@@ -47,7 +65,8 @@ impl Shell {
         }
     }
 
-    pub(super) fn status(&self) -> Status {
+    pub(super) fn status(&mut self) -> Status {
+        self.collect_all_counts();
         let now = Moment::now();
         let generation = self.supervisor.generation();
         let mut workers: Vec<_> = (self.supervisor.workers())
@@ -74,12 +93,26 @@ impl Shell {
             uptime_seconds: self.scoreboard.header.uptime(now).as_secs(),
             listeners: self.sockets.locations(),
             binary: self.launch.binary.display().to_string(),
-            binary_changed: self
-                .releases
-                .get(&generation)
-                .is_some_and(|release| !release.is_on_disk(&self.launch)),
-            last_reload: (self.history.last_reload.clone()).map(|(at, succeeded, message)| {
-                LastReload { succeeded, seconds_ago: (now - at).as_secs(), message }
+            binary_changed: self.running().is_some_and(|release| !release.is_on_disk(&self.launch)),
+            binary_rejected: self.is_disk_rejected(),
+            master: (&self.own.build).into(),
+            master_is_older: self
+                .running()
+                .is_some_and(|release| self.own.is_older_than(&release.binary)),
+            generations: self.generation_statuses(),
+            reloads: (self.history.iter())
+                .map(|reload| ReloadStatus {
+                    generation: reload.generation,
+                    build: (&reload.build).into(),
+                    outcome: reload.outcome.label().to_owned(),
+                    seconds_ago: (now - reload.ended).as_secs(),
+                    message: reload.message.clone(),
+                })
+                .collect(),
+            last_reload: self.history.iter().next_back().map(|reload| LastReload {
+                succeeded: reload.outcome != Outcome::Failure,
+                seconds_ago: (now - reload.ended).as_secs(),
+                message: reload.message.clone(),
             }),
             waiting_for: self.supervisor.hold_up().map(|notice| self.describe(&notice)),
             workers,

@@ -1,13 +1,17 @@
 //! Template processes: executing one, and hearing what it says.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
+use mio::Registry;
 use mio::unix::pipe;
+use nix::sys::stat::fstat;
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use tine_shared::lines::{self, LineReader};
 use tine_shared::message::{
@@ -17,7 +21,10 @@ use tine_shared::message::{
 use tine_shared::settings::Files;
 use tine_shared::{Ability, note, packet, title};
 
+use super::upgrade::TRIAL;
 use super::{READ_BUDGET, Shell, Source, children};
+use crate::inherited::{Fd, Kept};
+use crate::release::Release;
 use crate::supervisor::Event;
 use crate::systemd;
 
@@ -36,7 +43,63 @@ pub(super) struct Template {
     last_words: VecDeque<String>,
 }
 
+/// A template that is ready. This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct SavedTemplate {
+    pid: i32,
+    socket: Fd,
+    stderr: Option<Fd>,
+}
+
+impl SavedTemplate {
+    pub fn restore(self, generation: u64, registry: &Registry) -> io::Result<Template> {
+        let (socket, stderr) = (self.socket.adopt()?, self.stderr.map(Fd::adopt).transpose()?);
+        let template =
+            Template::watch(Pid::from_raw(self.pid), socket, stderr, generation, registry)?;
+        Ok(Template { has_spoken: true, ..template })
+    }
+}
+
 impl Template {
+    fn watch(
+        pid: Pid,
+        socket: Socket,
+        stderr: Option<pipe::Receiver>,
+        generation: u64,
+        registry: &Registry,
+    ) -> io::Result<Self> {
+        for descriptor in stderr.iter().map(AsFd::as_fd).chain([socket.as_fd()]) {
+            Source::Template(generation)
+                .watch(registry, descriptor)
+                .inspect_err(|_| children::kill(pid))?;
+        }
+        let stderr = stderr.map(|pipe| LineReader::new(pipe, QUOTED_LINE_LIMIT));
+        Ok(Self {
+            pid,
+            socket,
+            has_spoken: false,
+            failure: None,
+            stderr,
+            last_words: VecDeque::new(),
+        })
+    }
+
+    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedTemplate {
+        let stderr = self.stderr.as_ref().map(|lines| kept.add(lines.stream()));
+        SavedTemplate { pid: self.pid.as_raw(), socket: kept.add(&self.socket), stderr }
+    }
+
+    pub fn tell(&self, message: &ToTemplate) {
+        // A template that does not hear is killed at its deadline.
+        let _ = packet::send(&self.socket, &lines::encode(message), &[]);
+    }
+
+    /// Kills it, for this cause.
+    pub fn fail(&mut self, cause: String) {
+        self.failure.get_or_insert(cause);
+        self.kill();
+    }
+
     pub fn kill(&self) {
         children::kill(self.pid);
     }
@@ -71,12 +134,14 @@ impl Shell {
     fn try_launch(&mut self, generation: u64) -> Result<Template, String> {
         if !self.releases.contains_key(&generation) {
             self.restore_files();
-            self.releases.insert(generation, self.launch.resolve(Files::default())?);
+            let release = self.release_for(generation)?;
+            self.progress.build = release.binary.build.clone();
+            self.releases.insert(generation, release);
         }
         if let Some(warning) = self.releases[&generation].directory_warning() {
             self.warn(&warning);
         }
-        let path = self.releases[&generation].path.display();
+        let path = self.releases[&generation].binary.path.display();
         let template =
             self.execute(generation).map_err(|error| format!("cannot execute {path}: {error}"))?;
         note!(Info, "template[{}] gen {generation} runs {path}", template.pid);
@@ -86,15 +151,11 @@ impl Shell {
     fn execute(&self, generation: u64) -> io::Result<Template> {
         let release = &self.releases[&generation];
         let (socket, theirs) = packet::pair()?;
-        socket.set_nonblocking(true)?;
-        Source::Template(generation).watch(self.poll.registry(), &socket)?;
-
         let original = io::stderr().as_fd().try_clone_to_owned()?;
         // The first generation has just got past `run()` as the master, so has nothing to capture.
-        let capture = if generation > 1 { Some(self.stderr_pipe(generation)?) } else { None };
-        let (stderr, captured) = capture.unzip();
+        let capture = (generation > 1).then(pipe::new).transpose()?;
         let inode =
-            captured.as_ref().map(nix::sys::stat::fstat).transpose()?.map(|stat| stat.st_ino);
+            capture.as_ref().map(|(pipe, _)| fstat(pipe)).transpose()?.map(|stat| stat.st_ino);
 
         let socket_names = systemd::socket_names();
         let start = ToTemplate::Start(Start {
@@ -106,6 +167,7 @@ impl Shell {
             socket_activated: !socket_names.is_empty(),
             socket_names,
             abilities: Ability::ALL.into(),
+            skips_hook: release.skips_hook,
             captured_stderr: inode
                 .map(|inode| CapturedStderr { inode, original: original.as_raw_fd() }),
         });
@@ -113,33 +175,48 @@ impl Shell {
 
         let mut command = release
             .command(inode.map(|_| original.as_fd()).into_iter().chain([theirs.as_fd()]).collect());
+        command.arg0(title::of_template(&self.program, generation));
+        self.spawn_template(command, (socket, &theirs), capture, generation)
+    }
+
+    /// Executes a binary just as an upgrade would, but as a child that is only asked about `snapshot`.
+    pub(super) fn execute_trial(&self, release: &Release, snapshot: &File) -> io::Result<Template> {
+        let (socket, theirs) = packet::pair()?;
+        packet::send(&socket, &lines::encode(&ToTemplate::TrySnapshot), &[snapshot.as_fd()])?;
+        let mut command = release.command_by(&release.pinned_path(), &[theirs.as_fd()]);
+        command.arg0(std::env::args_os().next().unwrap_or_default());
+        self.spawn_template(command, (socket, &theirs), Some(pipe::new()?), TRIAL)
+    }
+
+    fn spawn_template(
+        &self,
+        mut command: Command,
+        (socket, theirs): (Socket, &Socket),
+        capture: Option<(pipe::Sender, pipe::Receiver)>,
+        generation: u64,
+    ) -> io::Result<Template> {
+        socket.set_nonblocking(true)?;
+        let (captured, stderr) = capture.unzip();
+        if let Some(captured) = captured {
+            captured.set_nonblocking(false)?;
+            command.stderr(OwnedFd::from(captured));
+        }
         for variable in systemd::VARIABLES {
             command.env_remove(variable);
         }
         let child = command
-            .arg0(title::of_template(&self.program, generation))
             .args(std::env::args_os().skip(1))
             .env(TEMPLATE_VARIABLE, theirs.as_raw_fd().to_string())
             .stdin(Stdio::null())
-            .stderr(captured.map_or_else(Stdio::inherit, Stdio::from))
             .process_group(0)
             .spawn()?;
-        let pid = Pid::from_raw(child.id().cast_signed());
-        Ok(Template {
-            pid,
+        Template::watch(
+            Pid::from_raw(child.id().cast_signed()),
             socket,
-            has_spoken: false,
-            failure: None,
             stderr,
-            last_words: VecDeque::new(),
-        })
-    }
-
-    fn stderr_pipe(&self, generation: u64) -> io::Result<(LineReader<pipe::Receiver>, OwnedFd)> {
-        let (theirs, ours) = pipe::new()?;
-        theirs.set_nonblocking(false)?;
-        Source::Template(generation).watch(self.poll.registry(), &ours)?;
-        Ok((LineReader::new(ours, QUOTED_LINE_LIMIT), theirs.into()))
+            generation,
+            self.poll.registry(),
+        )
     }
 
     pub(super) fn read_template(&mut self, generation: u64) {
@@ -155,8 +232,7 @@ impl Shell {
                 Err(error) => Err(format!("cannot read its message: {error}")),
             };
             if let (Err(failure), Some(template)) = (outcome, self.templates.get_mut(&generation)) {
-                template.failure.get_or_insert(failure);
-                return template.kill();
+                return template.fail(failure);
             }
         }
         if let Some(template) = self.templates.get(&generation) {
@@ -173,7 +249,9 @@ impl Shell {
         for _ in 0..READ_BUDGET {
             let Ok(Some(line)) = stderr.line() else { return };
             let line = String::from_utf8_lossy(&line).trim().to_owned();
-            note!(Info, "template[{pid}] gen {generation} says: {line}");
+            if generation != TRIAL {
+                note!(Info, "template[{pid}] gen {generation} says: {line}");
+            }
             // A backtrace would crowd out the message that it belongs to.
             if last_words.len() == QUOTED_LINES {
                 last_words.remove(QUOTED_LINES / 2);
@@ -201,9 +279,12 @@ impl Shell {
             FromTemplate::Hello { plan, files, warnings, .. } if is_first => {
                 self.on_hello(generation, plan, files, warnings)?
             }
+            FromTemplate::HookBegan => self.dispatch(Event::HookBegan(generation)),
+            FromTemplate::HookEnded => self.dispatch(Event::HookEnded(generation)),
+            FromTemplate::SnapshotFits if generation == TRIAL => self.on_snapshot_fits(),
             FromTemplate::Ready => self.dispatch(Event::TemplateReady(generation)),
             FromTemplate::Failed { cause } => return Err(cause),
-            FromTemplate::Hello { .. } | FromTemplate::Unknown => {}
+            FromTemplate::Hello { .. } | FromTemplate::SnapshotFits | FromTemplate::Unknown => {}
         }
         Ok(())
     }
@@ -234,6 +315,9 @@ impl Shell {
         warnings.extend(opened.map_err(|error| error.to_string())?);
         release.files = files;
         release.is_planned = true;
+        release.skips_hook = true;
+        release.binary.build.version = plan.version.clone();
+        self.note_build(generation);
         warnings.iter().for_each(|warning| self.warn(warning));
         self.dispatch(Event::TemplatePlanned(generation, plan));
         Ok(())

@@ -5,16 +5,20 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use mio::Registry;
 use mio::unix::pipe;
 use nix::errno::Errno;
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use tine_shared::lines::{self, LineReader};
 use tine_shared::message::{Command, Descriptor, LINE_LIMIT, Report, Spawn, ToTemplate};
-use tine_shared::scoreboard::Stage;
+use tine_shared::scoreboard::{Row, Stage};
 use tine_shared::{Moment, packet};
 
 use super::{READ_BUDGET, Shell, Source, children};
+use crate::inherited::{Fd, Kept};
 use crate::supervisor::{Event, Exit, WorkerId};
+use crate::traffic::Counts;
 
 const SPAWN_RETRY: Duration = Duration::from_millis(5);
 
@@ -24,6 +28,9 @@ pub(super) struct Worker {
     pub pid: Option<Pid>,
     /// What its row had counted before it.
     pub earlier_requests: u64,
+    generation: u64,
+    /// Its row at the last look.
+    counted: Counts,
     commands: pipe::Sender,
     reports: LineReader<pipe::Receiver>,
     /// Until the template's socket has room for it.
@@ -33,13 +40,62 @@ pub(super) struct Worker {
 
 #[derive(Debug)]
 struct SpawnRequest {
-    generation: u64,
     index: usize,
+    is_smoke_tested: bool,
     commands: OwnedFd,
     reports: OwnedFd,
 }
 
+/// A worker that has a pid. This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct SavedWorker {
+    pid: i32,
+    earlier_requests: u64,
+    generation: u64,
+    counted: Counts,
+    commands: Fd,
+    reports: Fd,
+    unread: Vec<u8>,
+}
+
+impl SavedWorker {
+    pub fn restore(self, id: WorkerId, registry: &Registry) -> io::Result<Worker> {
+        let Self { pid, earlier_requests, generation, counted, commands, reports, unread } = self;
+        let reports = LineReader::resume(reports.adopt()?, LINE_LIMIT, unread);
+        Source::Worker(id).watch(registry, reports.stream())?;
+        let (pid, commands) = (Some(Pid::from_raw(pid)), commands.adopt()?);
+        Ok(Worker {
+            pid,
+            earlier_requests,
+            generation,
+            counted,
+            commands,
+            reports,
+            request: None,
+            is_doomed: false,
+        })
+    }
+}
+
 impl Worker {
+    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> Option<SavedWorker> {
+        Some(SavedWorker {
+            pid: self.pid?.as_raw(),
+            earlier_requests: self.earlier_requests,
+            generation: self.generation,
+            counted: self.counted,
+            commands: kept.add(&self.commands),
+            reports: kept.add(self.reports.stream()),
+            unread: self.reports.unread().to_vec(),
+        })
+    }
+
+    /// Its generation, and what its row has counted since the last call.
+    pub fn take_counts(&mut self, row: &Row) -> (u64, Counts) {
+        let earlier = std::mem::replace(&mut self.counted, Counts::of(row));
+        (self.generation, self.counted.minus(earlier))
+    }
+
     pub fn tell(&self, command: Command) {
         // A worker that reads no commands has its deadline enforced by SIGKILL.
         let _ = lines::send(&self.commands, &command);
@@ -48,13 +104,21 @@ impl Worker {
     /// Kills the worker, now or as soon as it has a pid.
     pub fn kill(&mut self) {
         self.is_doomed = true;
-        self.pid.into_iter().for_each(children::kill);
+        if let Some(pid) = self.pid {
+            children::kill(pid);
+        }
     }
 }
 
 impl Shell {
-    pub(super) fn spawn_worker(&mut self, id: WorkerId, generation: u64, index: usize) {
-        match self.make_pipes(id, generation, index) {
+    pub(super) fn spawn_worker(
+        &mut self,
+        id: WorkerId,
+        generation: u64,
+        index: usize,
+        is_smoke_tested: bool,
+    ) {
+        match self.make_pipes(id, generation, index, is_smoke_tested) {
             Ok(worker) => {
                 self.workers.insert(id, worker);
                 self.scoreboard.rows[id.0].set_stage(Stage::Starting);
@@ -71,7 +135,13 @@ impl Shell {
         }
     }
 
-    fn make_pipes(&self, id: WorkerId, generation: u64, index: usize) -> io::Result<Worker> {
+    fn make_pipes(
+        &self,
+        id: WorkerId,
+        generation: u64,
+        index: usize,
+        is_smoke_tested: bool,
+    ) -> io::Result<Worker> {
         let (commands, their_commands) = pipe::new()?;
         let (their_reports, reports) = pipe::new()?;
         their_reports.set_nonblocking(false)?;
@@ -79,11 +149,13 @@ impl Shell {
         Ok(Worker {
             pid: None,
             earlier_requests: self.scoreboard.rows[id.0].requests(),
+            generation,
+            counted: Counts::of(&self.scoreboard.rows[id.0]),
             commands,
             reports: LineReader::new(reports, LINE_LIMIT),
             request: Some(SpawnRequest {
-                generation,
                 index,
+                is_smoke_tested,
                 commands: their_commands.into(),
                 reports: their_reports.into(),
             }),
@@ -97,19 +169,20 @@ impl Shell {
         let mut retry_at = None;
         for (id, worker) in &mut self.workers {
             let Some(request) = worker.request.take() else { continue };
-            let Some(template) = self.templates.get(&request.generation) else { continue };
+            let Some(template) = self.templates.get(&worker.generation) else { continue };
             let own = [
                 (Descriptor::Commands, request.commands.as_fd()),
                 (Descriptor::Reports, request.reports.as_fd()),
-                (Descriptor::Scoreboard, self.scoreboard_file.as_fd()),
-                (Descriptor::Samples, self.samples.as_fd()),
             ];
             let (descriptors, copies): (Vec<_>, Vec<_>) = own
                 .into_iter()
+                .chain(self.boards.for_worker())
                 .chain(self.broadcaster.for_worker())
                 .chain(self.sockets.for_worker())
                 .unzip();
-            let message = ToTemplate::Spawn(Spawn { index: request.index, row: id.0, descriptors });
+            let SpawnRequest { index, is_smoke_tested, .. } = request;
+            let message =
+                ToTemplate::Spawn(Spawn { index, row: id.0, descriptors, is_smoke_tested });
             if let Err(error) = packet::send(&template.socket, &lines::encode(&message), &copies)
                 && matches!(Errno::try_from(error), Ok(Errno::EAGAIN | Errno::ETOOMANYREFS))
             {
@@ -159,6 +232,7 @@ impl Shell {
     }
 
     pub(super) fn bury_worker(&mut self, id: WorkerId, status: Option<ExitStatus>) {
+        self.collect_counts([id]);
         self.workers.remove(&id);
         let row = &self.scoreboard.rows[id.0];
         // A worker that ends without a summary cannot say what it was in the middle of.

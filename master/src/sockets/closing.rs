@@ -42,6 +42,10 @@ impl Closing {
         }
     }
 
+    pub fn is_done(&self) -> bool {
+        self.sealed.is_empty() && self.accepted.is_empty()
+    }
+
     pub fn end_queue_afterwards(&mut self) {
         self.ends_queue = true;
     }
@@ -58,7 +62,7 @@ impl Closing {
             *complete_at > now || !sweep(listener, &mut self.accepted)
         });
         self.pass_on(queue);
-        if !self.sealed.is_empty() || !self.accepted.is_empty() {
+        if !self.is_done() {
             return Some(now + RETRY);
         }
         if std::mem::take(&mut self.ends_queue) {

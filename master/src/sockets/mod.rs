@@ -2,6 +2,7 @@
 
 mod bind;
 mod closing;
+mod saved;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,6 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 pub use bind::{BindError, bind_unix};
 use closing::Closing;
+pub use saved::SavedSockets;
 use socket2::Socket;
 use tine_shared::message::{Binding, Descriptor, LISTENER_LIMIT, ListenerInfo};
 use tine_shared::settings::Address;

@@ -2,12 +2,13 @@
 
 use std::process::ExitStatus;
 
+use serde::{Deserialize, Serialize};
 use tine_shared::message::{Binding, Command, Plan, Report, Summary};
 
-use super::Notice;
+use super::{Notice, Responses};
 
 /// Names a worker for as long as it exists. It is also its row of the scoreboard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorkerId(pub usize);
 
 /// Something that happened. Generations go by their numbers.
@@ -16,10 +17,15 @@ pub enum Event {
     /// Time has passed.
     Tick,
     Stop(StopSignal),
-    Reload,
+    Reload(ReloadKind),
+    Promote,
+    Rollback,
     Scale(Scale),
     /// A generation's first template has read its settings, and their addresses are bound.
     TemplatePlanned(u64, Box<Plan>),
+    /// Its `before_release` has begun, or has succeeded.
+    HookBegan(u64),
+    HookEnded(u64),
     TemplateReady(u64),
     /// A template was reaped or could not be executed, for this cause.
     TemplateExited(u64, String),
@@ -28,8 +34,34 @@ pub enum Event {
     WorkerExited(WorkerId, Option<Exit>),
     /// The answer to [`Action::ReadHeartbeats`], for the workers whose event loops should turn.
     Heartbeats(Vec<(WorkerId, u64)>),
+    /// The answer to [`Action::ReadResponses`]: what each generation has answered since the last.
+    Responses(Vec<(u64, Responses)>),
     /// The answer to [`Action::CheckQueue`], if no connection waits on the hand-off queue.
     QueueEmpty,
+}
+
+/// The ways to get a new generation.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ReloadKind {
+    #[default]
+    Plain,
+    /// It takes even a rejected binary, and its errors do not roll it back.
+    Forced,
+    /// Its probation lasts until a person ends it.
+    Canary,
+    ForcedCanary,
+    /// To the release of the generation before. That has proved itself, and nothing may hold it up.
+    Return,
+}
+
+impl ReloadKind {
+    pub fn is_canary(self) -> bool {
+        matches!(self, Self::Canary | Self::ForcedCanary)
+    }
+
+    pub fn is_forced(self) -> bool {
+        matches!(self, Self::Forced | Self::ForcedCanary)
+    }
 }
 
 /// How a worker ended, and what its row showed to be open then.
@@ -62,6 +94,14 @@ pub enum Action {
     /// Execute a generation's template: from disk the first time, as it was after that.
     LaunchTemplate(u64),
     KillTemplate(u64),
+    /// Set the stop token of its `before_release`.
+    StopHook(u64),
+    /// Give the generation that has just been begun the binary and the settings of this one.
+    Revive {
+        previous: u64,
+    },
+    /// A person has rolled this generation back, so no reload is to take its binary again.
+    RejectBinary(u64),
     /// The generation has no process left, and will get none.
     ForgetGeneration(u64),
     /// Let this generation read the hand-off queue.
@@ -70,10 +110,12 @@ pub enum Action {
         id: WorkerId,
         generation: u64,
         index: usize,
+        is_smoke_tested: bool,
     },
     Tell(WorkerId, Command),
     Kill(WorkerId),
     ReadHeartbeats,
+    ReadResponses,
     CheckQueue,
     ClearSamples,
     /// Close every listener that these bindings do not need.

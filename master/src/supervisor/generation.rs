@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use humantime::format_duration;
+use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_shared::message::Plan;
 
@@ -13,8 +14,8 @@ const STABLE_AFTER: Duration = Duration::from_secs(1);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
 
-/// One build with one set of settings.
-#[derive(Debug)]
+/// One build with one set of settings. This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Generation {
     /// Until its template reports, that of the generation before.
     pub plan: Plan,
@@ -27,11 +28,21 @@ pub(super) struct Generation {
     pub resume_at: Moment,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Template {
     Absent,
-    Starting { since: Moment },
-    Ready { since: Moment },
+    Starting {
+        since: Moment,
+    },
+    /// It waits for `before_release`, for as long as that takes.
+    InHook,
+    StoppingHook {
+        kill_at: Moment,
+    },
+    Ready {
+        since: Moment,
+    },
     Killed,
 }
 
@@ -51,12 +62,21 @@ impl Generation {
     fn start_deadline(&self) -> Option<Moment> {
         match self.template {
             Template::Starting { since } => Some(since + self.plan.start_timeout),
-            Template::Absent | Template::Ready { .. } | Template::Killed => None,
+            Template::Absent
+            | Template::InHook
+            | Template::StoppingHook { .. }
+            | Template::Ready { .. }
+            | Template::Killed => None,
         }
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
-        self.start_deadline().into_iter().chain([self.resume_at])
+        let hook = if let Template::StoppingHook { kill_at } = self.template {
+            Some(kill_at)
+        } else {
+            None
+        };
+        self.start_deadline().into_iter().chain(hook).chain([self.resume_at])
     }
 }
 
@@ -89,8 +109,8 @@ impl Supervisor {
     pub(super) fn on_template_exit(&mut self, number: u64, cause: &str) {
         let Some(generation) = self.generations.get_mut(&number) else { return };
         let uptime = match std::mem::replace(&mut generation.template, Template::Absent) {
-            Template::Absent | Template::Killed => return,
-            Template::Starting { .. } => Duration::ZERO,
+            Template::Absent | Template::StoppingHook { .. } | Template::Killed => return,
+            Template::Starting { .. } | Template::InHook => Duration::ZERO,
             Template::Ready { since } => self.now - since,
         };
         self.on_template_failure(number, uptime, cause);
@@ -142,6 +162,7 @@ impl Supervisor {
     }
 
     pub(super) fn kill_template(&mut self, number: u64) {
+        self.stop_hook(number, self.plan().drain_timeout);
         if let Some(generation) = self.generations.get_mut(&number)
             && let Template::Starting { .. } | Template::Ready { .. } = generation.template
         {
@@ -162,6 +183,7 @@ impl Supervisor {
             let mut workers =
                 self.workers.values().filter(|worker| worker.name.generation == number);
             let is_needed = self.needs_template(number);
+            let is_kept = number == self.current || Some(number) == self.previous;
             let Some(generation) = self.generations.get_mut(&number) else { continue };
             if generation.template != Template::Absent {
                 // At a stop, what `preload` started in the template's group outlasts its workers.
@@ -173,7 +195,7 @@ impl Supervisor {
             } else if is_needed && self.now >= generation.resume_at {
                 generation.template = Template::Starting { since: self.now };
                 self.actions.push(Action::LaunchTemplate(number));
-            } else if !is_needed && number != self.current && workers.next().is_none() {
+            } else if !is_needed && !is_kept && workers.next().is_none() {
                 self.generations.remove(&number);
                 self.actions.push(Action::ForgetGeneration(number));
             }

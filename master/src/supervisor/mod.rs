@@ -6,9 +6,14 @@
 
 mod event;
 mod generation;
+mod hook;
+mod judge;
 mod notice;
+mod orders;
 mod reload;
 mod rollback;
+mod saved;
+mod scrutiny;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -16,14 +21,18 @@ mod watchdog;
 mod worker;
 mod workforce;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-pub use event::{Action, Event, Exit, Scale, StopSignal, WorkerId};
+pub use event::{Action, Event, Exit, ReloadKind, Scale, StopSignal, WorkerId};
 use generation::Generation;
+use judge::Judge;
+pub use judge::{Responses, Share};
 pub use notice::{Aftermath, Notice, WorkerName};
+pub use orders::CANARY_IS_IN_THE_WAY;
 use reload::Reload;
 use rollback::Rollback;
+pub use saved::SavedSupervisor;
 use tine_shared::Moment;
 use tine_shared::message::{Plan, Summary};
 use tine_shared::settings::WORKER_LIMIT;
@@ -56,12 +65,16 @@ pub struct Supervisor {
     generations: BTreeMap<u64, Generation>,
     /// The generation whose workers are wanted.
     current: u64,
+    /// The one before the last confirmed reload, which is kept for `ctl rollback`.
+    previous: Option<u64>,
     newest: u64,
     workers: BTreeMap<WorkerId, Worker>,
     reload: Option<Reload>,
     /// It follows a reload that has failed, and the next one waits for it.
     rollback: Option<Rollback>,
-    reload_requested: bool,
+    /// Requests of one kind merge, so it has four at most.
+    requested: VecDeque<ReloadKind>,
+    judge: Judge,
     /// While replacements are held up: when to say so again.
     remind_at: Option<Moment>,
     interrupted: bool,
@@ -79,11 +92,13 @@ impl Supervisor {
             goal: Goal::Start,
             generations: BTreeMap::from([(1, Generation::new(plan.workers, plan))]),
             current: 1,
+            previous: None,
             newest: 1,
             workers: BTreeMap::new(),
             reload: None,
             rollback: None,
-            reload_requested: false,
+            requested: VecDeque::new(),
+            judge: Judge::default(),
             remind_at: None,
             interrupted: false,
             stop_summary: Summary::default(),
@@ -99,18 +114,19 @@ impl Supervisor {
         match event {
             Event::Tick => {}
             Event::Stop(signal) => self.on_stop_signal(signal),
-            Event::Reload => {
-                self.reload_requested = true;
-                // Whoever has asked is told at once what is in the way.
-                self.remind_at = None;
-            }
+            Event::Reload(kind) => self.on_reload_request(kind),
+            Event::Promote => self.on_promote(),
+            Event::Rollback => self.on_rollback_request(),
             Event::Scale(scale) => self.on_scale(scale),
             Event::TemplatePlanned(generation, plan) => self.on_plan(generation, *plan),
+            Event::HookBegan(generation) => self.on_hook_began(generation),
+            Event::HookEnded(generation) => self.on_hook_ended(generation),
             Event::TemplateReady(generation) => self.on_template_ready(generation),
             Event::TemplateExited(generation, cause) => self.on_template_exit(generation, &cause),
             Event::WorkerReported(id, report) => self.on_report(id, report),
             Event::WorkerExited(id, exit) => self.on_worker_exit(id, exit),
             Event::Heartbeats(beats) => self.on_heartbeats(&beats),
+            Event::Responses(answered) => self.on_responses(answered),
             Event::QueueEmpty => self.on_queue_empty(),
         }
         self.reconcile();
@@ -154,8 +170,10 @@ impl Supervisor {
                 self.advance_reload();
             }
         }
+        self.schedule_look();
         self.report_hold_up();
         self.keep_templates();
+        self.cut_late_hooks();
         self.exit_when_done();
     }
 
@@ -211,9 +229,10 @@ impl Supervisor {
         self.generations[&self.current].workers
     }
 
-    /// Whether exactly the wanted number of workers serves, and none is starting.
+    /// Whether exactly the wanted number of workers serves beside any on probation, and none is starting.
     pub fn is_settled(&self) -> bool {
-        self.count(Worker::is_serving) == self.wanted() && self.count(Worker::is_starting) == 0
+        let serving = self.count(|worker| worker.is_serving() && self.is_staff(worker));
+        serving == self.wanted() && self.count(Worker::is_starting) == 0
     }
 
     /// Whether a stop has begun.
@@ -225,10 +244,32 @@ impl Supervisor {
     pub fn state(&self) -> &'static str {
         match self.goal {
             Goal::Start => "starting",
+            Goal::Serve if self.has_canary() => "canary",
             Goal::Serve if self.reload.is_some() || self.rollback.is_some() => "reloading",
             Goal::Serve => "serving",
             Goal::LameDuck { .. } => "lame_duck",
             Goal::Drain { .. } | Goal::Exited => "draining",
+        }
+    }
+
+    /// Whether a generation's workers count errors.
+    pub fn counts_errors(&self, generation: u64) -> bool {
+        self.generations.get(&generation).is_some_and(|generation| generation.plan.counts_errors)
+    }
+
+    /// The number of the last generation that was begun.
+    pub fn newest(&self) -> u64 {
+        self.newest
+    }
+
+    /// What a generation is to the server, as the status names it.
+    pub fn role(&self, generation: u64) -> &'static str {
+        match Some(generation) {
+            _ if generation == self.current => "current",
+            own if own == self.candidate() && self.has_canary() => "canary",
+            own if own == self.candidate() => "candidate",
+            own if own == self.previous => "previous",
+            _ => "retiring",
         }
     }
 

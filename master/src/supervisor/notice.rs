@@ -4,11 +4,14 @@ use std::fmt;
 use std::time::Duration;
 
 use humantime::format_duration;
+use serde::{Deserialize, Serialize};
 use tine_shared::count;
 use tine_shared::message::{Restart, Summary};
 
-/// How people know a worker.
-#[derive(Clone, Copy, Debug, PartialEq)]
+use super::ReloadKind;
+
+/// How people know a worker. This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerName {
     pub pid: Option<i32>,
     pub generation: u64,
@@ -67,6 +70,19 @@ pub enum Notice {
         clean: bool,
     },
     ReloadStarted {
+        generation: u64,
+        kind: ReloadKind,
+    },
+    /// One was asked for during a canary.
+    ReloadPutOff,
+    HookBegan {
+        generation: u64,
+    },
+    CanaryServes {
+        generation: u64,
+        workers: usize,
+    },
+    Promoting {
         generation: u64,
     },
     Probation {
@@ -131,9 +147,21 @@ impl fmt::Display for Notice {
             }
             Self::WorkerRetiring(worker) => write!(out, "{worker} retires"),
             Self::WorkerLeft { worker, outcome, .. } => write!(out, "{worker} {outcome}"),
-            Self::ReloadStarted { generation } => {
+            Self::ReloadStarted { generation, .. } => {
                 write!(out, "reloading: starting gen {generation}")
             }
+            Self::ReloadPutOff => {
+                write!(out, "the reload waits until the canary is promoted or rolled back")
+            }
+            Self::HookBegan { generation } => {
+                write!(out, "gen {generation} runs its before_release")
+            }
+            Self::CanaryServes { generation, workers } => write!(
+                out,
+                "canary: gen {generation} serves with {} beside the old ones, until ctl promote or ctl rollback",
+                count(*workers, "worker")
+            ),
+            Self::Promoting { generation } => write!(out, "promoting the canary, gen {generation}"),
             Self::Probation { generation, duration } => {
                 write!(out, "gen {generation} is on probation for {}", format_duration(*duration))
             }

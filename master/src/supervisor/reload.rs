@@ -7,7 +7,8 @@ use tine_shared::Moment;
 use tine_shared::message::Command;
 
 use super::generation::Generation;
-use super::{Action, Goal, Notice, Supervisor, WorkerId};
+use super::scrutiny::Scrutiny;
+use super::{Action, Notice, ReloadKind, Supervisor, WorkerId};
 
 /// How long the old workers have to give their samples. A stuck one must not prevent the reload
 /// that would replace it.
@@ -21,6 +22,11 @@ const QUEUE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 pub(super) struct Reload {
     pub from: u64,
     pub to: u64,
+    pub kind: ReloadKind,
+    /// The responses that were found then came before it.
+    pub first_look: Option<Moment>,
+    /// Set from its probation on, if errors can roll it back.
+    pub scrutiny: Option<Scrutiny>,
     stage: Stage,
 }
 
@@ -30,6 +36,8 @@ enum Stage {
     Starting,
     /// They serve beside the old workers.
     Probation { until: Moment, trial: Trial },
+    /// They go on so, until a person decides.
+    Canary,
     /// A probation has run out, and counts once each new event loop has shown that it still turns.
     RollCall { awaited: BTreeSet<WorkerId>, until: Moment },
     /// The new generation is the current one, and old workers still serve.
@@ -51,7 +59,7 @@ enum Trial {
 impl Reload {
     pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
         let deadlines = match &self.stage {
-            Stage::Starting | Stage::Rolling => [None, None],
+            Stage::Starting | Stage::Canary | Stage::Rolling => [None, None],
             Stage::Probation { until, trial: Trial::Passed }
             | Stage::RollCall { until, .. }
             | Stage::Confirming { until } => [Some(*until), None],
@@ -61,7 +69,26 @@ impl Reload {
             }
             | Stage::Placing { until, check_at: step } => [Some(*until), Some(*step)],
         };
-        deadlines.into_iter().flatten()
+        deadlines.into_iter().flatten().chain(self.scrutiny.as_ref().map(Scrutiny::next_look))
+    }
+
+    /// When the stage is to end, if it is one that the responses have a say in.
+    pub fn end_of_judged_stage(&self) -> Option<Moment> {
+        match self.stage {
+            Stage::Probation { until, .. } | Stage::Confirming { until } => Some(until),
+            Stage::Starting
+            | Stage::Canary
+            | Stage::RollCall { .. }
+            | Stage::Rolling
+            | Stage::Placing { .. } => None,
+        }
+    }
+
+    /// Whether new workers of a generation have to answer `smoke-path`.
+    pub fn tests_workers_of(&self, generation: u64) -> bool {
+        generation == self.to
+            && matches!(self.stage, Stage::Starting)
+            && self.kind != ReloadKind::Return
     }
 }
 
@@ -71,6 +98,24 @@ impl Supervisor {
         self.reload.as_ref().map(|reload| reload.to).filter(|&to| to != self.current)
     }
 
+    /// Whether a canary serves, and waits for a person.
+    pub fn has_canary(&self) -> bool {
+        matches!(self.reload, Some(Reload { stage: Stage::Canary, .. }))
+    }
+
+    /// The states are tried once more, since others are alive by now.
+    pub(super) fn on_promote(&mut self) {
+        let Some(mut reload) = self.reload.take_if(|reload| reload.kind.is_canary()) else {
+            return;
+        };
+        reload.kind = if reload.kind.is_forced() { ReloadKind::Forced } else { ReloadKind::Plain };
+        if let Stage::Canary = reload.stage {
+            self.announce(Notice::Promoting { generation: reload.to });
+            reload.stage = Stage::Probation { until: self.now, trial: self.begin_trial(reload.to) };
+        }
+        self.reload = Some(reload);
+    }
+
     pub(super) fn advance_reload(&mut self) {
         self.advance_rollback();
         while self.step_reload() {}
@@ -78,18 +123,23 @@ impl Supervisor {
 
     /// Takes the next step if it is due, and says whether it did.
     fn step_reload(&mut self) -> bool {
-        let Some(Reload { to, stage, .. }) = &self.reload else {
-            let is_free = self.goal == Goal::Serve && self.rollback.is_none();
-            return is_free && self.reload_requested && self.begin_reload();
+        let Some(Reload { from, to, kind, ref scrutiny, ref stage, .. }) = self.reload else {
+            return self.begin_requested_reload();
         };
-        let (now, to) = (self.now, *to);
+        let now = self.now;
+        let is_over =
+            |until| until <= now && scrutiny.as_ref().is_none_or(|scrutiny| scrutiny.clears(until));
         let generation = &self.generations[&to];
         let plan = &generation.plan;
         let new = self.select(|worker| worker.is_serving() && worker.name.generation == to);
         let old = self.select(|worker| worker.is_serving() && worker.name.generation != to);
 
         let next = match *stage {
-            Stage::Starting if new.len() >= generation.surge() => self.begin_probation(to, old),
+            Stage::Starting if new.len() < generation.surge() => return false,
+            Stage::Starting if kind == ReloadKind::Return => {
+                Stage::Probation { until: now, trial: Trial::Passed }
+            }
+            Stage::Starting => self.begin_probation(from, to, kind),
             Stage::Probation { until, trial: Trial::Sampling { ref awaited, until: step } }
                 if (awaited.is_empty() || step <= now) && !new.is_empty() =>
             {
@@ -103,20 +153,23 @@ impl Supervisor {
                 );
                 return true;
             }
-            Stage::Confirming { until } if until <= now => {
+            Stage::Confirming { until } if is_over(until) => {
                 Stage::Placing { until: now + PLACING_PATIENCE, check_at: now }
             }
             Stage::Placing { until, check_at } if check_at <= now && now < until => {
                 self.actions.push(Action::CheckQueue);
                 Stage::Placing { until, check_at: now + QUEUE_CHECK_INTERVAL }
             }
-            Stage::Probation { until, trial: Trial::Passed } | Stage::Placing { until, .. }
-                if until <= now =>
-            {
-                let until = now + plan.start_timeout;
-                self.actions.extend(new.iter().map(|&id| Action::Tell(id, Command::Ping)));
-                Stage::RollCall { awaited: new.into_iter().collect(), until }
+            Stage::Probation { trial: Trial::Passed, .. } if kind.is_canary() => {
+                // Only a HUP is kept for afterwards. Any other has a `ctl` that is told otherwise.
+                self.requested.retain(|&kind| kind == ReloadKind::Plain);
+                self.announce(Notice::CanaryServes { generation: to, workers: new.len() });
+                Stage::Canary
             }
+            Stage::Probation { until, trial: Trial::Passed } if is_over(until) => {
+                self.call_the_roll(to, new)
+            }
+            Stage::Placing { until, .. } if until <= now => self.call_the_roll(to, new),
             Stage::RollCall { ref awaited, until } if !awaited.is_empty() => {
                 if until <= now {
                     self.roll_back(
@@ -128,19 +181,25 @@ impl Supervisor {
             Stage::RollCall { .. } if self.current != to => {
                 self.make_current(to);
                 self.announce(Notice::Rolling { generation: to });
+                if let Some(Reload { scrutiny: Some(scrutiny), .. }) = &mut self.reload {
+                    scrutiny.case.rolling_since = Some(now);
+                }
                 Stage::Rolling
             }
             Stage::Rolling if old.is_empty() && new.len() >= generation.workers => {
-                Stage::Confirming { until: now + plan.probation }
+                Stage::Confirming {
+                    until: if kind == ReloadKind::Return { now } else { now + plan.probation },
+                }
             }
             Stage::RollCall { .. } => {
                 self.reload = None;
+                self.previous = (kind != ReloadKind::Return).then_some(from);
                 self.release_reload_resources();
                 self.announce(Notice::ReloadSucceeded { generation: to });
                 return true;
             }
-            Stage::Starting
-            | Stage::Probation { .. }
+            Stage::Probation { .. }
+            | Stage::Canary
             | Stage::Rolling
             | Stage::Confirming { .. }
             | Stage::Placing { .. } => return false,
@@ -151,36 +210,57 @@ impl Supervisor {
         true
     }
 
-    fn begin_reload(&mut self) -> bool {
-        self.reload_requested = false;
+    pub(super) fn begin_reload(&mut self, kind: ReloadKind) {
         self.newest += 1;
         self.generations.insert(self.newest, Generation::new(self.wanted(), self.plan().clone()));
-        self.reload = Some(Reload { from: self.current, to: self.newest, stage: Stage::Starting });
-        self.announce(Notice::ReloadStarted { generation: self.newest });
-        true
+        self.reload = Some(Reload {
+            from: self.current,
+            to: self.newest,
+            kind,
+            first_look: None,
+            scrutiny: None,
+            stage: Stage::Starting,
+        });
+        self.actions.push(Action::ReadResponses);
+        self.announce(Notice::ReloadStarted { generation: self.newest, kind });
     }
 
-    fn begin_probation(&mut self, generation: u64, old: Vec<WorkerId>) -> Stage {
-        let plan = &self.generations[&generation].plan;
-        let duration = plan.probation;
-        let trial = if plan.allow_state_loss {
-            Trial::Passed
-        } else {
-            self.actions.push(Action::ClearSamples);
-            self.actions.extend(old.iter().map(|&id| Action::Tell(id, Command::Sample)));
-            Trial::Sampling {
-                awaited: old.into_iter().collect(),
-                until: self.now + SAMPLING_PATIENCE,
-            }
-        };
-        self.announce(Notice::Probation { generation, duration });
+    fn begin_probation(&mut self, from: u64, generation: u64, kind: ReloadKind) -> Stage {
+        let began = self.reload.as_ref().and_then(|reload| reload.first_look).unwrap_or(self.now);
+        let scrutiny =
+            if kind.is_forced() { None } else { self.begin_scrutiny(from, generation, began) };
+        if let Some(reload) = &mut self.reload {
+            reload.scrutiny = scrutiny;
+        }
+        let (duration, trial) =
+            (self.generations[&generation].plan.probation, self.begin_trial(generation));
+        if !kind.is_canary() {
+            self.announce(Notice::Probation { generation, duration });
+        }
         Stage::Probation { until: self.now + duration, trial }
+    }
+
+    fn begin_trial(&mut self, generation: u64) -> Trial {
+        if self.generations[&generation].plan.allow_state_loss {
+            return Trial::Passed;
+        }
+        let old = self.select(|worker| worker.is_serving() && worker.name.generation != generation);
+        self.actions.push(Action::ClearSamples);
+        self.actions.extend(old.iter().map(|&id| Action::Tell(id, Command::Sample)));
+        Trial::Sampling { awaited: old.into_iter().collect(), until: self.now + SAMPLING_PATIENCE }
+    }
+
+    fn call_the_roll(&mut self, generation: u64, workers: Vec<WorkerId>) -> Stage {
+        let until = self.now + self.generations[&generation].plan.start_timeout;
+        self.actions.extend(workers.iter().map(|&id| Action::Tell(id, Command::Ping)));
+        Stage::RollCall { awaited: workers.into_iter().collect(), until }
     }
 
     fn trial(&mut self) -> Option<&mut Trial> {
         match &mut self.reload.as_mut()?.stage {
             Stage::Probation { trial, .. } => Some(trial),
             Stage::Starting
+            | Stage::Canary
             | Stage::RollCall { .. }
             | Stage::Rolling
             | Stage::Confirming { .. }

@@ -72,6 +72,7 @@ impl Supervisor {
         }
         match &rollback.stage {
             Stage::Departing { awaited } if awaited.is_empty() || rollback.until <= self.now => {
+                let left = self.count(|worker| self.is_rejected(worker) && worker.is_serving());
                 let aftermath =
                     if is_back { Aftermath::RolledBack } else { Aftermath::Incomplete { left } };
                 self.fail_reload(rollback.generation, aftermath, rollback.cause);

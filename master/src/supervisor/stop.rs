@@ -85,6 +85,9 @@ impl Supervisor {
         for id in self.select(|_| true) {
             self.dismiss(id, Command::Drain, timeout);
         }
+        for number in self.generations.keys().copied().collect::<Vec<_>>() {
+            self.stop_hook(number, timeout);
+        }
     }
 
     pub(super) fn advance_stop(&mut self) {

@@ -20,7 +20,7 @@ impl Supervisor {
         let soon = self.now + heartbeat_interval(timeouts.min());
         if self.next_heartbeat_check <= self.now {
             self.next_heartbeat_check = soon;
-            self.actions.push(Action::ReadHeartbeats);
+            self.actions.extend([Action::ReadHeartbeats, Action::ReadResponses]);
         }
         self.next_heartbeat_check = self.next_heartbeat_check.min(soon);
     }

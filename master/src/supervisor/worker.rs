@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use humantime::format_duration;
+use serde::{Deserialize, Serialize};
 use tine_shared::message::{Command, Deadline, Report, Restart, Summary};
 use tine_shared::{Moment, count};
 
 use super::{Action, Exit, Goal, KILL_MARGIN, Notice, Supervisor, WorkerId, WorkerName};
 
-#[derive(Debug)]
+/// This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Worker {
     pub name: WorkerName,
     pub state: State,
@@ -26,7 +28,8 @@ pub(super) struct Worker {
     summary: Option<Summary>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum State {
     Starting {
         deadline: Moment,
@@ -117,11 +120,15 @@ impl Supervisor {
                 }
             }
             Report::Replace { reason, cause } => self.on_replace_request(id, reason, cause),
+            Report::Unfit { cause } if worker.is_starting() => {
+                let name = worker.name;
+                self.on_failure(name.generation, format!("{name} failed its smoke test: {cause}"));
+            }
             Report::Pong => self.on_pong(id),
             Report::Sampled => self.on_sampled(id),
             Report::Tried { misfit } => self.on_tried(id, misfit),
             Report::Drained(summary) => worker.summary = Some(summary),
-            Report::Unknown => {}
+            Report::Unfit { .. } | Report::Unknown => {}
         }
     }
 

@@ -8,7 +8,7 @@ use tine_shared::message::Command;
 use tine_shared::scoreboard::ROWS;
 
 use super::worker::{State, Worker};
-use super::{Action, Goal, Notice, Supervisor, WorkerId, WorkerName};
+use super::{Action, Goal, Notice, ReloadKind, Supervisor, WorkerId, WorkerName};
 
 /// While this many times N workers are on their way out, only a rollback replaces another.
 const RETIRING_FACTOR: usize = 4;
@@ -17,6 +17,7 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 impl Supervisor {
     pub(super) fn keep_workforce(&mut self) {
         self.retire_surplus();
+        self.retire_surplus_canaries();
         self.fill_vacancies();
         if let Some(candidate) = self.candidate().filter(|_| self.has_room_to_retire()) {
             self.spawn(candidate, self.missing_on_probation(candidate));
@@ -24,8 +25,9 @@ impl Supervisor {
     }
 
     fn missing_on_probation(&self, candidate: u64) -> usize {
-        let present =
-            self.count(|worker| worker.name.generation == candidate && worker.is_active());
+        let present = self.count(|worker| {
+            worker.name.generation == candidate && worker.is_active() && !self.is_spent(worker)
+        });
         self.generations[&candidate].surge().saturating_sub(present)
     }
 
@@ -84,14 +86,19 @@ impl Supervisor {
         worker.is_active() && Some(worker.name.generation) != self.candidate()
     }
 
-    /// Whether a worker is one of the N that are wanted. Recycling waits for a reload to end.
+    /// Whether a worker is one of the N that are wanted.
     fn is_wanted(&self, worker: &Worker) -> bool {
-        let is_spent = worker.wants_successor() && self.reload.is_none();
-        worker.is_active() && worker.name.generation == self.current && !is_spent
+        worker.is_active() && worker.name.generation == self.current && !self.is_spent(worker)
+    }
+
+    /// Recycling waits for a reload to end, but not for a person to end a canary.
+    fn is_spent(&self, worker: &Worker) -> bool {
+        worker.wants_successor() && (self.reload.is_none() || self.has_canary())
     }
 
     fn has_room_to_retire(&self) -> bool {
-        self.count(|worker| !worker.is_active()) < RETIRING_FACTOR * self.wanted()
+        self.reload.as_ref().is_some_and(|reload| reload.kind == ReloadKind::Return)
+            || self.count(|worker| !worker.is_active()) < RETIRING_FACTOR * self.wanted()
     }
 
     fn retire_surplus(&mut self) {
@@ -115,15 +122,29 @@ impl Supervisor {
         serving.truncate(serving.len().saturating_sub(self.wanted()));
         leaving.extend(serving);
 
-        for id in leaving {
+        self.retire(leaving);
+    }
+
+    fn retire_surplus_canaries(&mut self) {
+        let Some(canary) = self.candidate().filter(|_| self.has_canary()) else { return };
+        let mut serving =
+            self.select(|worker| worker.is_serving() && worker.name.generation == canary);
+        serving.sort_by_key(|id| !self.workers[id].wants_successor());
+        serving.truncate(serving.len().saturating_sub(self.generations[&canary].surge()));
+        self.retire(serving);
+    }
+
+    fn retire(&mut self, workers: Vec<WorkerId>) {
+        for id in workers {
             self.announce(Notice::WorkerRetiring(self.workers[&id].name));
             self.dismiss(id, Command::Retire, self.plan().retire_timeout);
         }
     }
 
     fn fill_vacancies(&mut self) {
-        let may_replace =
-            self.goal == Goal::Serve && self.candidate().is_none() && self.has_room_to_retire();
+        let may_replace = self.goal == Goal::Serve
+            && (self.candidate().is_none() || self.has_canary())
+            && self.has_room_to_retire();
         let surge = if may_replace || self.has_rejected() {
             self.generations[&self.current].surge()
         } else {
@@ -152,11 +173,13 @@ impl Supervisor {
             .take(count)
             .collect();
 
+        let is_smoke_tested =
+            self.reload.as_ref().is_some_and(|reload| reload.tests_workers_of(number));
         for (id, index) in ids.into_iter().zip(indexes) {
             let name = WorkerName { pid: None, generation: number, index };
             let deadline = self.now + generation.plan.start_timeout;
             self.workers.insert(id, Worker::new(name, generation.strikes, deadline));
-            self.actions.push(Action::Spawn { id, generation: number, index });
+            self.actions.push(Action::Spawn { id, generation: number, index, is_smoke_tested });
         }
     }
 }

@@ -39,7 +39,12 @@ fn messages(text: &str, number: u64) -> [Vec<u8>; 8] {
             warnings: Vec::new(),
         }),
         lines::encode(&FromTemplate::Failed { cause: cause() }),
-        lines::encode(&ToTemplate::Spawn(Spawn { index: number as usize, row: 0, descriptors })),
+        lines::encode(&ToTemplate::Spawn(Spawn {
+            index: number as usize,
+            row: 0,
+            descriptors,
+            is_smoke_tested: true,
+        })),
         lines::encode(&Request::Scale { workers: number as usize }),
     ]
 }

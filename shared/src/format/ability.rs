@@ -15,6 +15,12 @@ pub enum Ability {
     AbstractSockets,
     /// It logs the warnings of a template's first message.
     Warnings,
+    /// It rolls a reload back for its errors.
+    ErrorRate,
+    /// It says which workers have to pass a smoke test.
+    SmokeTest,
+    /// It gives `before_release` its time, and says when that is not to run.
+    BeforeRelease,
     /// An ability of a later release.
     #[serde(other)]
     Unknown,
@@ -22,7 +28,13 @@ pub enum Ability {
 
 impl Ability {
     /// Those of this release's master.
-    pub const ALL: [Self; 2] = [Self::AbstractSockets, Self::Warnings];
+    pub const ALL: [Self; 5] = [
+        Self::AbstractSockets,
+        Self::Warnings,
+        Self::ErrorRate,
+        Self::SmokeTest,
+        Self::BeforeRelease,
+    ];
 
     /// The setting that depends on it, if one does, as the user wrote it.
     fn needed_by(self, settings: &Settings) -> Option<String> {
@@ -30,7 +42,11 @@ impl Ability {
             Self::AbstractSockets => (settings.bind.iter().chain(&settings.plain_bind))
                 .find(|address| matches!(address, Address::Unix(path) if abstract_name(path).is_some()))
                 .map(Address::to_string),
-            Self::Warnings | Self::Unknown => None,
+            Self::ErrorRate => (settings.max_error_rate)
+                .filter(|&rate| Some(rate) != Settings::default().max_error_rate)
+                .map(|_| "--max-error-rate".to_owned()),
+            Self::SmokeTest => settings.smoke_path.first().map(|_| "--smoke-path".to_owned()),
+            Self::Warnings | Self::BeforeRelease | Self::Unknown => None,
         }
     }
 

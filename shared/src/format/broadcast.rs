@@ -146,17 +146,28 @@ impl Log {
 #[derive(Debug)]
 pub struct Writer {
     log: &'static Log,
+    evictions: &'static Evictions,
+    books: Books,
+}
+
+/// What a [`Writer`] knows of its log. The default is for an empty one. This is a stored format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Books {
     head: Position,
     tail: u64,
-    evictions: &'static Evictions,
     /// The size in words and the topic of each entry in the ring, oldest first.
     entries: VecDeque<(u32, TopicKey)>,
 }
 
 impl Writer {
-    /// For a log that is empty.
-    pub fn new(log: &'static Log, evictions: &'static Evictions) -> Self {
-        Self { log, head: Position::default(), tail: 0, evictions, entries: VecDeque::new() }
+    /// Goes on where `books` end.
+    pub fn new(log: &'static Log, evictions: &'static Evictions, books: Books) -> Self {
+        Self { log, evictions, books }
+    }
+
+    /// For the master that takes over.
+    pub fn books(&self) -> &Books {
+        &self.books
     }
 
     /// Appends a datagram from [`encode`]. Anything else is ignored.
@@ -167,24 +178,27 @@ impl Writer {
             return;
         }
         let size = 1 + datagram.len().div_ceil(8) as u64;
-        let next = Position { offset: self.head.offset + size, sequence: self.head.sequence + 1 };
-        while next.offset - self.tail >= WORDS
-            && let Some((size, topic)) = self.entries.pop_front()
+        let next = Position {
+            offset: self.books.head.offset + size,
+            sequence: self.books.head.sequence + 1,
+        };
+        while next.offset - self.books.tail >= WORDS
+            && let Some((size, topic)) = self.books.entries.pop_front()
         {
-            self.tail += u64::from(size);
-            self.evictions.record(topic, self.tail);
+            self.books.tail += u64::from(size);
+            self.evictions.record(topic, self.books.tail);
         }
-        self.log.tail.store(self.tail, Release);
+        self.log.tail.store(self.books.tail, Release);
         fence(Release);
-        for (offset, bytes) in (self.head.offset + 1..).zip(datagram.chunks(8)) {
+        for (offset, bytes) in (self.books.head.offset + 1..).zip(datagram.chunks(8)) {
             let mut word = [0; 8];
             word[..bytes.len()].copy_from_slice(bytes);
             self.log.word(offset).store(u64::from_ne_bytes(word), Relaxed);
         }
         self.log.word(next.offset).store(next.sequence, Relaxed);
         self.log.head.store(next.offset, Release);
-        self.entries.push_back((size as u32, TopicKey::of(&datagram[16..16 + topic])));
-        self.head = next;
+        self.books.entries.push_back((size as u32, TopicKey::of(&datagram[16..16 + topic])));
+        self.books.head = next;
     }
 }
 
@@ -204,7 +218,7 @@ mod tests {
         let payload = |number: u64| vec![number as u8; (number * 37 % 30_000) as usize];
         let evictions = sys::map_shared(&sys::shared_file::<Evictions>("test").unwrap()).unwrap();
         let (mut position, mut buffer) = (log.end(), Vec::new());
-        let mut writer = Writer::new(log, evictions);
+        let mut writer = Writer::new(log, evictions, Default::default());
         let mut write = move |number: u64| {
             writer.append(&encode(&number.to_string(), &payload(number), Moment::default()))
         };

@@ -16,7 +16,7 @@ use crate::cluster_memory::stable_hash;
 pub struct Evictions([AtomicU64; 1 << 16]);
 
 /// The cells of one topic.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct TopicKey([u16; 2]);
 
 impl TopicKey {
@@ -53,8 +53,10 @@ mod tests {
         let cluster_memory: &ClusterMemory =
             sys::map_shared(&sys::shared_file::<ClusterMemory>("a").unwrap()).unwrap();
         let evictions = sys::map_shared(&sys::shared_file::<Evictions>("b").unwrap()).unwrap();
-        let (start, mut writer) =
-            (cluster_memory.log.end(), Writer::new(&cluster_memory.log, evictions));
+        let (start, mut writer) = (
+            cluster_memory.log.end(),
+            Writer::new(&cluster_memory.log, evictions, Default::default()),
+        );
         writer.append(&encode("quiet", b"", Moment::default()));
         let after_quiet = cluster_memory.log.end();
         for number in 0..2000 {

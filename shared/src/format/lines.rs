@@ -31,6 +31,16 @@ impl<R: Read> LineReader<R> {
         Self { stream, unread: Vec::new(), limit }
     }
 
+    /// Goes on from another reader of the same stream, with what that had left [`unread`](Self::unread).
+    pub fn resume(stream: R, limit: usize, unread: Vec<u8>) -> Self {
+        Self { stream, unread, limit }
+    }
+
+    /// What has been taken from the stream, and not yet returned.
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+
     /// The underlying stream.
     pub fn stream(&self) -> &R {
         &self.stream

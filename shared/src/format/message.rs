@@ -31,6 +31,11 @@ pub enum ToTemplate {
     Start(Start),
     /// Fork a worker, which inherits the descriptors of this message.
     Spawn(Spawn),
+    /// Set the stop token of `before_release`.
+    StopHook,
+    /// In place of a start: say whether you could take over as the master, from the snapshot that is
+    /// this message's descriptor. A build that knows of no upgrade exits.
+    TrySnapshot,
     /// A message from a later release.
     #[serde(other)]
     Unknown,
@@ -59,6 +64,9 @@ pub struct Start {
     /// What the master can do beyond the first release.
     #[serde(default)]
     pub abilities: Vec<Ability>,
+    /// Whether the release has had its `before_release`.
+    #[serde(default)]
+    pub skips_hook: bool,
 }
 
 impl Start {
@@ -92,6 +100,9 @@ pub struct Spawn {
     pub row: usize,
     /// What each of the message's descriptors is.
     pub descriptors: Vec<Descriptor>,
+    /// Whether it has to answer each `smoke-path` first.
+    #[serde(default)]
+    pub is_smoke_tested: bool,
 }
 
 /// The purpose of a descriptor that a worker inherits.
@@ -118,6 +129,8 @@ pub enum Descriptor {
     BroadcastBell,
     /// The file that tells of which topics the broadcast log has overwritten messages.
     Evictions,
+    /// The file with the metrics that only the master knows.
+    Bulletin,
     /// A listening socket.
     Listener(ListenerInfo),
     /// A descriptor from a later release.
@@ -152,6 +165,12 @@ pub enum FromTemplate {
         #[serde(default)]
         warnings: Vec<String>,
     },
+    /// `before_release` has begun, and `start-timeout` does not run meanwhile.
+    HookBegan,
+    /// It has succeeded.
+    HookEnded,
+    /// The answer to [`ToTemplate::TrySnapshot`], if it is yes.
+    SnapshotFits,
     /// `preload` has run, and workers can be forked.
     Ready,
     /// The template is about to exit.
@@ -183,6 +202,14 @@ pub struct Plan {
     pub group: Option<String>,
     pub control: Option<PathBuf>,
     pub pidfile: Option<PathBuf>,
+    #[serde(default)]
+    pub max_error_rate: Option<f64>,
+    /// Whether its workers count errors. Those of the first release count only the class 5xx.
+    #[serde(default)]
+    pub counts_errors: bool,
+    /// The application's, as given to the builder.
+    #[serde(default)]
+    pub version: Option<String>,
 }
 
 /// A listener as configured. Generations match their listeners by it.
@@ -216,6 +243,9 @@ impl From<&Settings> for Plan {
             group: settings.group.clone(),
             control: settings.control.clone(),
             pidfile: settings.pidfile.clone(),
+            max_error_rate: settings.max_error_rate,
+            counts_errors: true,
+            version: None,
         }
     }
 }
@@ -281,6 +311,11 @@ pub enum Report {
     },
     /// The worker accepts connections.
     Ready,
+    /// The worker has failed its smoke test, and takes no connection.
+    Unfit {
+        /// The path, and what it gave.
+        cause: String,
+    },
     /// The worker serves on, but asks for a successor.
     Replace {
         /// The kind of reason.

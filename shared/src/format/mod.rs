@@ -3,6 +3,7 @@
 
 pub(crate) mod ability;
 pub mod broadcast;
+pub mod bulletin;
 pub mod cluster_memory;
 pub mod envelope;
 pub mod evictions;

@@ -162,6 +162,17 @@ pub struct Row {
     pub departing: Cell,
     /// A bit for each [`Cargo`] that the worker can take over.
     pub cargo: Cell,
+    /// Responses that speak against a release: 500, 502, 504, and gRPC's UNKNOWN and INTERNAL.
+    pub errors: Cell,
+    /// Responses to health checks, none of which is among the errors.
+    pub checks: Cell,
+    /// Responses that were the first on their connections, but for health checks.
+    pub first_responses: Cell,
+    /// The errors among those.
+    pub first_errors: Cell,
+    /// Set while the worker is on probation: once all rows together have `accepted` so many, it has had
+    /// less than its share.
+    pub owed_at: Cell,
 }
 
 /// A kind of connection that not every build can take over.
@@ -187,7 +198,7 @@ impl Row {
     /// Clears what described a worker that is gone. The counters stay.
     pub fn vacate(&self) {
         let Self { stage, sources, connections, tasks, memory, active_requests, .. } = self;
-        for gauge in [stage, sources, connections, tasks, memory, active_requests] {
+        for gauge in [stage, sources, connections, tasks, memory, active_requests, &self.owed_at] {
             gauge.set(0);
         }
         for gauge in [&self.generation, &self.queued, &self.arriving, &self.departing, &self.cargo]
@@ -307,5 +318,9 @@ mod tests {
         assert_eq!(words!(Header: workers), [22]);
         assert_eq!(words!(Row: generation, accepted, queued, arriving), [39, 40, 41, 42]);
         assert_eq!(words!(Row: task_panics, departing, cargo), [43, 44, 45]);
+        assert_eq!(
+            words!(Row: errors, checks, first_responses, first_errors, owed_at),
+            [46, 47, 48, 49, 50]
+        );
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 pub use log::Level;
+use nix::sys::signal::SigSet;
 
 use crate::sys;
 
@@ -113,7 +114,9 @@ pub fn flush() {
 }
 
 fn write_entries(entries: &Receiver<Entry>) {
-    sys::allow_background_writes();
+    // An upgrade of the master holds signals back on the main thread, so no other may take them.
+    // With SIGTTOU blocked, this thread can also write to a terminal from the background.
+    let _ = SigSet::all().thread_block();
     for entry in entries {
         match entry {
             Entry::Line(level, line) => log::log!(target: TARGET, level, "{line}"),

@@ -1,7 +1,6 @@
 //! The files that a generation's settings came from.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,6 +12,8 @@ use super::SettingsError;
 
 /// The largest settings file, env file, certificate chain or key, in bytes.
 const FILE_LIMIT: u64 = 1 << 20;
+/// Begins the name of a text that is used only if its file cannot be read.
+const SPARE: &str = "spare ";
 
 /// The text of each file, by the setting that names it.
 ///
@@ -43,11 +44,25 @@ impl Files {
         path: &Path,
     ) -> Result<&str, SettingsError> {
         let unreadable = |source| SettingsError::Unreadable { setting, path: path.into(), source };
-        let text = match self.0.entry(name) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(read_text(path).map_err(unreadable)?),
-        };
-        Ok(text.trim_start_matches('\u{feff}'))
+        if !self.0.contains_key(&name) {
+            let spare = self.0.remove(&format!("{SPARE}{name}"));
+            let text = read_text(path).or_else(|error| spare.ok_or(error)).map_err(unreadable)?;
+            self.0.insert(name.clone(), text);
+        }
+        Ok(self.0[&name].trim_start_matches('\u{feff}'))
+    }
+
+    /// The same files for a rollback, but that those of TLS are read again: the old certificates may
+    /// have expired. For one that is gone from the disk, the `running` generation's copy stands in.
+    pub fn for_rollback(&self, running: &Self) -> Self {
+        let is_tls = |(name, _): &(&String, &String)| name.starts_with("tls-");
+        let kept = self.0.iter().filter(|file| !is_tls(file));
+        let kept = kept.map(|(name, text)| (name.clone(), text.clone()));
+        let spares = self.0.iter().chain(&running.0).filter(is_tls);
+        Self(
+            kept.chain(spares.map(|(name, text)| (format!("{SPARE}{name}"), text.clone())))
+                .collect(),
+        )
     }
 }
 

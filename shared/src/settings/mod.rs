@@ -21,7 +21,8 @@ pub use memory::BufferLimit;
 use platform::Interfaces;
 pub use platform::SystemdSockets;
 use syntax::{
-    Addresses, Auto, Count, KeyPairs, Name, Off, Path, Route, Size, Span, Switch, Syntax, Timeout,
+    Addresses, Auto, Count, KeyPairs, Name, Off, Path, Percent, Route, Routes, Size, Span, Switch,
+    Syntax, Timeout,
 };
 pub use syntax::{CancelOnDisconnect, Form};
 
@@ -136,6 +137,11 @@ settings! {
         retire_timeout: Duration as Timeout = Duration::from_secs(300),
         /// Reload even if live states do not fit the new code; their connections are closed.
         allow_state_loss: bool as Switch = false,
+        /// Roll a reload back if its share of errors is this many percentage points above the old one.
+        max_error_rate: Option<f64> as Off<Percent> = Some(50.0),
+        /// A path that a reload's first workers must answer with 2xx before they take a client;
+        /// repeatable. By default none.
+        smoke_path: Vec<String> as Routes = Vec::new(),
     }
     "Supervising" {
         /// Kill and replace a worker whose event loop is silent for this long.

@@ -116,6 +116,25 @@ impl Syntax for Size {
     }
 }
 
+pub(super) struct Percent;
+
+impl Syntax for Percent {
+    type Value = f64;
+    const PLACEHOLDER: &str = "PERCENT";
+
+    /// The sign is required, since `0.5` could be a half, or half a percent.
+    fn parse(text: &str) -> Result<f64, String> {
+        let number = text.strip_suffix('%').and_then(|number| number.trim_end().parse().ok());
+        number
+            .filter(|number| (0.0..=100.0).contains(number))
+            .ok_or_else(|| "expected from 0% to 100%, with the percent sign".to_owned())
+    }
+
+    fn show(number: &f64) -> String {
+        format!("{number}%")
+    }
+}
+
 pub(super) struct Switch;
 
 impl Syntax for Switch {
@@ -234,6 +253,27 @@ impl Syntax for Route {
 
     fn show(route: &String) -> String {
         route.clone()
+    }
+}
+
+/// Paths that tine itself asks for, each with its query if it has one.
+pub(super) struct Routes;
+
+impl Syntax for Routes {
+    type Value = Vec<String>;
+    const PLACEHOLDER: &str = Route::PLACEHOLDER;
+    const FORM: Form = Form::List;
+
+    fn parse(text: &str) -> Result<Vec<String>, String> {
+        let parse = |path: &str| match Route::parse(path)? {
+            path if path.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(path),
+            _ => Err("expected a path as in a URL, with %20 for a space".to_owned()),
+        };
+        text.split_terminator(',').map(str::trim).map(parse).collect()
+    }
+
+    fn show(paths: &Vec<String>) -> String {
+        paths.join(",")
     }
 }
 

@@ -24,6 +24,9 @@ unsafe impl Shareable for crate::cluster_memory::ClusterMemory {}
 // SAFETY: `Evictions` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::evictions::Evictions {}
 
+// SAFETY: `Bulletin` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
+unsafe impl Shareable for crate::bulletin::Bulletin {}
+
 // SAFETY: an array has nothing but its elements.
 unsafe impl<const N: usize> Shareable for [std::sync::atomic::AtomicU64; N] {}
 

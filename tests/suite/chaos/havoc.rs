@@ -31,6 +31,11 @@ pub enum Upset {
     BrokenRelease,
     /// A release that takes connections on probation, and is then rolled back.
     MisfitRelease,
+    /// A canary that takes connections, and is then promoted or rolled back.
+    Canary,
+    /// A reload, and `ctl rollback` after it.
+    Rollback,
+    Upgrade,
     Scale,
     Recycle,
     /// SIGSTOP to a worker, and SIGCONT during the next upsets.
@@ -44,7 +49,7 @@ pub enum Upset {
 }
 
 /// The upsets that must harm no connection. Those listed twice come twice as often.
-pub const GRACEFUL: [Upset; 11] = {
+pub const GRACEFUL: [Upset; 14] = {
     use Upset::*;
     [
         Hup,
@@ -52,6 +57,9 @@ pub const GRACEFUL: [Upset; 11] = {
         Reload,
         BrokenRelease,
         MisfitRelease,
+        Canary,
+        Rollback,
+        Upgrade,
         Scale,
         Scale,
         Recycle,
@@ -110,6 +118,16 @@ impl<'a> Havoc<'a> {
                 assert_contains(&self.reload(release).unwrap_err(), cause);
             }
             Upset::MisfitRelease => self.try_misfit(),
+            Upset::Canary => {
+                self.order("reload --canary");
+                self.traffic.await_progress();
+                self.order(if pick % 2 == 0 { "promote" } else { "rollback" });
+            }
+            Upset::Rollback => {
+                self.reload(GOOD).unwrap();
+                self.order("rollback");
+            }
+            Upset::Upgrade => self.order("upgrade"),
             Upset::Scale => {
                 let grows = self.workers == 1 || (self.workers < 5 && pick % 2 == 0);
                 self.workers = if grows { self.workers + 1 } else { self.workers - 1 };
@@ -131,6 +149,11 @@ impl<'a> Havoc<'a> {
         self.reload(GOOD).unwrap();
         assert_eq!(self.server.ctl("scale 2").code, 0);
         self.server.await_workers(2, &[]);
+    }
+
+    fn order(&self, words: &str) {
+        let output = self.server.ctl(words);
+        assert_eq!(output.code, 0, "{}", output.text);
     }
 
     fn all_workers(&self) -> Vec<Process> {

@@ -92,6 +92,24 @@ fn a_stream_beyond_max_streams_is_refused_and_many_are_allowed_by_default() {
 }
 
 #[test]
+fn calls_that_end_with_internal_roll_a_release_back_and_not_found_does_not() {
+    let server = fixture("").start("--probation 1s");
+    let (mut peer, mut streams) = (Peer::open(&server), (1..).step_by(2));
+    for (status, succeeds) in [(5, true), (13, false)] {
+        server.site.deploy(&format!("grpc-status={status}"));
+        std::thread::scope(|scope| {
+            let reload = scope.spawn(|| server.try_reload());
+            wait_until("the reload", || {
+                let stream = streams.next().unwrap();
+                peer.call(stream, "/status");
+                peer.body(stream).is_ok() && reload.is_finished()
+            });
+            assert_eq!(reload.join().unwrap().is_ok(), succeeds);
+        });
+    }
+}
+
+#[test]
 fn the_vanished_peer_of_a_quiet_stream_is_found_by_a_ping() {
     let server = fixture("").start(&format!("--ping-interval 1s {NO_DEADLINE}"));
     let [mut alive, mut vanished] = [(); 2].map(|()| Peer::open(&server));

@@ -62,6 +62,27 @@ fn await_end(mut connection: Connection) -> Vec<u8> {
 }
 
 #[test]
+fn a_rollback_keeps_todays_certificate_even_if_its_files_are_gone() {
+    for are_gone in [false, true] {
+        let server = start("");
+        server.site.certify();
+        server.reload();
+        let trusting = || offering(&server, &TLS13, &[]);
+        let mut client = trusting();
+        if are_gone {
+            for name in ["cert.pem", "key.pem"] {
+                std::fs::remove_file(server.site.path(name)).unwrap();
+            }
+        } else {
+            server.site.certify();
+            client = trusting();
+        }
+        assert_eq!(server.ctl("rollback").code, 0);
+        assert_eq!(shake_hands(client).unwrap().get("/whoami").json()["generation"], 3);
+    }
+}
+
+#[test]
 fn plain_and_tls_listeners_serve_side_by_side() {
     let mut server = start("--plain-bind 127.0.0.1:0");
     let address = server.status()["listeners"][1].as_str().unwrap().parse().unwrap();

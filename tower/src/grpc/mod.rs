@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::body::Body;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{HeaderMap, Method, Response, Version};
+use http::{HeaderMap, HeaderName, Method, Response, Version};
 use tine_http::{Refusal, rules};
 use tine_worker::Error;
 use tonic::transport::server::TcpConnectInfo;
@@ -33,6 +33,12 @@ pub(crate) fn is_call(head: &Parts) -> bool {
 
 pub(crate) fn has_content_type(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// Whether a response's head or trailers say UNKNOWN or INTERNAL, which are gRPC's 500.
+pub(crate) fn is_error(fields: &HeaderMap) -> bool {
+    const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+    fields.get(STATUS).is_some_and(|status| status == "2" || status == "13")
 }
 
 /// What tonic's `Request::remote_addr` looks for.

@@ -13,7 +13,7 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use pin_project_lite::pin_project;
 use tine_http::{App, Http, Tally, answer_for_server, rules};
 use tine_shared::Moment;
-use tine_worker::{ActiveRequest, Error, Link, Meter};
+use tine_worker::{ActiveRequest, Error, Link, Meter, Weight};
 use tokio::net::UnixStream;
 use tokio::time::Sleep;
 
@@ -96,7 +96,7 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
         let ((mut head, body), stream) = (request.into_parts(), notices.stream.take());
         let target = || head.uri.path_and_query().map_or("", |target| target.as_str());
         let (settings, method) = (gateway.worker.settings(), head.method.as_str());
-        let tally = Tally::new(settings, Moment::now(), caller.peer, method, target);
+        let mut tally = Tally::new(settings, Moment::now(), caller.peer, method, target);
         let mut deadline = None;
         if grpc::is_call(&head) {
             notices.call.set(stream);
@@ -108,7 +108,16 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
             false => body::with_rules(Source::Http2(body), &mut head, gateway.worker, app),
         };
         let request = Request::from_parts(head, body);
-        let (responding, active) = match self.own_answer(&request) {
+        let own_answer = self.own_answer(&request);
+        if own_answer.is_some()
+            || grpc::health::is_check(&request)
+            || grpc::health::is_watch(&request)
+        {
+            tally.weight = Weight::Check;
+        } else if stream == Some(1) {
+            tally.weight = Weight::First;
+        }
+        let (responding, active) = match own_answer {
             Some(response) => (Responding::ready(response, gateway.worker), None),
             None => {
                 let active = meter.begin_request();
@@ -118,8 +127,15 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
                 )
             }
         };
-        let outbound =
-            Outbound { body: Body::empty(), meter, tally, _active: active, status: None, sent: 0 };
+        let outbound = Outbound {
+            body: Body::empty(),
+            meter,
+            tally,
+            _active: active,
+            status: None,
+            sent: 0,
+            has_call_failed: false,
+        };
         Answering {
             responding,
             deadline,
@@ -164,6 +180,7 @@ impl<A: Application> Future for Answering<A> {
         }
         let Some(mut outbound) = this.outbound.take() else { return Poll::Pending };
         outbound.status = Some(head.status);
+        outbound.has_call_failed = grpc::is_error(&head.headers);
         outbound.body = body;
         Poll::Ready(Ok(Response::from_parts(head, outbound)))
     }
@@ -177,6 +194,7 @@ pub(super) struct Outbound {
     _active: Option<ActiveRequest>,
     status: Option<StatusCode>,
     sent: u64,
+    has_call_failed: bool,
 }
 
 impl HttpBody for Outbound {
@@ -189,6 +207,8 @@ impl HttpBody for Outbound {
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let frame = ready!(body::poll_caught(&mut self.body, context)).transpose()?;
         self.sent += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        self.has_call_failed |=
+            frame.as_ref().and_then(Frame::trailers_ref).is_some_and(grpc::is_error);
         Poll::Ready(frame.map(Ok))
     }
 
@@ -205,6 +225,9 @@ impl Drop for Outbound {
     fn drop(&mut self) {
         if let Some(status) = self.status {
             self.tally.record(Moment::now(), status, self.sent, self.meter);
+            if self.has_call_failed && status.is_success() {
+                self.meter.count_error(self.tally.weight);
+            }
         }
     }
 }

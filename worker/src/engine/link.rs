@@ -13,7 +13,7 @@ use super::mailbox::{Completion, ConnectionWaker, Remote};
 use super::pool::{Lane, Ticket};
 use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility};
 use super::{ClientCertificate, Protocol};
-use crate::{Meter, Phase, Result, Worker, catch_handler};
+use crate::{Meter, Phase, Result, Weight, Worker, catch_handler};
 
 /// A protocol's means to act on its connection, during one callback.
 pub struct Link<'a, P: Protocol> {
@@ -115,9 +115,9 @@ impl<P: Protocol> Link<'_, P> {
     /// Counts a response to a request that began [now](Self::now). It is timed when it is written.
     #[doc(hidden)]
     #[inline]
-    pub fn count_prompt_response(&mut self, status: u16) {
+    pub fn count_prompt_response(&mut self, status: u16, weight: Weight) {
         self.engine.untimed += 1;
-        self.engine.meter.count_status(status);
+        self.engine.meter.count_status(status, weight);
     }
 
     /// Queues bytes for the client. See [`output`](Self::output).

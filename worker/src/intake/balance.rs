@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use tine_shared::Moment;
-use tine_shared::scoreboard::Row;
+use tine_shared::scoreboard::{QUEUE_SOURCE, Row};
+
+use super::probation::is_owed;
 
 /// The bounds on how long a sibling may show no sign of life before it is no longer waited for.
 const LEAST_PATIENCE: Duration = Duration::from_millis(25);
@@ -32,11 +34,9 @@ impl Balance {
         let is_reluctant = !is_willing(own);
         let is_better_placed = |row: &Row| {
             let theirs = row.connections.get();
-            is_willing(row) && (is_reluctant || theirs.saturating_add(SLACK + theirs / 32) < held)
+            (is_willing(row) && (is_reluctant || theirs.saturating_add(SLACK + theirs / 32) < held))
+                || (source != QUEUE_SOURCE && is_owed(row, own, rows))
         };
-        if held <= SLACK && !is_reluctant {
-            return true;
-        }
         // Every one is looked at, so that the waits for several stuck ones run side by side.
         let better = rows.iter().enumerate().filter(|(_, row)| is_better_placed(row));
         let patience = |row| if is_reluctant { MOST_PATIENCE } else { patience_with(row) };

@@ -10,15 +10,17 @@ mod probation;
 mod queue;
 mod reserve;
 mod samples;
+mod smoke_test;
 mod sources;
 
 use std::collections::VecDeque;
-use std::net::Shutdown;
+use std::net::{Ipv4Addr, Shutdown};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use balance::Balance;
 use capacity::{Capacity, free_descriptors};
+use crossbeam_channel::Receiver;
 use epoll_proxy::EpollProxy;
 pub use event::{Event, Incoming, Seat, Seats};
 use nix::errno::Errno;
@@ -63,7 +65,9 @@ impl Worker {
         self.await_readiness()?;
         self.0.row.cargo.set(cargo);
         let intake = Intake::new(self, supply)?;
-        self.0.lifecycle.mark_ready(self);
+        if intake.smoke_test.is_none() {
+            self.0.lifecycle.mark_ready(self);
+        }
         Ok(intake)
     }
 }
@@ -84,6 +88,8 @@ pub struct Intake {
     events: VecDeque<Event>,
     capacity: Capacity,
     fair_share: FairShare,
+    /// Set until it has been passed.
+    smoke_test: Option<Receiver<smoke_test::Step>>,
     reserve: Reserve,
     shortage: Option<Shortage>,
     /// Connections taken since the sources were polled, or `None` if that is due.
@@ -118,7 +124,7 @@ impl Intake {
         row.queued.set(0);
         row.arriving.set(0);
         let reserve = Reserve::new(&supply.queue_receiver, free);
-        let intake = Self {
+        let mut intake = Self {
             worker,
             supply,
             sources,
@@ -126,7 +132,8 @@ impl Intake {
             phase: Phase::Serving,
             events: VecDeque::new(),
             capacity: Capacity::new(settings, free - reserve.len() as u64),
-            fair_share: FairShare::new(row, worker.scoreboard().used_rows()),
+            fair_share: FairShare::default(),
+            smoke_test: smoke_test::begin(worker)?,
             reserve,
             shortage: None,
             streak: None,
@@ -223,6 +230,18 @@ impl Intake {
             Order::EndStreams => self.events.push_back(Event::EndStreams),
             Order::Ping => self.worker.report(&Report::Pong),
             Order::Try => self.begin_trial(),
+            Order::SmokeTest => {
+                match self.smoke_test.as_ref().and_then(|steps| steps.try_recv().ok()) {
+                    Some(smoke_test::Step::Serve(socket)) => {
+                        self.admit(socket, Some((Ipv4Addr::LOCALHOST, 0).into()), true, None)
+                    }
+                    Some(smoke_test::Step::Passed) => {
+                        self.smoke_test = None;
+                        self.worker.0.lifecycle.mark_ready(self.worker);
+                    }
+                    None => {}
+                }
+            }
             Order::Orphaned => {
                 let _ = self.supply.queue_sender.shutdown(Shutdown::Write);
                 self.close_listeners(|info| info.inherited);
@@ -246,10 +265,12 @@ impl Intake {
 
     /// Tells the siblings which sources they can leave to this worker. Returns those, and those from
     /// which it takes a connection only if no sibling will.
-    fn advertise(&self, now: Moment) -> u64 {
+    fn advertise(&mut self, now: Moment) -> u64 {
         let (board, row) = (self.worker.scoreboard(), self.worker.0.row);
-        if now < self.starved_until {
+        // A stop may come in the middle of the smoke test, and waits for the queue's end.
+        if now < self.starved_until || (self.smoke_test.is_some() && self.phase < Phase::Drain) {
             row.sources.set(0);
+            row.owed_at.set(0);
             return 0;
         }
         let current = board.header.generation.get();
@@ -261,9 +282,13 @@ impl Intake {
 
         let all = self.supply.listeners.iter().fold(0, |all, (info, _)| all | 1 << info.id);
         let listeners = if self.has_room_for_a_client() { all } else { 0 };
-        let is_reluctant = self.worker.0.load.is_pool_full()
-            || (current < self.worker.generation()
-                && self.fair_share.is_exceeded(row, board.used_rows()));
+        let standing = (current < self.worker.generation())
+            .then(|| self.fair_share.look(row, board.used_rows(), current));
+        let is_full = self.worker.0.load.is_pool_full();
+        let is_reluctant = is_full || standing.is_some_and(|standing| standing.is_ahead);
+        row.owed_at.set(
+            standing.filter(|_| listeners != 0 && !is_full).map_or(0, |standing| standing.owed_at),
+        );
 
         let willing = |is_willing: bool, sources: u64| if is_willing { sources } else { 0 };
         row.sources.set(willing(has_room, queue) | willing(!is_reluctant, listeners));

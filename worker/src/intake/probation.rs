@@ -1,14 +1,43 @@
 //! A worker's fair share of the new connections while its generation is on probation.
 //!
-//! It holds none at first, so the balance alone would give the untried build every new client.
+//! It holds none at first, so the balance alone would give the untried build every lasting connection.
+//! And short ones go to whoever is first awake, which could leave a canary with none.
+
+use std::collections::BTreeMap;
 
 use tine_shared::scoreboard::{Row, Stage};
 
-/// What the worker, and the old workers that it serves beside, had accepted when it began.
-#[derive(Debug)]
+/// It makes up for no more than this many connections that it has missed.
+const CREDIT_LIMIT: f64 = 8.0;
+
+#[derive(Debug, Default)]
 pub(super) struct FairShare {
-    own: u64,
-    old: Vec<(usize, u64)>,
+    /// What it and each old worker had accepted at the last look, the latter by row.
+    own: Option<u64>,
+    old: BTreeMap<usize, u64>,
+    /// By how many connections it is behind the average old worker.
+    credit: f64,
+}
+
+/// How a worker stands to its share.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Standing {
+    pub is_ahead: bool,
+    /// For [`Row::owed_at`].
+    pub owed_at: u64,
+}
+
+fn accepted_by_all(rows: &[Row]) -> u64 {
+    rows.iter().map(|row| row.accepted.get()).fold(0, u64::wrapping_add)
+}
+
+/// Whether the next connection is to be left to `row`, which may be asleep and not know.
+pub(super) fn is_owed(row: &Row, own: &Row, rows: &[Row]) -> bool {
+    let owed_at = row.owed_at.get();
+    owed_at != 0
+        && row.generation.get() > own.generation.get()
+        && row.stage() == Some(Stage::Serving)
+        && owed_at <= accepted_by_all(rows)
 }
 
 /// A worker of the first release does not count its connections, but each brings a request.
@@ -16,26 +45,30 @@ fn accepted(row: &Row) -> u64 {
     if row.generation.get() == 0 { row.requests() } else { row.accepted.get() }
 }
 
-fn is_old(row: &Row, own: &Row) -> bool {
-    row.stage() == Some(Stage::Serving) && row.generation.get() != own.generation.get()
-}
-
 impl FairShare {
-    pub fn new(own: &Row, rows: &[Row]) -> Self {
-        let old = rows.iter().enumerate().filter(|(_, row)| is_old(row, own));
-        Self { own: accepted(own), old: old.map(|(number, row)| (number, accepted(row))).collect() }
-    }
-
-    /// Whether the worker has taken more than the old ones have on average.
-    pub fn is_exceeded(&self, own: &Row, rows: &[Row]) -> bool {
-        let (mut workers, mut theirs) = (0_u64, 0_u64);
-        for &(number, earlier) in &self.old {
-            if let Some(row) = rows.get(number).filter(|row| is_old(row, own)) {
-                workers += 1;
-                theirs = theirs.saturating_add(accepted(row).saturating_sub(earlier));
+    pub fn look(&mut self, own: &Row, rows: &[Row], current: u64) -> Standing {
+        let (mut workers, mut theirs) = (0.0, 0.0);
+        for (number, row) in rows.iter().enumerate() {
+            if row.stage() == Some(Stage::Serving) && row.generation.get() <= current {
+                let now = accepted(row);
+                workers += 1.0;
+                theirs += now.saturating_sub(self.old.insert(number, now).unwrap_or(now)) as f64;
+            } else {
+                self.old.remove(&number);
             }
         }
-        accepted(own).saturating_sub(self.own).saturating_mul(workers) > theirs
+        let now = accepted(own);
+        let taken = now.saturating_sub(self.own.replace(now).unwrap_or(now));
+        if workers == 0.0 {
+            return Standing { is_ahead: false, owed_at: 0 };
+        }
+        self.credit =
+            (self.credit + theirs / workers - taken as f64).clamp(-CREDIT_LIMIT, CREDIT_LIMIT);
+        let until_owed = ((1.0 - self.credit) * workers).round() as u64;
+        Standing {
+            is_ahead: self.credit < -0.001,
+            owed_at: accepted_by_all(rows).wrapping_add(until_owed),
+        }
     }
 }
 
@@ -51,12 +84,21 @@ mod tests {
             row.generation.set(generation);
             row.accepted.set(1000);
         }
-        let share = FairShare::new(&rows[0], &rows);
-        assert!(!share.is_exceeded(&rows[0], &rows));
+        let mut share = FairShare::default();
+        let mut is_ahead = || {
+            let standing = share.look(&rows[0], &rows, 1);
+            rows[0].owed_at.set(standing.owed_at);
+            standing.is_ahead
+        };
+        assert!(!is_ahead());
         rows[0].accepted.add(2);
         rows[1].accepted.add(3);
-        assert!(share.is_exceeded(&rows[0], &rows));
+        assert!(is_ahead());
         rows[2].responses[1].add(1);
-        assert!(!share.is_exceeded(&rows[0], &rows));
+        assert!(!is_ahead());
+        for is_due in [false, true] {
+            rows[1].accepted.add(1);
+            assert_eq!(is_owed(&rows[0], &rows[1], &rows), is_due);
+        }
     }
 }

@@ -18,6 +18,17 @@ pub struct Meter {
     on_one_thread: PhantomData<*const ()>,
 }
 
+/// How a response counts when a release is judged by its errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weight {
+    /// The first of its connection. New connections reach both generations alike.
+    First,
+    /// Any after that.
+    Later,
+    /// That to a health check, which says nothing of the release.
+    Check,
+}
+
 impl Meter {
     pub(crate) fn new(worker: Worker) -> Self {
         Self { worker, row: worker.0.row, on_one_thread: PhantomData }
@@ -34,7 +45,22 @@ impl Meter {
     #[inline]
     pub fn count_response(self, status: u16, latency: Duration) {
         self.count_latencies(1, latency);
-        self.count_status(status);
+        self.count_status(status, Weight::Later);
+    }
+
+    /// Like [`count_response`](Self::count_response), for an engine that knows more of the request.
+    #[doc(hidden)]
+    #[inline]
+    pub fn count_weighed(self, status: u16, latency: Duration, weight: Weight) {
+        self.count_latencies(1, latency);
+        self.count_status(status, weight);
+    }
+
+    /// Counts a response as an error, though its status is not one.
+    #[doc(hidden)]
+    pub fn count_error(self, weight: Weight) {
+        self.row.errors.add((weight != Weight::Check).into());
+        self.row.first_errors.add((weight == Weight::First).into());
     }
 
     #[inline]
@@ -46,8 +72,17 @@ impl Meter {
     }
 
     #[inline]
-    pub(crate) fn count_status(self, status: u16) {
+    pub(crate) fn count_status(self, status: u16, weight: Weight) {
         self.row.responses[usize::from(status / 100).clamp(1, 5) - 1].add(1);
+        match weight {
+            Weight::First => self.row.first_responses.add(1),
+            Weight::Later => {}
+            Weight::Check => self.row.checks.add(1),
+        }
+        // A 503 is deliberate.
+        if matches!(status, 500 | 502 | 504) {
+            self.count_error(weight);
+        }
         if let Some(limit) = self.worker.settings().max_requests
             && self.worker.requests() == limit as u64
         {

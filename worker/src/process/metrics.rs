@@ -1,10 +1,10 @@
 //! The scoreboard in Prometheus' text format.
 
-use std::fmt::{Display, Write};
-
 use tine_shared::Moment;
+use tine_shared::bulletin::Bulletin;
 use tine_shared::message::Restart;
-use tine_shared::scoreboard::{HandOff, LATENCY_BOUNDS, Stage};
+use tine_shared::prometheus::Page;
+use tine_shared::scoreboard::{HandOff, Stage};
 
 use crate::Worker;
 
@@ -16,7 +16,7 @@ impl Worker {
         let header = &board.header;
 
         page.family("requests_total", "counter", "Responses, by status class.");
-        page.labelled("class", ["1xx", "2xx", "3xx", "4xx", "5xx"], |class| {
+        page.each("class", &["1xx", "2xx", "3xx", "4xx", "5xx"], |class| {
             board.sum(|row| row.responses[class].get())
         });
 
@@ -25,14 +25,8 @@ impl Worker {
             "histogram",
             "Time from a request's head to the end of its response.",
         );
-        let mut count = 0_u64;
-        let bounds = LATENCY_BOUNDS.iter().map(|&micros| (micros as f64 / 1e6).to_string());
-        for (bucket, bound) in bounds.chain(["+Inf".to_owned()]).enumerate() {
-            count = count.wrapping_add(board.sum(|row| row.latencies[bucket].get()));
-            page.sample(format_args!("_bucket{{le=\"{bound}\"}}"), count);
-        }
-        page.sample("_sum", board.sum(|row| row.latency_sum.get()) as f64 / 1e6);
-        page.sample("_count", count);
+        let bucket = |bucket: usize| board.sum(|row| row.latencies[bucket].get());
+        page.latencies(&[], bucket, board.sum(|row| row.latency_sum.get()));
 
         page.gauge(
             "active_requests",
@@ -54,7 +48,7 @@ impl Worker {
         page.gauge("uptime_seconds", "Age of the master.", header.uptime(Moment::now()).as_secs());
 
         page.family("workers", "gauge", "Workers, by state.");
-        page.labelled("state", Stage::ALL.map(Stage::label), |stage| {
+        page.each("state", &Stage::ALL.map(Stage::label), |stage| {
             board.sum(|row| (row.stage() == Some(Stage::ALL[stage])).into())
         });
         page.family(
@@ -62,51 +56,17 @@ impl Worker {
             "counter",
             "Workers replaced outside a reload, by cause.",
         );
-        page.labelled("cause", Restart::LABELS, |cause| header.restarts[cause].get());
+        page.each("cause", &Restart::LABELS, |cause| header.restarts[cause].get());
         page.family("task_panics_total", "counter", "Panics in the application's own tokio tasks.");
-        page.sample("", board.sum(|row| row.task_panics.get()));
+        page.sample(&[], board.sum(|row| row.task_panics.get()));
         page.family("reloads_total", "counter", "Reloads, by outcome.");
-        page.labelled("outcome", ["success", "failure"], |outcome| {
+        page.each("outcome", &["success", "failure"], |outcome| {
             [&header.reloads_succeeded, &header.reloads_failed][outcome].get()
         });
         page.family("handoffs_total", "counter", "Connections of retiring workers, by outcome.");
-        page.labelled("outcome", HandOff::LABELS, |outcome| {
+        page.each("outcome", &HandOff::LABELS, |outcome| {
             board.sum(|row| row.hand_offs[outcome].get())
         });
-        page.text
-    }
-}
-
-/// Every name and label on it is one of tine's own constants, so nothing needs escaping.
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: &'static str,
-}
-
-impl Page {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) {
-        self.family = name;
-        let _ = writeln!(self.text, "# HELP tine_{name} {help}\n# TYPE tine_{name} {kind}");
-    }
-
-    fn sample(&mut self, suffix: impl Display, value: impl Display) {
-        let _ = writeln!(self.text, "tine_{}{suffix} {value}", self.family);
-    }
-
-    fn gauge(&mut self, name: &'static str, help: &str, value: u64) {
-        self.family(name, "gauge", help);
-        self.sample("", value);
-    }
-
-    fn labelled<const N: usize>(
-        &mut self,
-        label: &str,
-        names: [&str; N],
-        value: impl Fn(usize) -> u64,
-    ) {
-        for (index, name) in names.into_iter().enumerate() {
-            self.sample(format_args!("{{{label}=\"{name}\"}}"), value(index));
-        }
+        page.text + &self.0.bulletin.map(Bulletin::read).unwrap_or_default()
     }
 }

@@ -11,7 +11,7 @@ mod template;
 pub(crate) mod worker;
 
 pub use lifecycle::{Cut, Phase, StopToken};
-pub use meter::{ActiveRequest, Meter, report_stall};
+pub use meter::{ActiveRequest, Meter, Weight, report_stall};
 pub use panics::{catch_handler, tolerate_task_panics};
-pub use template::{Engine, Template};
+pub use template::{Engine, Errand, Hook, Release, Template};
 pub use worker::Worker;

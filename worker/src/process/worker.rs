@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use socket2::Socket;
+use tine_shared::bulletin::Bulletin;
 use tine_shared::cluster_memory::ClusterMemory;
 use tine_shared::journal::Causes;
 use tine_shared::message::{ListenerInfo, Report, Restart};
@@ -38,6 +39,9 @@ pub(crate) struct Inner {
     index: usize,
     scoreboard: &'static Scoreboard,
     pub row: &'static Row,
+    /// A master of the first release has none.
+    pub bulletin: Option<&'static Bulletin>,
+    pub is_smoke_tested: bool,
     earlier_requests: u64,
     reports: Mutex<File>,
     /// Whether it has asked for a successor: at a limit, and for a failure.
@@ -66,6 +70,8 @@ pub(crate) struct Place {
     pub index: usize,
     pub scoreboard: &'static Scoreboard,
     pub row: &'static Row,
+    pub bulletin: Option<&'static Bulletin>,
+    pub is_smoke_tested: bool,
 }
 
 impl Worker {
@@ -75,13 +81,15 @@ impl Worker {
         reports: File,
         cluster: Cluster,
     ) -> Result<Self> {
-        let Place { generation, index, scoreboard, row } = place;
+        let Place { generation, index, scoreboard, row, bulletin, is_smoke_tested } = place;
         Ok(Self(Box::leak(Box::new(Inner {
             settings,
             generation,
             index,
             scoreboard,
             row,
+            bulletin,
+            is_smoke_tested,
             earlier_requests: row.requests(),
             reports: Mutex::new(reports),
             has_asked: Default::default(),
@@ -99,7 +107,14 @@ impl Worker {
         let scoreboard: &Scoreboard =
             sys::map_shared(&sys::shared_file::<Scoreboard>("tine-detached")?)?;
         scoreboard.header.rows_used.set(1);
-        let place = Place { generation: 1, index: 0, scoreboard, row: &scoreboard.rows[0] };
+        let place = Place {
+            generation: 1,
+            index: 0,
+            scoreboard,
+            row: &scoreboard.rows[0],
+            bulletin: None,
+            is_smoke_tested: false,
+        };
         let cluster = Cluster::new(
             sys::shared_file::<ClusterMemory>("tine-detached")?,
             packet::pair()?.0,
@@ -128,7 +143,7 @@ impl Worker {
     /// A token that tells when this worker has begun to drain or to retire.
     #[inline]
     pub fn stop_token(self) -> StopToken {
-        StopToken(&self.0.lifecycle)
+        StopToken(&self.0.lifecycle.stop)
     }
 
     /// Runs `hook` when the worker is about to exit, after its requests and tasks have finished

@@ -4,10 +4,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{LastReload, Reply, Request, Status, WorkerStatus};
+use super::{
+    BuildStatus, GenerationStatus, LastReload, ReloadStatus, Reply, Request, Status, WorkerStatus,
+};
 
 /// Whether `now` is `sample`, but for fields that have been added.
-fn holds(now: &Value, sample: &Value) -> bool {
+pub(crate) fn holds(now: &Value, sample: &Value) -> bool {
     match (now, sample) {
         (Value::Object(now), Value::Object(sample)) => {
             sample.iter().all(|(name, value)| now.get(name).is_some_and(|own| holds(own, value)))
@@ -39,8 +41,19 @@ fn requests() {
     use Request::*;
     let values = [Status, Reload, Scale { workers: 4 }, Stop];
     // A new kind does not compile until it is named here. Give it a sample too.
-    let (Status | Reload | Scale { .. } | Stop | Unknown) = values[0];
+    let (Status
+    | Reload
+    | Scale { .. }
+    | Stop
+    | ForcedReload
+    | Canary { .. }
+    | Promote
+    | Rollback
+    | Upgrade
+    | Unknown) = values[0];
     assert_pinned(include_str!("requests.jsonl"), &values);
+    let values = [ForcedReload, Canary { is_forced: true }, Promote, Rollback, Upgrade];
+    assert_pinned(include_str!("requests_for_deploys.jsonl"), &values);
 }
 
 #[test]
@@ -67,12 +80,13 @@ fn replies() {
         last_reload: Some(LastReload { succeeded: true, seconds_ago: 40, message: "done".into() }),
         waiting_for: None,
         workers: vec![worker],
+        ..Status::default()
     };
     let values = [
         Reply::Accepted,
         Reply::Progress { text: "on probation".into() },
-        Reply::Status { status },
-        Reply::Status { status: Status::default() },
+        Reply::Status { status: status.into() },
+        Reply::Status { status: Box::default() },
         Reply::Done { succeeded: false, text: "rolled back".into() },
     ];
     // A new kind does not compile until it is named here. Give it a sample too.
@@ -84,6 +98,36 @@ fn replies() {
     assert_pinned(include_str!("replies.jsonl"), &values);
     let workers = vec![WorkerStatus { queued_requests: Some(7), ..WorkerStatus::default() }];
     let status = Status { waiting_for: Some("a worker".into()), workers, ..Status::default() };
-    assert_pinned(include_str!("replies_with_queues.jsonl"), &[Reply::Status { status }]);
+    assert_pinned(
+        include_str!("replies_with_queues.jsonl"),
+        &[Reply::Status { status: status.into() }],
+    );
+    let build = || BuildStatus { version: Some("1.2".into()), hash: Some("0123456789ab".into()) };
+    let status = Status {
+        master: build(),
+        master_is_older: true,
+        binary_rejected: true,
+        generations: vec![GenerationStatus {
+            generation: 2,
+            role: "canary".into(),
+            build: build(),
+            requests: 9,
+            errors: Some(1),
+            mean_latency_seconds: Some(0.25),
+            p99_latency_seconds: Some(0.5),
+        }],
+        reloads: vec![ReloadStatus {
+            generation: 2,
+            build: build(),
+            outcome: "failure".into(),
+            seconds_ago: 4,
+            message: "rolled back".into(),
+        }],
+        ..Status::default()
+    };
+    assert_pinned(
+        include_str!("replies_with_releases.jsonl"),
+        &[Reply::Status { status: status.into() }],
+    );
     assert!(matches!(serde_json::from_str(r#"{"type":"later","with":1}"#), Ok(Reply::Unknown)));
 }

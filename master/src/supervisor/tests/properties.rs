@@ -6,12 +6,15 @@ use proptest::test_runner::RngSeed;
 use tine_shared::message::{Plan, Report, Restart};
 
 use super::world::{Build, World, millis, plan};
-use crate::supervisor::{Aftermath, Event, KILL_MARGIN, Notice, Scale, StopSignal};
+use crate::supervisor::{Aftermath, Event, KILL_MARGIN, Notice, ReloadKind, Scale, StopSignal};
 
 #[derive(Clone, Debug)]
 enum Step {
     Wait(u64),
     Reload(Build, Box<Plan>),
+    Canary(Build),
+    Promote,
+    Rollback,
     Scale(Scale),
     Crash(Index),
     Freeze(Index),
@@ -38,7 +41,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         5 => Just(Build::Good),
         4 => prop::sample::select(vec![
             Build::SlowWorkers, Build::TemplateExits, Build::TemplateHangs,
-            Build::WorkersExit, Build::WorkersHang, Build::StatesMisfit,
+            Build::WorkersExit, Build::WorkersHang, Build::StatesMisfit, Build::SlowHook, Build::DeafHook,
         ]),
         1 => (0..3000_u64).prop_map(Build::WorkersCrashAfter),
     ];
@@ -50,8 +53,11 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     ]);
     let step = prop_oneof![
         6 => prop_oneof![0..30_u64, 0..1500_u64, 0..40_000_u64].prop_map(Step::Wait),
-        3 => (builds, plans()).prop_map(|(build, plan)| Step::Reload(build, Box::new(plan))),
+        3 => (builds.clone(), plans()).prop_map(|(build, plan)| Step::Reload(build, Box::new(plan))),
         1 => prop_oneof![Just(Scale::Up), Just(Scale::Down), (0..9_usize).prop_map(Scale::To)].prop_map(Step::Scale),
+        1 => builds.prop_map(Step::Canary),
+        1 => Just(Step::Promote),
+        1 => Just(Step::Rollback),
         1 => any::<Index>().prop_map(Step::Crash),
         1 => any::<Index>().prop_map(Step::Freeze),
         2 => (any::<Index>(), reasons).prop_map(|(worker, reason)| Step::Recycle(worker, reason)),
@@ -74,8 +80,14 @@ fn play(world: &mut World, steps: Vec<Step>) {
             Step::Wait(duration) => world.run(millis(duration)),
             Step::Reload(build, plan) => {
                 world.on_disk = (build, *plan);
-                world.send(Event::Reload);
+                world.send(Event::Reload(ReloadKind::Plain));
             }
+            Step::Canary(build) => {
+                world.on_disk.0 = build;
+                world.send(Event::Reload(ReloadKind::Canary));
+            }
+            Step::Promote => world.send(Event::Promote),
+            Step::Rollback => world.send(Event::Rollback),
             Step::Scale(scale) => world.send(Event::Scale(scale)),
             Step::Crash(index) => worker(index).into_iter().for_each(|id| world.crash(id)),
             Step::Freeze(index) => worker(index).into_iter().for_each(|id| world.freeze(id)),
@@ -125,7 +137,7 @@ proptest! {
             }
         }
         world.on_disk.0 = Build::WorkersCrashAfter(crash_after);
-        world.send(Event::Reload);
+        world.send(Event::Reload(ReloadKind::Plain));
         let has = |world: &World, test: fn(&Notice) -> bool| world.notices.iter().any(test);
         for _ in 0..2000 {
             play(&mut world, vec![Step::LongRequests, Step::Wait(100)]);
@@ -176,10 +188,14 @@ proptest! {
     fn the_server_settles_on_the_last_good_build(first in plans(), steps in steps(), last in plans()) {
         let mut world = World::serving(first);
         play(&mut world, steps);
-        world.run(millis(300_000));
+        // A canary may be waiting behind another.
+        for _ in 0..3 {
+            world.send(Event::Promote);
+            world.run(millis(300_000));
+        }
         let before = world.supervisor.generation();
         world.on_disk = (Build::Good, last);
-        world.send(Event::Reload);
+        world.send(Event::Reload(ReloadKind::Plain));
         world.run(millis(300_000));
 
         let count = |test: fn(&&Notice) -> bool| world.notices.iter().filter(test).count();
@@ -191,7 +207,7 @@ proptest! {
         prop_assert!(current > before);
         prop_assert_eq!(world.generations(), vec![current; world.supervisor.wanted()]);
         prop_assert_eq!((world.workers.len(), world.templates.len()), (world.supervisor.wanted(), 1));
-        prop_assert_eq!(world.releases.len(), 1);
+        prop_assert_eq!(world.releases.keys().collect::<Vec<_>>(), [&before, &current]);
         let spawned = world.spawned;
         world.run(millis(100_000));
         prop_assert_eq!(world.spawned, spawned);

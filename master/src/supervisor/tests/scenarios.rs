@@ -3,11 +3,11 @@
 use tine_shared::message::{Plan, Report, Restart};
 
 use super::world::{Build, World, millis, plan};
-use crate::supervisor::{Aftermath, Event, Notice, Scale, StopSignal, WorkerId};
+use crate::supervisor::{Aftermath, Event, Notice, ReloadKind, Scale, StopSignal, WorkerId};
 
 fn reload(world: &mut World, build: Build) {
     world.on_disk.0 = build;
-    world.send(Event::Reload);
+    world.send(Event::Reload(ReloadKind::Plain));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use tine_shared::Moment;
 use tine_shared::message::{Command, Plan, Report, Summary};
 use tine_shared::settings::Settings;
 
+use super::traffic::Traffic;
 use crate::supervisor::{Action, Aftermath, Event, Exit, Notice, Supervisor, WorkerId};
 
 pub fn millis(count: u64) -> Duration {
@@ -30,6 +31,11 @@ pub enum Build {
     WorkersHang,
     WorkersCrashAfter(u64),
     StatesMisfit,
+    /// Its `before_release` outlasts `start-timeout`, and heeds its token or does not.
+    SlowHook,
+    DeafHook,
+    /// Every response is a 500.
+    Errors,
 }
 
 #[derive(Debug)]
@@ -55,6 +61,8 @@ pub struct World {
     pub releases: BTreeMap<u64, Build>,
     pub notices: Vec<Notice>,
     pub spawned: usize,
+    pub smoke_tested: usize,
+    pub traffic: Traffic,
     pub exit: Option<bool>,
     /// Whether the receivers are full, so that connections wait on the hand-off queue.
     pub is_queue_stuck: bool,
@@ -82,6 +90,8 @@ impl World {
             releases: BTreeMap::new(),
             notices: Vec::new(),
             spawned: 0,
+            smoke_tested: 0,
+            traffic: Traffic::default(),
             exit: None,
             is_queue_stuck: false,
             failed: BTreeSet::new(),
@@ -222,7 +232,29 @@ impl World {
                 );
             }
             Action::ForgetGeneration(generation) => drop(self.releases.remove(&generation)),
-            Action::Spawn { id, generation, .. } => self.spawn(id, generation),
+            Action::Spawn { id, generation, is_smoke_tested, .. } => {
+                self.smoke_tested += usize::from(is_smoke_tested);
+                self.spawn(id, generation);
+            }
+            Action::StopHook(generation) if self.releases[&generation] == Build::SlowHook => {
+                let ending = self.process(generation, vec![(30, Event::HookEnded(generation))]);
+                self.templates.insert(generation, ending);
+            }
+            Action::Revive { previous } => {
+                self.releases.insert(self.supervisor.newest(), self.releases[&previous]);
+            }
+            Action::ReadResponses => {
+                let serving = self.workers.iter().filter(|(_, worker)| worker.serving);
+                let describe = |(&id, worker): (_, &Process)| {
+                    (id, worker.generation, self.releases[&worker.generation] == Build::Errors)
+                };
+                let serving: Vec<_> = serving.map(describe).collect();
+                return Some(Event::Responses(self.traffic.until(
+                    self.now,
+                    &serving,
+                    self.supervisor.generation(),
+                )));
+            }
             Action::Tell(id, command) => self.tell(id, command),
             Action::Kill(id) => {
                 let exit = Event::WorkerExited(id, exit_with(9));
@@ -249,6 +281,8 @@ impl World {
                 self.exit = Some(summary.is_clean());
             }
             Action::MakeCurrent(_)
+            | Action::StopHook(_)
+            | Action::RejectBinary(_)
             | Action::ClearSamples
             | Action::KeepListeners(_)
             | Action::StopListening => {}
@@ -258,7 +292,8 @@ impl World {
 
     fn launch(&mut self, generation: u64) {
         let mut future = Vec::new();
-        if !self.releases.contains_key(&generation) {
+        let is_new = !self.releases.contains_key(&generation);
+        if is_new {
             future.push((5, Event::TemplatePlanned(generation, Box::new(self.on_disk.1.clone()))));
         }
         match self.releases.entry(generation).or_insert(self.on_disk.0) {
@@ -266,6 +301,11 @@ impl World {
                 future.push((10, Event::TemplateExited(generation, "no database".into())))
             }
             Build::TemplateHangs => {}
+            Build::SlowHook | Build::DeafHook if is_new => future.extend([
+                (8, Event::HookBegan(generation)),
+                (50_000, Event::HookEnded(generation)),
+                (50_010, Event::TemplateReady(generation)),
+            ]),
             _ => future.push((10, Event::TemplateReady(generation))),
         }
         let template = self.process(generation, future);

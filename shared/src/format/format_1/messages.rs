@@ -71,9 +71,9 @@ fn to_a_template() {
         listener(0, true),
         listener(62, false),
     ];
-    assert_covers!([&descriptors[..], &[Evictions]].concat(), Descriptor: Commands, Reports,
+    assert_covers!([&descriptors[..], &[Evictions, Bulletin]].concat(), Descriptor: Commands, Reports,
         Scoreboard, QueueSender, QueueReceiver, Samples, Commons, Publisher, BroadcastBell,
-        Evictions, Listener; Unknown);
+        Evictions, Bulletin, Listener; Unknown);
 
     let start = |files, captured_stderr: Option<_>| {
         let (program, socket_activated) = ("shop".into(), captured_stderr.is_none());
@@ -87,6 +87,7 @@ fn to_a_template() {
             captured_stderr,
             socket_names: Vec::new(),
             abilities: Vec::new(),
+            skips_hook: false,
         }
     };
     let values = [
@@ -95,19 +96,38 @@ fn to_a_template() {
             Some(CapturedStderr { inode: 7001, original: 4 }),
         )),
         ToTemplate::Start(start(files(), None)),
-        ToTemplate::Spawn(Spawn { index: 3, row: 5, descriptors }),
+        ToTemplate::Spawn(Spawn { index: 3, row: 5, descriptors, is_smoke_tested: false }),
     ];
-    assert_covers!(values, ToTemplate: Start, Spawn; Unknown);
     assert_pinned(include_str!("to_template.jsonl"), &values);
 
     let abilities = vec![Ability::AbstractSockets, Ability::Warnings];
-    assert_covers!(abilities, Ability: AbstractSockets, Warnings; Unknown);
     let socket_names = vec!["web".into()];
     let added = [
         ToTemplate::Start(Start { socket_names, abilities, ..start(Files::default(), None) }),
-        ToTemplate::Spawn(Spawn { index: 3, row: 5, descriptors: vec![Evictions] }),
+        ToTemplate::Spawn(Spawn {
+            index: 3,
+            row: 5,
+            descriptors: vec![Evictions],
+            is_smoke_tested: false,
+        }),
     ];
     assert_pinned(include_str!("to_template_with_abilities.jsonl"), &added);
+
+    let abilities = Vec::from(Ability::ALL);
+    assert_covers!(abilities, Ability: AbstractSockets, Warnings, ErrorRate, SmokeTest, BeforeRelease; Unknown);
+    let for_deploys = [
+        ToTemplate::Start(Start { skips_hook: true, abilities, ..start(Files::default(), None) }),
+        ToTemplate::Spawn(Spawn {
+            index: 3,
+            row: 5,
+            descriptors: vec![Bulletin],
+            is_smoke_tested: true,
+        }),
+        ToTemplate::StopHook,
+        ToTemplate::TrySnapshot,
+    ];
+    assert_covers!(for_deploys, ToTemplate: Start, Spawn, StopHook, TrySnapshot; Unknown);
+    assert_pinned(include_str!("to_template_for_deploys.jsonl"), &for_deploys);
 }
 
 #[test]
@@ -132,6 +152,9 @@ fn from_a_template() {
         group: Some("33".into()),
         control: Some("/run/control.sock".into()),
         pidfile: Some("/run/master.pid".into()),
+        max_error_rate: None,
+        counts_errors: false,
+        version: None,
     };
     let bare = Plan {
         bindings: Vec::new(),
@@ -156,10 +179,25 @@ fn from_a_template() {
         FromTemplate::Ready,
         FromTemplate::Failed { cause: "no catalogue".into() },
     ];
-    assert_covers!(values, FromTemplate: Hello, Ready, Failed; Unknown);
     assert_pinned(include_str!("from_template.jsonl"), &values);
-    let warning = hello(bare, Files::default(), vec!["it has expired".into()]);
+    let warning = hello(bare.clone(), Files::default(), vec!["it has expired".into()]);
     assert_pinned(include_str!("from_template_with_warnings.jsonl"), &[warning]);
+
+    let plan = Plan {
+        max_error_rate: Some(12.5),
+        counts_errors: true,
+        version: Some("1.2".into()),
+        ..bare
+    };
+    let for_deploys = [
+        hello(plan, Files::default(), Vec::new()),
+        FromTemplate::HookBegan,
+        FromTemplate::HookEnded,
+        FromTemplate::SnapshotFits,
+    ];
+    assert_pinned(include_str!("from_template_for_deploys.jsonl"), &for_deploys);
+    let all: Vec<_> = values.into_iter().chain(for_deploys).collect();
+    assert_covers!(all, FromTemplate: Hello, Ready, Failed, HookBegan, HookEnded, SnapshotFits; Unknown);
 }
 
 #[test]
@@ -202,8 +240,10 @@ fn reports() {
         Tried { misfit: Some("route /ws".into()) },
         Drained(Summary { finished_requests: 47, cut_requests: 1, cut_connections: 2, failures }),
     ]);
-    assert_covers!(values, Report: Adopted, Trouble, Ready, Replace, Pong, Sampled, Tried, Drained; Unknown);
     assert_pinned(include_str!("reports.jsonl"), &values);
+    values.push(Unfit { cause: "GET / was answered with 500".into() });
+    assert_pinned(include_str!("reports_for_deploys.jsonl"), &values[values.len() - 1..]);
+    assert_covers!(values, Report: Adopted, Trouble, Ready, Unfit, Replace, Pong, Sampled, Tried, Drained; Unknown);
 }
 
 #[test]

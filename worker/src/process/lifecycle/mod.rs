@@ -16,7 +16,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use tine_shared::journal::Causes;
 use tine_shared::message::Report;
 use tine_shared::scoreboard::Stage;
-use token::Latch;
+pub(crate) use token::Latch;
 pub use token::StopToken;
 
 use super::panics;
@@ -62,6 +62,8 @@ pub(crate) enum Order {
     Try,
     Ping,
     EndStreams,
+    /// The smoke test has a request on its way, or has been passed.
+    SmokeTest,
     /// The master is dead, so the workers must close the port and the queue themselves.
     Orphaned,
 }
@@ -91,7 +93,7 @@ impl<T> Line<T> {
         })
     }
 
-    fn send(&self, message: T) {
+    pub fn send(&self, message: T) {
         let _ = self.sender.send(message);
         self.ring();
     }
@@ -105,7 +107,7 @@ impl<T> Line<T> {
 pub(crate) struct Lifecycle {
     pub orders: Line<Order>,
     news: Line<News>,
-    stop: Latch,
+    pub stop: Latch,
     is_ready: AtomicBool,
     hooks: Mutex<Vec<(String, Callback)>>,
     pub cut: OnceLock<Cut>,

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use super::Lifecycle;
 use crate::lock;
 
 /// A flag that is set once, and can be waited for.
 #[derive(Default)]
-pub(super) struct Latch {
+pub(crate) struct Latch {
     is_set: AtomicBool,
     mutex: Mutex<()>,
     changed: Condvar,
@@ -29,18 +28,19 @@ impl Latch {
 }
 
 /// Tells when a worker has begun to drain or to retire, so that long work can come to an end.
+/// That of `before_release` tells when the server stops, or its reload is rolled back.
 #[derive(Clone, Copy)]
-pub struct StopToken(pub(crate) &'static Lifecycle);
+pub struct StopToken(pub(crate) &'static Latch);
 
 impl StopToken {
     /// Whether the drain has begun.
     pub fn is_set(self) -> bool {
-        self.0.stop.is_set()
+        self.0.is_set()
     }
 
     /// Sleeps for `timeout`, or until the drain begins. Returns whether it has.
     pub fn wait(self, timeout: Duration) -> bool {
-        let latch = &self.0.stop;
+        let latch = self.0;
         drop(latch.changed.wait_timeout_while(lock(&latch.mutex), timeout, |()| !latch.is_set()));
         latch.is_set()
     }

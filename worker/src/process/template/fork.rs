@@ -113,7 +113,11 @@ fn set_up(
     let scoreboard: &Scoreboard = sys::map_shared(&inheritance.take(&Descriptor::Scoreboard)?)?;
     let row =
         scoreboard.rows.get(spawn.row).ok_or("the master named a row outside the scoreboard")?;
-    let place = Place { generation: start.generation, index: spawn.index, scoreboard, row };
+    let bulletin = inheritance.take(&Descriptor::Bulletin).ok();
+    let bulletin = bulletin.as_ref().map(sys::map_shared).transpose()?;
+    let Spawn { index, is_smoke_tested, .. } = *spawn;
+    let place =
+        Place { generation: start.generation, index, scoreboard, row, bulletin, is_smoke_tested };
     let cluster = Cluster::new(
         inheritance.take(&Descriptor::Commons)?,
         inheritance.take(&Descriptor::Publisher)?,

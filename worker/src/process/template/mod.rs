@@ -2,13 +2,16 @@
 //!
 //! It must stay on one thread, so it has no queue for log lines: the master logs what it reports.
 
+mod before_release;
 mod fork;
 mod privileges;
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
+pub use before_release::Hook;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, dup2_stderr, getppid};
@@ -18,13 +21,19 @@ use signal_hook::consts::{
 use socket2::Socket;
 use tine_shared::journal::{self, Causes};
 use tine_shared::message::{
-    FORMAT_VERSION, FromTemplate, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE, ToTemplate,
+    FORMAT_VERSION, FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
+    ToTemplate,
 };
 use tine_shared::settings::{Files, Loaded, SystemdSockets};
 use tine_shared::{Ability, lines, packet, sys, title};
 
 use crate::process::worker::shorten;
 use crate::{Result, Worker, catch_handler};
+
+const NO_ERROR_RATE: &str =
+    "the running master is too old to roll back for errors (restart the server to have that)";
+const HURRIED_HOOK: &str = "the running master is too old for before_release: that has only \
+    --start-timeout, and runs again if the template is replaced (restart the server)";
 
 /// What each worker runs on its main thread: set-up, and then an event loop.
 pub type Engine = Box<dyn FnOnce(Worker) -> Result<()>>;
@@ -36,21 +45,46 @@ pub struct Template {
     start: Start,
 }
 
-impl Template {
-    /// Reads the master's first message, if this process is a template.
-    pub fn connect() -> Result<Option<Self>> {
+/// What a template knows of the application.
+#[allow(missing_debug_implementations)]
+pub struct Release {
+    /// For the log, the status and the metrics.
+    pub version: Option<String>,
+    /// Runs before `preload`, in a process of its own.
+    pub before_release: Option<Hook>,
+    /// Returns what each worker will run.
+    pub preload: Box<dyn FnOnce() -> Result<Engine>>,
+}
+
+/// What a master has executed this process for.
+#[derive(Debug)]
+pub enum Errand {
+    /// To be a template.
+    Template(Box<Template>),
+    /// To say on the socket whether this build could take over as the master, from the snapshot.
+    Trial(Socket, File),
+}
+
+impl Errand {
+    /// Reads the master's first message, if a master has executed this process.
+    pub fn receive() -> Result<Option<Self>> {
         let Ok(descriptor) = std::env::var(TEMPLATE_VARIABLE) else { return Ok(None) };
         let socket = Socket::from(sys::adopt_inherited(descriptor.parse()?)?);
-        let packet =
+        let mut packet =
             packet::receive(&socket, TEMPLATE_MESSAGE_LIMIT)?.ok_or("the master is gone")?;
-        match serde_json::from_slice(&packet.payload)? {
-            ToTemplate::Start(start) => Ok(Some(Self { socket, start })),
-            ToTemplate::Spawn(_) | ToTemplate::Unknown => {
-                Err("the master's first message is not a start".into())
+        match (serde_json::from_slice(&packet.payload)?, packet.descriptors.pop()) {
+            (ToTemplate::Start(start), _) => {
+                Ok(Some(Self::Template(Box::new(Template { socket, start }))))
             }
+            (ToTemplate::TrySnapshot, Some(snapshot)) => {
+                Ok(Some(Self::Trial(socket, snapshot.into())))
+            }
+            _ => Err("the master's first message is not a start".into()),
         }
     }
+}
 
+impl Template {
     /// What systemd has passed to the master.
     pub fn systemd_sockets(&self) -> SystemdSockets {
         self.start.systemd_sockets()
@@ -62,17 +96,28 @@ impl Template {
         mut self,
         load: impl FnOnce(&mut Files) -> Result<Loaded>,
         install_logger: impl FnOnce(),
-        preload: impl FnOnce() -> Result<Engine>,
+        release: Release,
     ) -> ! {
         let prepared = catch_handler(|| {
-            let Loaded { settings, warnings, .. } = self.prepare(load)?;
+            let Loaded { settings, mut warnings, .. } = self.prepare(load, release.version)?;
             install_logger();
-            if !self.start.abilities.contains(&Ability::Warnings) {
-                for warning in warnings {
-                    log::warn!(target: journal::TARGET, "{}: {warning}", journal::identity());
-                }
+            let lacks = |ability| !self.start.abilities.contains(&ability);
+            if !lacks(Ability::Warnings) {
+                warnings.clear();
             }
-            let engine = preload()?;
+            if lacks(Ability::ErrorRate) && settings.max_error_rate.is_some() {
+                warnings.push(NO_ERROR_RATE.to_owned());
+            }
+            if lacks(Ability::BeforeRelease) && release.before_release.is_some() {
+                warnings.push(HURRIED_HOOK.to_owned());
+            }
+            for warning in warnings {
+                log::warn!(target: journal::TARGET, "{}: {warning}", journal::identity());
+            }
+            if let Some(hook) = release.before_release.filter(|_| !self.start.skips_hook) {
+                self.run_hook(hook, &settings)?;
+            }
+            let engine = (release.preload)()?;
             sys::require_one_thread(sys::Checkpoint::AfterPreload)?;
             Result::<_>::Ok((settings, engine))
         });
@@ -82,19 +127,24 @@ impl Template {
                 drop(self.socket);
                 newborn.run(&self.start, settings, engine)
             }
-            Err(error) => {
-                let _ = self
-                    .send(&FromTemplate::Failed { cause: shorten(&Causes(&*error).to_string()) });
-                sys::exit_now(1)
-            }
+            Err(error) => self.fail(&Causes(&*error).to_string()),
         }
+    }
+
+    fn fail(&self, cause: &str) -> ! {
+        let _ = self.send(&FromTemplate::Failed { cause: shorten(cause) });
+        sys::exit_now(1)
     }
 
     fn send(&self, message: &FromTemplate) -> io::Result<()> {
         packet::send(&self.socket, &lines::encode(message), &[])
     }
 
-    fn prepare(&mut self, load: impl FnOnce(&mut Files) -> Result<Loaded>) -> Result<Loaded> {
+    fn prepare(
+        &mut self,
+        load: impl FnOnce(&mut Files) -> Result<Loaded>,
+        version: Option<String>,
+    ) -> Result<Loaded> {
         title::set_name(&self.start.program, "template");
         journal::set_identity("template", self.start.generation);
         self.restore_stderr()?;
@@ -116,7 +166,7 @@ impl Template {
         Ability::require(settings, &self.start.abilities)?;
         self.send(&FromTemplate::Hello {
             version: FORMAT_VERSION,
-            plan: Box::new(settings.into()),
+            plan: Box::new(Plan { version, ..settings.into() }),
             files: self.start.files.clone(),
             warnings: warnings.clone(),
         })?;

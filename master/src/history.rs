@@ -1,0 +1,53 @@
+//! The last few reloads, for the status and the metrics.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use tine_shared::Moment;
+
+use crate::identity::Build;
+
+const RELOAD_LIMIT: usize = 8;
+
+/// This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PastReload {
+    pub generation: u64,
+    pub build: Build,
+    pub outcome: Outcome,
+    pub ended: Moment,
+    /// How its end was announced.
+    pub message: String,
+}
+
+/// This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Success,
+    /// It has gone back to the generation before, as `ctl rollback` asked.
+    Rollback,
+    Failure,
+}
+
+impl Outcome {
+    pub fn label(self) -> &'static str {
+        ["success", "rollback", "failure"][self as usize]
+    }
+}
+
+/// The oldest comes first. This is a stored format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct History(VecDeque<PastReload>);
+
+impl History {
+    pub fn add(&mut self, reload: PastReload) {
+        self.0.push_back(reload);
+        self.0.drain(..self.0.len().saturating_sub(RELOAD_LIMIT));
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &PastReload> {
+        self.0.iter()
+    }
+}

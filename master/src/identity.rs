@@ -1,0 +1,104 @@
+//! What tells one build from another.
+
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io, thread};
+
+use nix::sys::signal::SigSet;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+const HASH_DIGITS: usize = 12;
+
+/// Changes when a file is replaced or written to. This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl From<Metadata> for Stamp {
+    fn from(file: Metadata) -> Self {
+        Self {
+            device: file.dev(),
+            inode: file.ino(),
+            size: file.size(),
+            modified: (file.mtime(), file.mtime_nsec()),
+        }
+    }
+}
+
+/// The first digits of a binary's SHA-256, unless it cannot be read. A thread works it out, since a
+/// large one takes a second.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Option<String>", into = "Option<String>")]
+pub struct Hash(Arc<OnceLock<Option<String>>>);
+
+impl Hash {
+    pub fn of(binary: &Path) -> Self {
+        let hash = Self(Arc::default());
+        let result = Arc::clone(&hash.0);
+        let work = |mut file: File| {
+            thread::Builder::new().name("hash".into()).spawn(move || {
+                // An upgrade holds signals back on the main thread, so no other may take them.
+                let _ = SigSet::all().thread_block();
+                let mut digest = Sha256::new();
+                let digits =
+                    io::copy(&mut file, &mut digest).map(|_| format!("{:x}", digest.finalize()));
+                drop(file);
+                let _ = result.set(digits.ok().map(|digits| digits[..HASH_DIGITS].to_owned()));
+            })
+        };
+        if binary.is_file() && File::open(binary).and_then(work).is_ok() {
+            hash
+        } else {
+            None.into()
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.0.get().is_none()
+    }
+
+    pub fn get(&self) -> Option<String> {
+        self.0.get()?.clone()
+    }
+}
+
+impl From<Option<String>> for Hash {
+    fn from(digits: Option<String>) -> Self {
+        Self(Arc::new(digits.into()))
+    }
+}
+
+impl From<Hash> for Option<String> {
+    fn from(hash: Hash) -> Self {
+        hash.get()
+    }
+}
+
+/// How people know a release. This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Build {
+    pub version: Option<String>,
+    pub hash: Hash,
+}
+
+impl Default for Build {
+    fn default() -> Self {
+        Self { version: None, hash: None.into() }
+    }
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(version) = &self.version {
+            write!(out, "version {version}, ")?;
+        }
+        write!(out, "binary {}", self.hash.get().as_deref().unwrap_or("unknown"))
+    }
+}

@@ -1,0 +1,38 @@
+//! Descriptors that pass from a master to the one that it executes.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use serde::{Deserialize, Serialize};
+use tine_shared::sys;
+
+/// A descriptor's number in a snapshot.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Fd(pub RawFd);
+
+impl Fd {
+    /// For the new master. Each can be taken once.
+    pub fn adopt<T: From<OwnedFd>>(self) -> io::Result<T> {
+        sys::adopt_inherited(self.0).map(T::from)
+    }
+}
+
+/// The descriptors that a snapshot names.
+#[derive(Debug, Default)]
+pub struct Kept<'a>(Vec<BorrowedFd<'a>>);
+
+impl<'a> Kept<'a> {
+    pub fn add(&mut self, descriptor: &'a impl AsFd) -> Fd {
+        self.0.push(descriptor.as_fd());
+        Fd(descriptor.as_fd().as_raw_fd())
+    }
+
+    /// Lets them outlast an exec. [`sys::close_inherited_on_exec`] undoes that.
+    pub fn keep_across_exec(&self) -> nix::Result<()> {
+        self.0.iter().try_for_each(|descriptor| {
+            fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)
+        })
+    }
+}

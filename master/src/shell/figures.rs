@@ -1,0 +1,124 @@
+//! Each generation's responses: for the supervisor, the status and the metrics.
+
+use std::fmt::Display;
+
+use tine_shared::prometheus::Page;
+
+use super::Shell;
+use crate::control::{BuildStatus, GenerationStatus};
+use crate::identity::Build;
+use crate::supervisor::{Event, WorkerId};
+use crate::traffic::Counts;
+
+/// The newest so many generations have metrics. Slow retirements can keep more.
+const GENERATION_LIMIT: usize = 8;
+
+impl From<&Build> for BuildStatus {
+    fn from(build: &Build) -> Self {
+        Self { version: build.version.clone(), hash: build.hash.get() }
+    }
+}
+
+impl Shell {
+    /// Credits what these workers have answered to their generations.
+    pub(super) fn collect_counts(&mut self, workers: impl IntoIterator<Item = WorkerId>) {
+        for id in workers {
+            let Some(worker) = self.workers.get_mut(&id) else { continue };
+            let (generation, counts) = worker.take_counts(&self.scoreboard.rows[id.0]);
+            let totals = self.releases.get_mut(&generation).map(|release| &mut release.counts);
+            for sum in totals.into_iter().chain([self.unjudged.entry(generation).or_default()]) {
+                *sum = sum.plus(counts);
+            }
+        }
+    }
+
+    pub(super) fn collect_all_counts(&mut self) {
+        self.collect_counts(self.workers.keys().copied().collect::<Vec<_>>());
+    }
+
+    pub(super) fn read_responses(&mut self) {
+        self.post_bulletin();
+        let answered = std::mem::take(&mut self.unjudged).into_iter();
+        self.events.push_back(Event::Responses(
+            answered.map(|(generation, counts)| (generation, counts.into())).collect(),
+        ));
+    }
+
+    /// So that the status shows old and new over the same time.
+    pub(super) fn mark_counts(&mut self) {
+        self.collect_all_counts();
+        for release in self.releases.values_mut() {
+            release.earlier_counts = release.counts;
+        }
+    }
+
+    pub(super) fn generation_statuses(&self) -> Vec<GenerationStatus> {
+        let is_comparing = matches!(self.supervisor.state(), "reloading" | "canary");
+        let statuses = self.releases.iter().map(|(&generation, release)| {
+            let counts = release.counts.minus(if is_comparing {
+                release.earlier_counts
+            } else {
+                Counts::default()
+            });
+            GenerationStatus {
+                generation,
+                role: self.supervisor.role(generation).to_owned(),
+                build: (&release.binary.build).into(),
+                requests: counts.responses,
+                errors: self.supervisor.counts_errors(generation).then_some(counts.errors),
+                mean_latency_seconds: counts.mean_latency().map(|mean| mean.as_secs_f64()),
+                p99_latency_seconds: counts.p99_bound().map(|bound| bound.as_secs_f64()),
+            }
+        });
+        statuses.collect()
+    }
+
+    pub(super) fn post_bulletin(&mut self) {
+        self.collect_all_counts();
+        let (mut page, releases) =
+            (Page::default(), self.releases.iter().rev().take(GENERATION_LIMIT));
+        let info = |page: &mut Page, labels: &[(&str, &dyn Display)], build: &Build| {
+            let [version, hash] =
+                [build.version.clone(), build.hash.get()].map(Option::unwrap_or_default);
+            page.sample(&[labels, &[("version", &version), ("hash", &hash)]].concat(), 1);
+        };
+        page.family("master_info", "gauge", "The build that the master runs.");
+        info(&mut page, &[], &self.own.build);
+        page.family("release_info", "gauge", "Each generation's build.");
+        for (generation, release) in releases.clone() {
+            info(
+                &mut page,
+                &[("generation", generation), ("role", &self.supervisor.role(*generation))],
+                &release.binary.build,
+            );
+        }
+        page.family("reload_info", "gauge", "The last few reloads.");
+        for reload in self.history.iter() {
+            info(
+                &mut page,
+                &[("generation", &reload.generation), ("outcome", &reload.outcome.label())],
+                &reload.build,
+            );
+        }
+        page.family("release_requests_total", "counter", "Responses, by generation.");
+        for (generation, release) in releases.clone() {
+            page.sample(&[("generation", generation)], release.counts.responses);
+        }
+        page.family(
+            "release_errors_total",
+            "counter",
+            "500, 502, 504, and gRPC's UNKNOWN and INTERNAL, by generation.",
+        );
+        for (generation, release) in
+            releases.clone().filter(|(number, _)| self.supervisor.counts_errors(**number))
+        {
+            page.sample(&[("generation", generation)], release.counts.errors);
+        }
+        page.family("release_request_duration_seconds", "histogram", "Latency, by generation.");
+        for (generation, release) in releases {
+            let Counts { latencies, latency_sum, .. } = release.counts;
+            page.latencies(&[("generation", generation)], |bucket| latencies[bucket], latency_sum);
+        }
+        self.bulletin.write(&page.text);
+    }
+}

@@ -1,0 +1,80 @@
+//! Which release a new generation gets, and saying what it is.
+
+use std::time::Duration;
+
+use tine_shared::Moment;
+
+use super::Shell;
+use crate::release::Release;
+
+/// How often the loop looks whether a hash is ready.
+const HASH_CHECK: Duration = Duration::from_millis(5);
+
+impl Shell {
+    pub(super) fn running(&self) -> Option<&Release> {
+        self.releases.get(&self.supervisor.generation())
+    }
+
+    pub(super) fn release_for(&mut self, generation: u64) -> Result<Release, String> {
+        let Some(previous) =
+            self.progress.revives.and_then(|previous| self.releases.get(&previous))
+        else {
+            if self.progress.kind.is_forced() {
+                self.rejected = None;
+            }
+            return self.release_on_disk(generation);
+        };
+        let mut release = previous.again(&self.launch)?;
+        release.files = previous.files.for_rollback(&self.running().unwrap_or(previous).files);
+        release.skips_hook = true;
+        Ok(release)
+    }
+
+    /// Unless that has been rolled back: certbot's hook, for one, would deploy it again.
+    pub(super) fn release_on_disk(&mut self, generation: u64) -> Result<Release, String> {
+        if let Some(running) = self.running().filter(|_| self.is_disk_rejected()) {
+            let release = running.again(&self.launch)?;
+            self.warn(&format!(
+                "keeping the running binary, since the one at {} has been rolled back (replace it, or use ctl reload --force)",
+                self.launch.binary.display()
+            ));
+            return Ok(release);
+        }
+        self.rejected = None;
+        let known = self.releases.values().map(|release| &release.binary).chain([&self.own]);
+        self.launch.resolve(generation, known)
+    }
+
+    pub(super) fn is_disk_rejected(&self) -> bool {
+        self.rejected.is_some()
+            && self.rejected == self.launch.stamp()
+            && self.running().map(|running| running.binary.stamp) != self.rejected
+    }
+
+    pub(super) fn reject_binary(&mut self, generation: u64) {
+        let stamp = self.releases.get(&generation).map(|release| release.binary.stamp);
+        if stamp.is_some() && stamp == self.launch.stamp() {
+            self.rejected = stamp;
+        }
+    }
+
+    /// A generation's template has told its version.
+    pub(super) fn note_build(&mut self, generation: u64) {
+        if let Some(release) = self.releases.get(&generation) {
+            self.progress.build = release.binary.build.clone();
+            self.progress.unnamed.push((generation, release.binary.build.clone()));
+            self.name_builds(Moment::now());
+        }
+    }
+
+    /// Logs each new generation's identity once its hash is known. Says when to be called again.
+    pub(super) fn name_builds(&mut self, now: Moment) -> Option<Moment> {
+        let known: Vec<_> =
+            self.progress.unnamed.extract_if(.., |(_, build)| !build.hash.is_pending()).collect();
+        for (generation, build) in known {
+            self.inform(&format!("gen {generation} is {build}"));
+            self.post_bulletin();
+        }
+        (!self.progress.unnamed.is_empty()).then_some(now + HASH_CHECK)
+    }
+}

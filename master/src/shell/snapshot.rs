@@ -1,0 +1,193 @@
+//! All that a master at rest knows, as JSON, for the master that it executes.
+//!
+//! It holds the text of private keys, so it is only ever in a memfd. A release may add a field with
+//! a default; `format_1` has the sample.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+
+use mio::Poll;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::{Pid, fchdir};
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+use tine_shared::message::{FORMAT_VERSION, FromTemplate};
+use tine_shared::{Moment, journal, lines, packet, sys};
+
+use super::announce::Progress;
+use super::boards::Boards;
+use super::broadcaster::SavedBroadcaster;
+use super::children::Groups;
+use super::template::SavedTemplate;
+use super::worker::SavedWorker;
+use super::{Shell, Signals, Source};
+use crate::control::{Awaited, SavedControl};
+use crate::history::History;
+use crate::identity::Stamp;
+use crate::inherited::{Fd, Kept};
+use crate::owned_file::SavedFile;
+use crate::release::{Binary, Launch, Release};
+use crate::sockets::SavedSockets;
+use crate::supervisor::{SavedSupervisor, Supervisor, WorkerId};
+use crate::systemd::Notifier;
+
+/// Tells a process that it takes over, and holds the number of the snapshot's descriptor.
+pub(super) const SNAPSHOT_VARIABLE: &str = "TINE_SNAPSHOT";
+
+/// This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Snapshot {
+    version: u32,
+    /// The master's working directory, unless it could not be opened, and so has not been left.
+    directory: Option<Fd>,
+    /// What is being executed.
+    own: Binary,
+    supervisor: SavedSupervisor,
+    launch: Launch,
+    releases: BTreeMap<u64, Release<Fd>>,
+    rejected: Option<Stamp>,
+    templates: BTreeMap<u64, SavedTemplate>,
+    workers: BTreeMap<WorkerId, SavedWorker>,
+    killed_groups: Vec<i32>,
+    sockets: SavedSockets,
+    boards: Boards<Fd>,
+    broadcaster: SavedBroadcaster,
+    history: History,
+    pidfile: Option<SavedFile>,
+    control: SavedControl,
+}
+
+impl Snapshot {
+    pub fn parse(text: &str) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        match serde_json::from_str(text)? {
+            Versioned { version: FORMAT_VERSION } => Ok(serde_json::from_str(text)?),
+            Versioned { version } => Err(io::Error::other(format!(
+                "it is of format {version}, and this build reads format {FORMAT_VERSION}"
+            ))),
+        }
+    }
+}
+
+/// Tells the master on `socket` that this build could take over from `snapshot`, if it could.
+pub fn try_snapshot(socket: &Socket, snapshot: &File) -> io::Result<()> {
+    sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
+    Snapshot::parse(&io::read_to_string(snapshot)?).map_err(|error| {
+        io::Error::other(format!(
+            "cannot read the running master's snapshot: {error} (restart the server)"
+        ))
+    })?;
+    packet::send(socket, &lines::encode(&FromTemplate::SnapshotFits), &[])
+}
+
+impl Shell {
+    pub(super) fn write_snapshot<'a>(
+        &'a self,
+        next: &Release,
+        directory: Option<Fd>,
+        kept: &mut Kept<'a>,
+    ) -> io::Result<File> {
+        let snapshot = Snapshot {
+            version: FORMAT_VERSION,
+            directory,
+            own: next.binary.clone(),
+            supervisor: self.supervisor.save(),
+            launch: self.launch.clone(),
+            releases: self
+                .releases
+                .iter()
+                .map(|(&number, release)| (number, release.save(kept)))
+                .collect(),
+            rejected: self.rejected,
+            templates: self
+                .templates
+                .iter()
+                .map(|(&number, template)| (number, template.save(kept)))
+                .collect(),
+            workers: self
+                .workers
+                .iter()
+                .filter_map(|(&id, worker)| Some((id, worker.save(kept)?)))
+                .collect(),
+            killed_groups: self.groups.0.iter().map(|group| group.as_raw()).collect(),
+            sockets: self.sockets.save(kept),
+            boards: self.boards.save(kept),
+            broadcaster: self.broadcaster.save(kept),
+            history: self.history.clone(),
+            pidfile: self.pidfile.as_ref().map(|pidfile| pidfile.save(kept)),
+            control: self.control.save(kept),
+        };
+        let mut file = File::from(memfd_create("tine-snapshot", MFdFlags::MFD_CLOEXEC)?);
+        file.write_all(&serde_json::to_vec(&snapshot)?)?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    pub(super) fn take_over(
+        signals: Signals,
+        program: String,
+        version: Option<String>,
+    ) -> io::Result<Self> {
+        let number = std::env::var(SNAPSHOT_VARIABLE)
+            .unwrap_or_default()
+            .parse()
+            .map_err(io::Error::other)?;
+        sys::set_variables([(SNAPSHOT_VARIABLE, None)])?;
+        let mut saved = Snapshot::parse(&io::read_to_string(Fd(number).adopt::<File>()?)?)?;
+        if let Some(directory) = saved.directory {
+            fchdir(directory.adopt::<File>()?)?;
+        }
+        sys::close_inherited_on_exec()?;
+        saved.own.build.version = version;
+
+        let (poll, now, boards) = (Poll::new()?, Moment::now(), saved.boards.restore()?);
+        let registry = poll.registry();
+        Source::Signals.watch(registry, signals.get_read())?;
+        let releases =
+            saved.releases.into_iter().map(|(number, release)| Ok((number, release.restore()?)));
+        let templates = saved
+            .templates
+            .into_iter()
+            .map(|(number, template)| Ok((number, template.restore(number, registry)?)));
+        let workers =
+            saved.workers.into_iter().map(|(id, worker)| Ok((id, worker.restore(id, registry)?)));
+        let mut shell = Self {
+            supervisor: Supervisor::restore(saved.supervisor, now),
+            events: VecDeque::new(),
+            program,
+            own: saved.own,
+            launch: saved.launch,
+            releases: releases.collect::<io::Result<_>>()?,
+            rejected: saved.rejected,
+            templates: templates.collect::<io::Result<_>>()?,
+            workers: workers.collect::<io::Result<_>>()?,
+            unjudged: BTreeMap::new(),
+            groups: Groups(saved.killed_groups.into_iter().map(Pid::from_raw).collect()),
+            sockets: saved.sockets.restore()?,
+            scoreboard: sys::map_shared(&boards.scoreboard)?,
+            bulletin: sys::map_shared(&boards.bulletin)?,
+            boards,
+            broadcaster: saved.broadcaster.restore(registry)?,
+            notifier: Notifier::from_environment(now)?,
+            progress: Progress::default(),
+            history: saved.history,
+            upgrade: None,
+            exit: None,
+            pidfile: saved.pidfile.map(SavedFile::restore).transpose()?,
+            control: saved.control.restore(registry)?,
+            poll,
+            signals,
+        };
+        journal::set_identity("master", shell.supervisor.generation());
+        shell.post_bulletin();
+        let text = format!("upgrade complete: the master is {}", shell.own.build);
+        tine_shared::note!(Info, "{text}");
+        shell.control.finish(Awaited::Upgrade, true, &text);
+        shell.reap();
+        Ok(shell)
+    }
+}

@@ -1,0 +1,51 @@
+//! The supervisor's part of the snapshot from which a new master takes over.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tine_shared::Moment;
+
+use super::generation::{Generation, Template};
+use super::worker::Worker;
+use super::{Goal, Supervisor, WorkerId};
+
+/// A supervisor [at rest](Supervisor::is_at_rest). This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SavedSupervisor {
+    generations: BTreeMap<u64, Generation>,
+    current: u64,
+    previous: Option<u64>,
+    newest: u64,
+    workers: BTreeMap<WorkerId, Worker>,
+}
+
+impl Supervisor {
+    /// Whether nothing is under way but retirements, so that a snapshot can hold all there is.
+    pub fn is_at_rest(&self) -> bool {
+        let is_steady = |generation: &Generation| {
+            matches!(generation.template, Template::Absent | Template::Ready { .. })
+        };
+        self.state() == "serving"
+            && self.requested.is_empty()
+            && self.is_settled()
+            && self.workers.values().all(|worker| worker.name.pid.is_some())
+            && self.generations.values().all(is_steady)
+    }
+
+    pub fn save(&self) -> SavedSupervisor {
+        let Self { current, previous, newest, .. } = *self;
+        SavedSupervisor {
+            generations: self.generations.clone(),
+            current,
+            previous,
+            newest,
+            workers: self.workers.clone(),
+        }
+    }
+
+    pub fn restore(saved: SavedSupervisor, now: Moment) -> Self {
+        let SavedSupervisor { generations, current, previous, newest, workers } = saved;
+        let fresh = Self::new(generations[&current].plan.clone(), now);
+        Self { goal: Goal::Serve, generations, current, previous, newest, workers, ..fresh }
+    }
+}
