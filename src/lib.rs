@@ -13,12 +13,14 @@
 //! - [`Router`], [`Request`] and [`Response`] are for HTTP.
 //! - [`Session`] is for WebSockets and server-sent events, and [`Protocol`] for raw TCP.
 //! - [`Worker`] has the hooks, timers and tasks of one process.
+//! - [`test`] is for your own tests.
 //! - [`engine`] is for bringing an event loop of your own.
 
 mod flags;
 mod launch;
 mod logger;
 mod server;
+pub mod test;
 
 pub use flags::Flags;
 pub use launch::Exit;
@@ -31,14 +33,17 @@ pub use tine_http::{
 pub use tine_shared::Moment;
 pub use tine_shared::settings::{Address, CancelOnDisconnect, Settings};
 pub use tine_worker::{
-    ClientCertificate, Completion, Error, Link, Phase, Protocol, PublishError, Remote, Result,
-    Save, SendError, Serial, SerialError, State, StopToken, Worker,
+    ClientCertificate, Completion, Error, Link, Listener, Missed, Phase, Protocol, PublishError,
+    Published, Remote, Result, Save, SendError, Serial, SerialError, State, StopToken,
+    Subscription, Worker,
 };
 
 /// For axum, tonic and other tower services. Start at [`Server::tower`].
 #[cfg(feature = "tower")]
 pub mod tower {
-    pub use tine_tower::{Application, AsyncWorker, ClientExt, SerialExt, set_body_limit};
+    pub use tine_tower::{
+        Application, AsyncWorker, ClientExt, Open, Received, SerialExt, Socket, set_body_limit,
+    };
 }
 
 /// The seam between a worker and its event loop, for [`Server::engine`].
@@ -64,6 +69,7 @@ mod manual {
         readme: "../README.md",
         reload: "../docs/reload.md",
         releasing: "../docs/releasing.md",
+        writing: "../docs/writing.md",
         shutdown: "../docs/shutdown.md",
     }
 }

@@ -96,6 +96,17 @@ impl Server {
         self
     }
 
+    /// Records what the application counts with the crate [`metrics`](https://docs.rs/metrics) (0.24), from
+    /// each worker's set-up on. [`Worker::metrics`] then has it, summed over the whole server.
+    pub fn record_metrics(mut self) -> Self {
+        let preload = self.release.preload;
+        self.release.preload = Box::new(|| {
+            let engine = preload()?;
+            Ok(Box::new(|worker: Worker| worker.install_recorder().and_then(|()| engine(worker))))
+        });
+        self
+    }
+
     /// Changes the defaults. The settings file, the environment and flags all override this.
     ///
     /// ```

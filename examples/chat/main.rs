@@ -34,13 +34,23 @@ fn post(request: Request) -> tine::Result<StatusCode> {
 }
 
 fn main() -> tine::Exit {
-    Server::http_with(|_worker| {
-        Ok(Router::new()
-            .get("/", inline(|_request| Response::html(include_str!("page.html"))))
-            .post("/rooms/{room}", post)
-            .websocket("/rooms/{room}/ws", |request| {
-                request.param("room").map(|room| Member { room })
-            }))
-    })
-    .run()
+    Server::http_with(|_worker| Ok(routes())).run()
+}
+
+fn routes() -> Router {
+    Router::new()
+        .get("/", inline(|_request| Response::html(include_str!("page.html"))))
+        .post("/rooms/{room}", post)
+        .websocket("/rooms/{room}/ws", |request| request.param("room").map(|room| Member { room }))
+}
+
+#[test]
+fn a_member_hears_its_own_room_before_and_after_a_move() {
+    let app = tine::test::App::new(routes());
+    let mut member = app.websocket("/rooms/tea/ws");
+    assert_eq!(app.post("/rooms/coffee", "elsewhere").status(), 204);
+    app.post("/rooms/tea", "before");
+    app.reload();
+    app.worker().publish("tea", "after").unwrap();
+    assert_eq!([member.text(), member.text()], ["before", "after"]);
 }

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use bytes::{Buf, Bytes};
 use http::Method;
 use serde::de::DeserializeOwned;
-use tine_worker::{ClientCertificate, Worker};
+use tine_worker::{Caller, ClientCertificate, Listener, Worker};
 
 use crate::Refusal;
 use crate::h1::{Line, head};
@@ -22,8 +22,7 @@ pub struct Request {
     pub(crate) head: HeadCopy,
     pub(crate) line: Line,
     pub(crate) params: Vec<(String, Vec<u8>)>,
-    pub(crate) peer: Option<SocketAddr>,
-    pub(crate) certificate: Option<ClientCertificate>,
+    pub(crate) caller: Caller,
     pub(crate) body: Bytes,
     pub(crate) upload: Option<Box<BlockingUpload>>,
     pub(crate) mounted: Option<Box<Mounted>>,
@@ -32,13 +31,12 @@ pub struct Request {
 
 impl Request {
     #[inline]
-    pub(crate) fn new(head: &[u8], line: Line, peer: Option<SocketAddr>, worker: Worker) -> Self {
+    pub(crate) fn new(head: &[u8], line: Line, caller: Caller, worker: Worker) -> Self {
         Self {
             head: HeadCopy::new(head),
             line,
             params: Vec::new(),
-            peer,
-            certificate: None,
+            caller,
             body: Bytes::new(),
             upload: None,
             mounted: None,
@@ -128,12 +126,17 @@ impl Request {
 
     /// The client's address, unless it came over a unix socket.
     pub fn peer(&self) -> Option<SocketAddr> {
-        self.peer
+        self.caller.peer
+    }
+
+    /// The name of the listener that the request came by, if that has one: `--bind NAME=ADDR`.
+    pub fn listener(&self) -> Option<&'static str> {
+        self.caller.listener.map(Listener::name)
     }
 
     /// The certificate that the client has shown, where `tls-client-ca` asks for one.
     pub fn client_certificate(&self) -> Option<&ClientCertificate> {
-        self.certificate.as_ref()
+        self.caller.certificate.as_ref()
     }
 
     /// The worker that handles the request. Its `stop_token` tells when a drain has begun.

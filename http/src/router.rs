@@ -19,6 +19,8 @@ pub struct Router {
     paths: matchit::Router<usize>,
     routes: Vec<Route>,
     fallback: Option<Action>,
+    /// Routers that take its place, each on the listeners of one name.
+    listeners: Vec<(String, Router)>,
     mistake: Option<String>,
 }
 
@@ -87,6 +89,25 @@ impl Router {
         Self { fallback: Some(handler.erase().0), ..self }
     }
 
+    /// Gives the listeners called `name` routes of their own. They serve no others, and no other listener
+    /// serves these. `--bind admin=127.0.0.1:9000` makes such a listener.
+    pub fn listener(mut self, name: &str, routes: Router) -> Self {
+        if !routes.listeners.is_empty() || self.listeners.iter().any(|(other, _)| other == name) {
+            self.mistake.get_or_insert(format!("the listener {name} has been given routes twice"));
+        }
+        self.mistake = self.mistake.or(routes.mistake.clone());
+        self.listeners.push((name.to_owned(), routes));
+        self
+    }
+
+    #[inline]
+    pub(crate) fn for_listener(&self, name: Option<&str>) -> &Self {
+        self.listeners
+            .iter()
+            .find(|(own, _)| Some(own.as_str()) == name)
+            .map_or(self, |(_, routes)| routes)
+    }
+
     fn insert(&mut self, method: Method, path: &str, action: Action) -> Result<(), String> {
         if !path.starts_with('/') {
             return Err("a path starts with /".to_owned());
@@ -115,13 +136,19 @@ impl Router {
                 ));
             }
         }
+        if !self.listeners.is_empty() {
+            self.mistake.get_or_insert(
+                "cannot mount a listener's routes: use AsyncWorker::listener".to_owned(),
+            );
+        }
         self.fallback = None;
         self.routes.iter().map(|route| route.pattern.clone()).collect()
     }
 
     /// The stream that `request` would open.
     pub(crate) fn find_stream(&self, request: &Request) -> Option<(&dyn Opener, Found<'_>)> {
-        let found = self.find(request.method(), request.path()).ok()?;
+        let found =
+            self.for_listener(request.listener()).find(request.method(), request.path()).ok()?;
         let Action::Session(opener) = found.action else { return None };
         Some((&**opener, found))
     }

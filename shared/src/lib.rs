@@ -18,7 +18,7 @@ pub mod title;
 pub use format::ability::Ability;
 pub use format::{
     broadcast, bulletin, cluster_memory, envelope, evictions, lines, message, packet, parcel,
-    record, scoreboard,
+    record, scoreboard, series,
 };
 pub use moment::Moment;
 pub use secret::Secret;

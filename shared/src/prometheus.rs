@@ -2,11 +2,20 @@
 
 use std::fmt::{Display, Write};
 
-use crate::journal::OneLine;
 use crate::scoreboard::LATENCY_BOUNDS;
 
 /// The names and values of a sample's labels.
 pub type Labels<'a> = [(&'a str, &'a dyn Display)];
+
+/// `name="value"`, for any value.
+pub fn label(name: &str, value: &dyn Display) -> String {
+    format!("{name}=\"{}\"", escape(&value.to_string()).replace('"', "\\\""))
+}
+
+/// Keeps a text on its line.
+pub fn escape(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\n', r"\n").replace(['\r', '\0'], " ")
+}
 
 /// A page of tine's metrics.
 #[derive(Debug, Default)]
@@ -54,11 +63,8 @@ impl Page {
     }
 
     fn line(&mut self, suffix: &str, labels: &Labels<'_>, value: impl Display) {
-        let quote = |(name, value): &(&str, &dyn Display)| {
-            let value = OneLine(value).to_string().replace('\\', r"\\").replace('"', "\\\"");
-            format!("{name}=\"{value}\"")
-        };
-        let labels = labels.iter().map(quote).collect::<Vec<_>>().join(",");
+        let labels =
+            labels.iter().map(|(name, value)| label(name, value)).collect::<Vec<_>>().join(",");
         let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
         let _ = writeln!(self.text, "tine_{}{suffix}{labels} {value}", self.family);
     }

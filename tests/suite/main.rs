@@ -2,6 +2,7 @@
 //!
 //! A test that needs more than Rust is ignored by default, with the reason. `.ci/run` runs those too.
 
+mod authors;
 mod autobahn;
 mod balancer;
 mod browser;

@@ -1,5 +1,6 @@
 //! The suite once more, with a tower service as the handler, and what only that has.
 
+mod authors;
 mod autobahn;
 mod axum;
 mod chaos;
@@ -15,6 +16,7 @@ mod hand_off;
 mod http;
 mod http2;
 mod limits;
+mod loops;
 mod metrics;
 mod mounting;
 mod own_streams;

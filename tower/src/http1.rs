@@ -35,12 +35,7 @@ impl<A: Application> Service for Http1<A> {
             None => (Body::empty(), None),
         };
         let upgrade = Upgrade::offer(&mut head, link);
-        let responding = self.0.respond(
-            Request::from_parts(head, body),
-            rules,
-            link.peer(),
-            link.client_certificate(),
-        );
+        let responding = self.0.respond(Request::from_parts(head, body), rules, link.caller());
         Box::pin(Concluding { responding, upgrade, worker })
     }
 

@@ -8,6 +8,7 @@ mod body;
 mod grpc;
 mod http1;
 mod http2;
+mod looping;
 mod mount;
 mod pipe;
 mod runtime;
@@ -17,8 +18,9 @@ mod upgrade;
 mod worker;
 
 pub use body::set_body_limit;
+pub use looping::{Open, Received, Socket};
 pub use mount::ClientExt;
-pub use runtime::serve;
+pub use runtime::{Runtime, serve};
 pub use service::Application;
 pub use worker::{AsyncWorker, SerialExt};
 

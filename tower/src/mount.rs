@@ -15,7 +15,7 @@ use axum::response::IntoResponse;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{Response, StatusCode, request, response};
 use tine_http::{App, Client, Outcome, Session, Stream};
-use tine_worker::Result;
+use tine_worker::{Caller, Result};
 
 use crate::service::{NO_ADDRESS, convert, failure};
 use crate::{AsyncWorker, body, catch_future};
@@ -33,6 +33,14 @@ pub(crate) fn take_routers() -> Vec<tine_http::Router> {
     ROUTERS.take()
 }
 
+/// Returns its number.
+pub(crate) fn register(router: tine_http::Router) -> usize {
+    ROUTERS.with_borrow_mut(|routers| {
+        routers.push(router);
+        routers.len() - 1
+    })
+}
+
 pub(crate) fn serve_through(app: &'static App) {
     APP.set(Some(app));
 }
@@ -47,14 +55,13 @@ impl AsyncWorker {
         self,
         mut sessions: tine_http::Router,
     ) -> axum::Router<S> {
-        let (paths, number) = (sessions.stream_paths(), ROUTERS.with_borrow(Vec::len));
-        ROUTERS.with_borrow_mut(|routers| routers.push(sessions));
+        let (paths, number) = (sessions.stream_paths(), register(sessions));
         let route = axum::routing::get(move |head| open_session(number, head));
         paths.iter().fold(axum::Router::new(), |router, path| router.route(path, route.clone()))
     }
 }
 
-async fn open_session(mount: usize, mut head: request::Parts) -> Response<Body> {
+pub(crate) async fn open_session(mount: usize, mut head: request::Parts) -> Response<Body> {
     let params = match RawPathParams::from_request_parts(&mut head, &()).await {
         Ok(params) => params.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         Err(rejection) => return rejection.into_response(),
@@ -64,7 +71,12 @@ async fn open_session(mount: usize, mut head: request::Parts) -> Response<Body> 
     };
     let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0);
     let peer = peer.filter(|&peer| peer != NO_ADDRESS);
-    let Outcome { response, stream, .. } = app.open_mounted(mount, head, params, peer);
+    let caller = Caller {
+        peer,
+        certificate: head.extensions.get().cloned(),
+        listener: head.extensions.get().copied(),
+    };
+    let Outcome { response, stream, .. } = app.open_mounted(mount, head, params, caller);
     let mut response = convert(response);
     if response.status().is_success() {
         *response.body_mut() = body::of_unknown_length();

@@ -21,29 +21,80 @@ use crate::{AsyncWorker, blocking, mount};
 
 static ENGINE_TASK: OnceLock<task::Id> = OnceLock::new();
 
+/// A worker's runtime. The test kit drives one by itself.
+#[derive(Debug)]
+pub struct Runtime {
+    // Before the runtime, so that its tasks are dropped first.
+    local: LocalSet,
+    runtime: tokio::runtime::Runtime,
+    worker: AsyncWorker,
+}
+
+impl Runtime {
+    /// It runs nothing yet.
+    pub fn new(worker: Worker) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(worker.settings().threads)
+            .on_thread_start(blocking::note_thread_start)
+            .on_thread_stop(blocking::note_thread_stop)
+            .build()?;
+        Ok(Self {
+            local: LocalSet::new(),
+            worker: AsyncWorker::new(worker, runtime.handle().clone()),
+            runtime,
+        })
+    }
+
+    /// Runs `set_up`, and returns the context for its connections.
+    pub fn set_up<F, A>(&self, set_up: impl FnOnce(AsyncWorker) -> F) -> Result<&'static App>
+    where
+        F: Future<Output = Result<A>>,
+        A: Application,
+    {
+        Ok(self.local.block_on(&self.runtime, prepare(self.worker, set_up))?.1)
+    }
+
+    /// Calls `step` on the runtime, and then lets the tasks run for a millisecond.
+    pub fn turn(&self, app: &'static App, step: &mut dyn FnMut()) {
+        mount::serve_through(app);
+        self.local.block_on(&self.runtime, async {
+            task::unconstrained(async { step() }).await;
+            self.worker.sleep(std::time::Duration::from_millis(1)).await;
+        });
+    }
+}
+
+async fn prepare<F, A>(
+    worker: AsyncWorker,
+    set_up: impl FnOnce(AsyncWorker) -> F,
+) -> Result<(&'static Gateway<A>, &'static App)>
+where
+    F: Future<Output = Result<A>>,
+    A: Application,
+{
+    let gateway = Gateway::new(worker, set_up(worker).await?);
+    let service = Box::leak(Box::new(Http1(gateway)));
+    let app = Box::leak(Box::new(App::for_service(*worker, service, mount::take_routers())?));
+    mount::serve_through(app);
+    Ok((gateway, app))
+}
+
 /// Runs `set_up`, and serves its service until the worker has drained.
 pub fn serve<F, A>(worker: Worker, set_up: impl FnOnce(AsyncWorker) -> F) -> Result<()>
 where
     F: Future<Output = Result<A>>,
     A: Application,
 {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(worker.settings().threads)
-        .on_thread_start(blocking::note_thread_start)
-        .on_thread_stop(blocking::note_thread_stop)
-        .build()?;
+    let Runtime { runtime, local, worker } = Runtime::new(worker)?;
     tolerate_task_panics(|| task::try_id().is_some_and(|id| ENGINE_TASK.get() != Some(&id)));
-    let worker = AsyncWorker::new(worker, runtime.handle().clone());
-    let outcome = LocalSet::new().block_on(&runtime, async {
-        let gateway = Gateway::new(worker, set_up(worker).await?);
-        let service = Box::leak(Box::new(Http1(gateway)));
-        let app = Box::leak(Box::new(App::for_service(*worker, service, mount::take_routers())?));
-        mount::serve_through(app);
+    let outcome = local.block_on(&runtime, async {
+        let (gateway, app) = prepare(worker, set_up).await?;
         worker.readiness().await?;
         // A handler may ask for the task that it is in.
         task::spawn_local(run_engine(gateway, app)).await?
     });
+    drop(local);
     // The tasks and the hooks outlast the engine, and need the runtime.
     worker.enter(Phase::Cleanup);
     std::thread::Builder::new()

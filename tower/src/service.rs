@@ -18,7 +18,7 @@ use pin_project_lite::pin_project;
 use tine_http::{Account, IntoResponse, Stream, rules};
 use tine_shared::journal::Causes;
 use tine_shared::note;
-use tine_worker::{Adoptee, ClientCertificate, Error, Result, Seat, Seats, catch_handler};
+use tine_worker::{Adoptee, Caller, Error, Listener, Result, Seat, Seats, catch_handler};
 use tower_service::Service;
 
 use crate::AsyncWorker;
@@ -99,6 +99,7 @@ impl<A: Application> Gateway<A> {
     /// The last request is done. A task may be waiting for the application's state to be dropped.
     pub fn drop_application(&self) {
         drop(self.application.take());
+        self.worker.drop_listener_routes();
     }
 
     /// Calls the application. `body_rules` are those of the request's body, if it has one.
@@ -107,8 +108,7 @@ impl<A: Application> Gateway<A> {
         &self,
         mut request: Request<Body>,
         body_rules: Option<Arc<BodyRules>>,
-        peer: Option<SocketAddr>,
-        certificate: Option<&ClientCertificate>,
+        Caller { peer, certificate, listener }: Caller,
     ) -> Responding<A::Future> {
         let kind = match request.method() {
             &Method::GET => Kind::Get,
@@ -118,19 +118,26 @@ impl<A: Application> Gateway<A> {
         };
         request.extensions_mut().insert(ConnectInfo(peer.unwrap_or(NO_ADDRESS)));
         if let Some(certificate) = certificate {
-            request.extensions_mut().insert(certificate.clone());
+            request.extensions_mut().insert(certificate);
+        }
+        if let Some(listener) = listener {
+            request.extensions_mut().insert(listener);
         }
         let call = match health::overrule_check(&request, self.worker) {
             Some(response) => Call::ready(Ok(response)),
-            None => {
-                catch_handler(|| self.call(request)).unwrap_or_else(|panic| Call::ready(Err(panic)))
-            }
+            None => catch_handler(|| self.call(request, listener))
+                .unwrap_or_else(|panic| Call::ready(Err(panic))),
         };
         Responding { call, kind, body_rules, worker: self.worker }
     }
 
     #[inline]
-    fn call(&self, request: Request<Body>) -> Call<A::Future> {
+    fn call(&self, request: Request<Body>, listener: Option<Listener>) -> Call<A::Future> {
+        if let Some(mut router) = listener.and_then(|listener| self.worker.routes_of(listener)) {
+            return Call::Boxed {
+                future: Box::pin(async move { Ok(router.call(request).await?) }),
+            };
+        }
         let Some(mut service) = self.application.borrow().clone() else {
             return Call::ready(Err("the worker has drained".into()));
         };

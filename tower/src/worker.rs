@@ -1,12 +1,13 @@
 //! The worker's handle, with hooks and tasks that are async.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::pin::{Pin, pin};
-use std::sync::mpsc;
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use http::StatusCode;
-use tine_worker::{Phase, Result, Serial, SerialError, Worker};
+use tine_worker::{Listener, Phase, Result, Serial, SerialError, Worker};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio::time::Sleep;
@@ -23,6 +24,7 @@ struct Inner {
     runtime: Handle,
     phase: watch::Sender<Phase>,
     must_streams_end: watch::Sender<bool>,
+    listener_routes: Mutex<BTreeMap<String, axum::Router>>,
 }
 
 impl AsyncWorker {
@@ -32,6 +34,7 @@ impl AsyncWorker {
             runtime,
             phase: watch::Sender::new(Phase::Serving),
             must_streams_end: watch::Sender::new(false),
+            listener_routes: Mutex::default(),
         })))
     }
 
@@ -79,6 +82,24 @@ impl AsyncWorker {
         tick: impl FnMut() -> F + Send + 'static,
     ) {
         self.0.worker.singleton_every(name, period, self.blocking(tick));
+    }
+
+    /// Gives the listeners called `name` routes of their own, as [`Router::listener`](tine_http::Router::listener)
+    /// does. Call it during set-up. The application's middleware does not apply to them.
+    pub fn listener(self, name: &str, routes: axum::Router) {
+        self.listener_routes().insert(name.to_owned(), routes.with_state(()));
+    }
+
+    pub(crate) fn routes_of(self, listener: Listener) -> Option<axum::Router> {
+        self.listener_routes().get(listener.name()).cloned()
+    }
+
+    pub(crate) fn drop_listener_routes(self) {
+        self.listener_routes().clear();
+    }
+
+    fn listener_routes(self) -> MutexGuard<'static, BTreeMap<String, axum::Router>> {
+        self.0.listener_routes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Ends once this worker has begun to drain or to retire.

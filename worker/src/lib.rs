@@ -11,14 +11,14 @@ mod engine;
 mod intake;
 mod process;
 
-pub use cluster::{PublishError, Serial, SerialError};
+pub use cluster::{Missed, PublishError, Published, Serial, SerialError, Subscription};
 #[cfg(feature = "tls")]
 pub use engine::transport::tls;
 pub use engine::{
-    Adoptee, ClientCertificate, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol, Reactor,
-    Remote, Save, SendError, Simulation, State, Ticket, serve,
+    Adoptee, Caller, ClientCertificate, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol,
+    Reactor, Remote, Save, SendError, Simulation, State, Ticket, serve,
 };
-pub use intake::{Event, HandOffError, Incoming, Intake, Seat, Seats};
+pub use intake::{Event, HandOffError, Incoming, Intake, Listener, Seat, Seats};
 pub use process::{
     ActiveRequest, Cut, Engine, Errand, Hook, Meter, Phase, Release, StopToken, Template, Weight,
     Worker, catch_handler, report_stall, tolerate_task_panics,

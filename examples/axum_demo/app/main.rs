@@ -9,5 +9,6 @@ fn main() -> tine::Exit {
         |worker| async move { Ok(routes::routes(worker).merge(grpc::routes().await?)) },
     )
     .version(env!("CARGO_PKG_VERSION"))
+    .record_metrics()
     .run()
 }

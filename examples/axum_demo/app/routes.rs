@@ -12,15 +12,18 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sessions::{Counter, Echo, Live, Ticker};
+use tine::Listener;
 use tine::tower::AsyncWorker;
 
 /// Every HTTP route of the demo.
 pub fn routes(worker: AsyncWorker) -> Router {
+    metrics::describe_counter!("demo_echoes_total", "Bodies that POST /echo has sent back.");
+    metrics::counter!("demo_echoes_total").increment(0);
     let sessions = tine::Router::new()
         .websocket("/ws", |_request| Counter::default())
         .websocket("/ws/echo", |_request| Echo)
@@ -31,7 +34,7 @@ pub fn routes(worker: AsyncWorker) -> Router {
         .route("/pooled", get(pooled))
         .route("/whoami", get(whoami))
         // `max-body` applies, so axum's own lower limit is not needed.
-        .route("/echo", post(async |body: Bytes| body).layer(DefaultBodyLimit::disable()))
+        .route("/echo", post(echo).layer(DefaultBodyLimit::disable()))
         .route("/sleep", get(sleep).post(sleep))
         .route("/upload", post(upload))
         .route("/bytes", get(bytes))
@@ -56,8 +59,20 @@ async fn pooled() -> Result<&'static str, StatusCode> {
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-async fn whoami(State(worker): State<AsyncWorker>) -> Json<Value> {
-    Json(json!({ "pid": std::process::id(), "generation": worker.generation() }))
+async fn whoami(
+    State(worker): State<AsyncWorker>,
+    listener: Option<Extension<Listener>>,
+) -> Json<Value> {
+    Json(json!({
+        "pid": std::process::id(),
+        "generation": worker.generation(),
+        "listener": listener.map(|listener| listener.name()),
+    }))
+}
+
+async fn echo(body: Bytes) -> Bytes {
+    metrics::counter!("demo_echoes_total").increment(1);
+    body
 }
 
 async fn sleep(Query(amount): Query<Amount>) -> &'static str {

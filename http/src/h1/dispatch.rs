@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use http::{Method, StatusCode};
-use tine_worker::{Link, Weight};
+use tine_worker::{Caller, Link, Weight};
 
 use super::decode::Decoder;
 use super::encode::Extent;
@@ -34,7 +34,7 @@ impl Http {
         let mut reply = Reply::to(&head, input, link);
         let (method, path) = (&head.line.method, head.path);
         let header = |name: &str| {
-            Request::new(&input[..length], head.line.clone(), None, app.worker)
+            Request::new(&input[..length], head.line.clone(), Caller::default(), app.worker)
                 .header(name)
                 .map(str::to_owned)
         };
@@ -58,7 +58,9 @@ impl Http {
                 );
                 return length;
             }
-            (None, Responder::Router(router)) => router.find(method, path),
+            (None, Responder::Router(router)) => {
+                router.for_listener(link.listener()).find(method, path)
+            }
         };
         let found = match routed {
             Ok(found) => found,
@@ -69,12 +71,10 @@ impl Http {
         };
 
         reply.route = found.pattern;
-        let (peer, max_body) = (link.peer(), link.settings().max_body as u64);
-        let certificate = link.client_certificate().cloned();
+        let (caller, max_body) = (link.caller(), link.settings().max_body as u64);
         let request = || {
-            let mut request = Request::new(&input[..length], head.line.clone(), peer, app.worker);
+            let mut request = Request::new(&input[..length], head.line.clone(), caller, app.worker);
             request.params = found.params;
-            request.certificate = certificate;
             request
         };
         match found.action {

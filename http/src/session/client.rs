@@ -6,7 +6,7 @@ use std::time::Duration;
 use tine_worker::{Completion, Link, Remote, Result, SendError, Worker};
 
 use super::live::Live;
-use super::stream_state::{Framing, StreamState};
+use super::stream_state::{Framing, Stage, StreamState};
 use super::{Closed, Event, Message, Session};
 use crate::{Http, Request};
 
@@ -111,6 +111,22 @@ impl<S: Session> Client<'_, S> {
     ) -> Completion<T> {
         self.state.jobs += 1;
         self.link.defer(on_return(done))
+    }
+
+    /// Leads to [`Session::POLL`].
+    #[doc(hidden)]
+    pub fn waker(&self) -> std::task::Waker {
+        self.link.waker()
+    }
+
+    /// Holds messages and broadcasts back, or lets them come again.
+    #[doc(hidden)]
+    pub fn hold_input(&mut self, is_held: bool) {
+        match self.state.stage {
+            _ if is_held => self.link.pause(),
+            Stage::Open | Stage::Leaving { .. } | Stage::Closing { .. } => self.link.resume(),
+            Stage::Draining { .. } => {}
+        }
     }
 
     /// A handle through which any thread of this worker can send to the client.

@@ -27,6 +27,9 @@ pub(crate) struct SavedStream {
     pub(super) session: State,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) placement: Option<Placement>,
+    /// Its route may be one that only this listener has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) listener: Option<String>,
 }
 
 pub(super) struct Live<S: Session> {
@@ -118,6 +121,14 @@ impl<S: Session> Stream for Live<S> {
 
     fn flushed(&mut self, link: &mut Link<'_, Http>) {
         self.state.flushed(link);
+        self.woken(link);
+    }
+
+    #[inline]
+    fn woken(&mut self, link: &mut Link<'_, Http>) {
+        if let Some(poll) = S::POLL {
+            self.call(link, poll);
+        }
     }
 
     fn timer(&mut self, link: &mut Link<'_, Http>) {
@@ -179,6 +190,9 @@ impl<S: Session> Stream for Live<S> {
         else {
             return Save::later();
         };
+        if self.session.is_busy() {
+            return Save::later();
+        }
         let session = match catch_handler(|| {
             self.session.is_movable().then(|| State::encode(&self.session)).transpose()
         })
@@ -199,13 +213,13 @@ impl<S: Session> Stream for Live<S> {
             clocks: *clocks,
             session,
             placement: request.mounted.as_ref().map(|mounted| mounted.placement.clone()),
+            listener: request.listener().map(str::to_owned),
         };
         Save::now(&Saved::Stream(Box::new(saved))).route(*route).farewell(farewell)
     }
 
     fn resumed(&mut self, link: &mut Link<'_, Http>) {
-        self.state.request.peer = link.peer();
-        self.state.request.certificate = link.client_certificate().cloned();
+        self.state.request.caller = link.caller();
         self.call(link, S::resumed);
     }
 }

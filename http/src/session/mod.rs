@@ -79,4 +79,14 @@ pub trait Session: Serialize + DeserializeOwned + 'static {
     fn is_movable(&self) -> bool {
         true
     }
+
+    /// For a session that drives a future: it is called when that is woken, or output has been written.
+    #[doc(hidden)]
+    const POLL: Option<fn(&mut Self, &mut Client<'_, Self>)> = None;
+
+    /// Whether its state cannot be saved just now.
+    #[doc(hidden)]
+    fn is_busy(&self) -> bool {
+        false
+    }
 }

@@ -3,13 +3,11 @@
 //! A router that is mounted under a prefix sees paths without it, and cannot know it. So the same path
 //! may be in several routers, and a saved session says which was its own.
 
-use std::net::SocketAddr;
-
 use http::header::{COOKIE, HOST};
 use http::request::Parts;
 use http::{Extensions, HeaderName, HeaderValue, Version};
 use serde::{Deserialize, Serialize};
-use tine_worker::Result;
+use tine_worker::{Caller, Listener, Result};
 
 use super::{Opener, SavedStream};
 use crate::h1::head::{self, Framing};
@@ -45,9 +43,9 @@ impl App {
         mount: usize,
         parts: Parts,
         mut params: Vec<(String, String)>,
-        peer: Option<SocketAddr>,
+        caller: Caller,
     ) -> Outcome {
-        let mut request = match self.parse(&write_head(&parts), peer) {
+        let mut request = match self.parse(&write_head(&parts), caller) {
             Ok(request) => request,
             Err(refusal) => return refusal.into_response().header("connection", "close").into(),
         };
@@ -65,17 +63,16 @@ impl App {
             params,
         };
         request.params = found.params;
-        request.certificate = parts.extensions.get().cloned();
         mount_on(&mut request, Mounted { extensions: parts.extensions, placement });
         opener.open(request, found.pattern)
     }
 
-    fn parse(&self, head: &[u8], peer: Option<SocketAddr>) -> Result<Request, Refusal> {
+    fn parse(&self, head: &[u8], caller: Caller) -> Result<Request, Refusal> {
         let parsed = head::parse(head)?.ok_or(Refusal::bad_request("its request is incomplete"))?;
         if parsed.framing != Framing::Length(0) {
             return Err(rules::stream_with_body());
         }
-        Ok(Request::new(head, parsed.line, peer, self.worker))
+        Ok(Request::new(head, parsed.line, caller, self.worker))
     }
 
     fn candidates(&'static self, request: &Request) -> Vec<Candidate> {
@@ -120,7 +117,8 @@ fn write_head(parts: &Parts) -> Vec<u8> {
 
 /// Rebuilds a stream on the route that its request would reach now.
 pub(crate) fn restore(mut saved: SavedStream, app: &'static App) -> Result<Box<dyn Stream>> {
-    let mut request = app.parse(&saved.head, None)?;
+    let listener = saved.listener.as_deref().and_then(Listener::named);
+    let mut request = app.parse(&saved.head, Caller { listener, ..Caller::default() })?;
     let mut candidates = app.candidates(&request);
     let placement = saved.placement.take();
     let has_same_kind = |(_, opener, _): &Candidate| {

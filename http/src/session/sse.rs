@@ -22,6 +22,12 @@ impl Event {
         Self { data: data.into(), ..Self::default() }
     }
 
+    /// The length of its data.
+    #[doc(hidden)]
+    pub fn size(&self) -> usize {
+        self.data.len()
+    }
+
     /// Sets the id, which a client that reconnects sends back as `Last-Event-ID`. A line break
     /// in it becomes a space.
     pub fn id(self, id: impl Display) -> Self {

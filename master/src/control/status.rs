@@ -15,6 +15,8 @@ pub struct Status {
     pub generation: u64,
     pub uptime_seconds: u64,
     pub listeners: Vec<String>,
+    /// In the order of `listeners`.
+    pub listener_names: Vec<Option<String>>,
     pub binary: String,
     /// Whether `binary` is no longer the file that the current generation runs.
     pub binary_changed: bool,
@@ -160,7 +162,12 @@ impl fmt::Display for Status {
             self.generation,
             span(self.uptime_seconds)
         )?;
-        writeln!(out, "listeners: {}", self.listeners.join(", "))?;
+        let named = |(place, address): (usize, &String)| match self.listener_names.get(place) {
+            Some(Some(name)) => format!("{}={address}", OneLine(name)),
+            Some(None) | None => address.clone(),
+        };
+        let listeners: Vec<_> = self.listeners.iter().enumerate().map(named).collect();
+        writeln!(out, "listeners: {}", listeners.join(", "))?;
         match &self.last_reload {
             Some(reload) => writeln!(
                 out,

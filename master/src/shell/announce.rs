@@ -202,6 +202,8 @@ impl Shell {
             Notice::ReloadStarted { kind, .. } => self.control.begin_reload(*kind),
             Notice::CanaryServes { .. } => {
                 self.control.finish(Awaited::Reload, true, text);
+                let put_off = Notice::ReloadPutOff.to_string();
+                self.control.finish(Awaited::NextReload(ReloadKind::Plain), false, &put_off);
                 self.control.refuse_next_reloads(CANARY_IS_IN_THE_WAY);
                 self.refuse_upgrade(CANARY_IS_IN_THE_WAY);
             }
@@ -211,6 +213,8 @@ impl Shell {
             }
             Notice::ReloadFailed { generation, serving, aftermath, .. } => {
                 self.control.finish(Awaited::Reload, false, text);
+                // Nothing could roll the master back from the binary that has just failed.
+                self.refuse_upgrade(text);
                 if *aftermath == Aftermath::RolledBack && self.progress.kind != ReloadKind::Return {
                     let text = format!(
                         "rolled back from gen {generation} to {}",

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::bulletin::Bulletin;
 use tine_shared::message::Descriptor;
 use tine_shared::scoreboard::Scoreboard;
+use tine_shared::series::SeriesTable;
 use tine_shared::sys;
 
 use crate::inherited::{Fd, Kept};
@@ -20,6 +21,7 @@ pub(super) struct Boards<F = File> {
     pub scoreboard: F,
     pub bulletin: F,
     pub samples: F,
+    series: F,
 }
 
 impl Boards {
@@ -27,14 +29,20 @@ impl Boards {
         let samples = File::from(memfd_create("tine-samples", MFdFlags::MFD_CLOEXEC)?);
         fcntl(&samples, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
         let scoreboard = sys::shared_file::<Scoreboard>("tine-scoreboard")?;
-        Ok(Self { scoreboard, bulletin: sys::shared_file::<Bulletin>("tine-bulletin")?, samples })
+        Ok(Self {
+            scoreboard,
+            bulletin: sys::shared_file::<Bulletin>("tine-bulletin")?,
+            samples,
+            series: sys::shared_file::<SeriesTable>("tine-series")?,
+        })
     }
 
-    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 3] {
+    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 4] {
         [
             (Descriptor::Scoreboard, self.scoreboard.as_fd()),
             (Descriptor::Samples, self.samples.as_fd()),
             (Descriptor::Bulletin, self.bulletin.as_fd()),
+            (Descriptor::Series, self.series.as_fd()),
         ]
     }
 
@@ -43,6 +51,7 @@ impl Boards {
             scoreboard: kept.add(&self.scoreboard),
             bulletin: kept.add(&self.bulletin),
             samples: kept.add(&self.samples),
+            series: kept.add(&self.series),
         }
     }
 }
@@ -53,6 +62,7 @@ impl Boards<Fd> {
             scoreboard: self.scoreboard.adopt()?,
             bulletin: self.bulletin.adopt()?,
             samples: self.samples.adopt()?,
+            series: self.series.adopt()?,
         })
     }
 }

@@ -92,6 +92,7 @@ impl Shell {
             generation,
             uptime_seconds: self.scoreboard.header.uptime(now).as_secs(),
             listeners: self.sockets.locations(),
+            listener_names: self.sockets.names(&self.supervisor.plan().bindings),
             binary: self.launch.binary.display().to_string(),
             binary_changed: self.running().is_some_and(|release| !release.is_on_disk(&self.launch)),
             binary_rejected: self.is_disk_rejected(),

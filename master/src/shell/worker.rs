@@ -178,7 +178,7 @@ impl Shell {
                 .into_iter()
                 .chain(self.boards.for_worker())
                 .chain(self.broadcaster.for_worker())
-                .chain(self.sockets.for_worker())
+                .chain(self.sockets.for_worker(self.supervisor.bindings_of(worker.generation)))
                 .unzip();
             let SpawnRequest { index, is_smoke_tested, .. } = request;
             let message =

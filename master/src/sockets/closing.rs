@@ -101,6 +101,7 @@ fn sweep(listener: &Listener, accepted: &mut Vec<(Record, Socket)>) -> bool {
             Ok((socket, peer)) => {
                 let mut record = Record::default();
                 record.is_plain = listener.info.is_plain;
+                record.listener = listener.info.name.clone();
                 record.peer = peer.as_socket();
                 accepted.push((record, socket));
             }

@@ -77,11 +77,41 @@ impl Sockets {
         self.listeners.iter().map(|listener| listener.location().to_string()).collect()
     }
 
-    /// The sockets that a new worker inherits.
-    pub fn for_worker(&self) -> impl Iterator<Item = (Descriptor, BorrowedFd<'_>)> {
-        let listeners = self.listeners.iter();
+    /// What each listener is called in a generation with these `bindings`.
+    pub fn names(&self, bindings: &[Binding]) -> Vec<Option<String>> {
+        let name = |(place, listener): (usize, &Listener)| {
+            let is_twin = |other: &&Listener| {
+                other.binding.matches(&listener.binding) && other.replaced_in.is_none()
+            };
+            // With port 0, one address can stand for several listeners.
+            let earlier = self.listeners[..place].iter().filter(is_twin).count();
+            let own = bindings.iter().filter(|binding| binding.matches(&listener.binding));
+            let own = own.take(earlier + 1).last();
+            let all_passed =
+                || bindings.iter().find(|binding| binding.address == Address::Systemd(None));
+            match &listener.binding.address {
+                Address::Systemd(passed) => {
+                    own.or_else(all_passed).and_then(|own| own.name.clone()).or(passed.clone())
+                }
+                _ => own?.name.clone(),
+            }
+        };
+        self.listeners.iter().enumerate().map(name).collect()
+    }
+
+    /// The sockets that a new worker of a generation with these `bindings` inherits.
+    pub fn for_worker(
+        &self,
+        bindings: &[Binding],
+    ) -> impl Iterator<Item = (Descriptor, BorrowedFd<'_>)> {
+        let listeners = self.listeners.iter().zip(self.names(bindings));
         listeners
-            .map(|listener| (Descriptor::Listener(listener.info.clone()), listener.socket.as_fd()))
+            .map(|(listener, name)| {
+                (
+                    Descriptor::Listener(ListenerInfo { name, ..listener.info.clone() }),
+                    listener.socket.as_fd(),
+                )
+            })
             .chain([
                 (Descriptor::QueueSender, self.queue_sender.as_fd()),
                 (Descriptor::QueueReceiver, self.queue_receiver.as_fd()),
@@ -104,8 +134,10 @@ impl Sockets {
                 continue;
             }
             // With port 0, one address can stand for several listeners.
-            let earlier = bindings[..position].iter().filter(|other| *other == binding).count();
-            if self.listeners.iter().filter(|open| open.binding == *binding).count() <= earlier {
+            let earlier =
+                bindings[..position].iter().filter(|other| other.matches(binding)).count();
+            if self.listeners.iter().filter(|open| open.binding.matches(binding)).count() <= earlier
+            {
                 let open: Vec<_> = self.listeners.iter().map(Listener::location).collect();
                 let (socket, file) = bind::bind(&binding.address, &addresses, &open)?;
                 self.add(binding.clone(), socket, file)?;
@@ -119,7 +151,8 @@ impl Sockets {
         let mut warnings = Vec::new();
         for index in 0..self.listeners.len() {
             let Listener { binding, file, .. } = &self.listeners[index];
-            if !bindings.contains(binding) || file.as_ref().and_then(OwnedFile::lost_path).is_none()
+            if !bindings.iter().any(|wanted| wanted.matches(binding))
+                || file.as_ref().and_then(OwnedFile::lost_path).is_none()
             {
                 continue;
             }
@@ -158,7 +191,9 @@ impl Sockets {
                 (Some(open), _) => {
                     return Err(BindError::Overlap { address, open: open.address.clone() });
                 }
-                (None, Ok(socket)) => self.add(Binding { address, is_plain }, socket, None)?,
+                (None, Ok(socket)) => {
+                    self.add(Binding { address, is_plain, name: None }, socket, None)?
+                }
                 (None, Err(source)) => return Err(BindError::Failed { address, source }),
             }
         }
@@ -176,9 +211,11 @@ impl Sockets {
             .find(is_free)
             .ok_or_else(|| BindError::TooMany(binding.address.clone()))?;
         let inherited = matches!(binding.address, Address::Systemd(_));
-        let info = ListenerInfo { id, is_plain: binding.is_plain, inherited };
+        let info =
+            ListenerInfo { id, is_plain: binding.is_plain, inherited, name: binding.name.clone() };
         let listener = Listener { binding, info, socket, file, replaced_in: None };
-        note!(Info, "listening on {}", listener.location());
+        let name = listener.info.name.as_ref().map(|name| format!(" ({name})"));
+        note!(Info, "listening on {}{}", listener.location(), name.unwrap_or_default());
         self.listeners.push(listener);
         Ok(())
     }
@@ -192,13 +229,16 @@ impl Sockets {
             if listener.replaced_in.take() == Some(generation) {
                 return true;
             }
-            let position = unmatched.iter().position(|binding| *binding == listener.binding);
+            let position = unmatched.iter().position(|binding| binding.matches(&listener.binding));
             match listener.binding.address {
                 Address::Systemd(_) => position.is_none() && !keeps_all_activated,
                 _ => position.map(|position| unmatched.swap_remove(position)).is_none(),
             }
         };
         let unwanted: Vec<_> = self.listeners.extract_if(.., is_unwanted).collect();
+        for (name, listener) in self.names(bindings).into_iter().zip(&mut self.listeners) {
+            listener.info.name = name;
+        }
         let close = |listener: Listener| {
             note!(Info, "closing the listener on {}", listener.location());
             let id = listener.info.id;

@@ -109,7 +109,10 @@ impl Supervisor {
     pub(super) fn on_template_exit(&mut self, number: u64, cause: &str) {
         let Some(generation) = self.generations.get_mut(&number) else { return };
         let uptime = match std::mem::replace(&mut generation.template, Template::Absent) {
-            Template::Absent | Template::StoppingHook { .. } | Template::Killed => return,
+            Template::Absent | Template::Killed => return,
+            Template::StoppingHook { .. } => {
+                return self.on_hook_failure(format!("template gen {number} {cause}"));
+            }
             Template::Starting { .. } | Template::InHook => Duration::ZERO,
             Template::Ready { since } => self.now - since,
         };

@@ -49,21 +49,25 @@ impl Supervisor {
     }
 
     pub(super) fn cut_late_hooks(&mut self) {
-        let mut failures = Vec::new();
+        let mut late = Vec::new();
         for (&number, generation) in &mut self.generations {
             if matches!(generation.template, Template::StoppingHook { kill_at } if kill_at <= self.now)
             {
                 generation.template = Template::Killed;
-                let cause = format!("before_release of gen {number} was cut (see --drain-timeout)");
-                failures.push(cause.clone());
-                self.actions.extend([
-                    Action::KillTemplate(number),
-                    Action::Announce(Notice::Failure { cause }),
-                ]);
+                late.push(number);
             }
         }
-        if !failures.is_empty() {
-            self.add_to_stop_summary(Summary { failures, ..Summary::default() });
+        for number in late {
+            self.actions.push(Action::KillTemplate(number));
+            self.on_hook_failure(format!(
+                "before_release of gen {number} was cut (see --drain-timeout)"
+            ));
         }
+    }
+
+    /// One that had been told to stop has not ended well, so a migration may be half done.
+    pub(super) fn on_hook_failure(&mut self, cause: String) {
+        self.add_to_stop_summary(Summary { failures: vec![cause.clone()], ..Summary::default() });
+        self.announce(Notice::Failure { cause });
     }
 }

@@ -34,7 +34,7 @@ use reload::Reload;
 use rollback::Rollback;
 pub use saved::SavedSupervisor;
 use tine_shared::Moment;
-use tine_shared::message::{Plan, Summary};
+use tine_shared::message::{Binding, Plan, Summary};
 use tine_shared::settings::WORKER_LIMIT;
 use worker::Worker;
 
@@ -255,6 +255,11 @@ impl Supervisor {
     /// Whether a generation's workers count errors.
     pub fn counts_errors(&self, generation: u64) -> bool {
         self.generations.get(&generation).is_some_and(|generation| generation.plan.counts_errors)
+    }
+
+    /// Where a generation is to listen.
+    pub fn bindings_of(&self, generation: u64) -> &[Binding] {
+        self.generations.get(&generation).map_or(&[], |generation| &generation.plan.bindings)
     }
 
     /// The number of the last generation that was begun.

@@ -161,7 +161,7 @@ impl Supervisor {
                 Stage::Placing { until, check_at: now + QUEUE_CHECK_INTERVAL }
             }
             Stage::Probation { trial: Trial::Passed, .. } if kind.is_canary() => {
-                // Only a HUP is kept for afterwards. Any other has a `ctl` that is told otherwise.
+                // Only a plain one is kept for afterwards. Any other has a `ctl` that is refused.
                 self.requested.retain(|&kind| kind == ReloadKind::Plain);
                 self.announce(Notice::CanaryServes { generation: to, workers: new.len() });
                 Stage::Canary

@@ -37,7 +37,12 @@ enum Stage {
 impl Supervisor {
     /// Wants the old generation again. The workforce then replaces the new workers like any others.
     pub(super) fn roll_back(&mut self, cause: String) {
+        let has_waiting_reload = self.has_canary() && !self.requested.is_empty();
         let Some(reload) = self.reload.take() else { return };
+        if has_waiting_reload {
+            // That would give every worker the build that nobody has promoted.
+            self.actions.push(Action::RejectBinary(reload.to));
+        }
         if self.current != reload.from {
             self.make_current(reload.from);
         }

@@ -24,7 +24,8 @@ fn messages(text: &str, number: u64) -> [Vec<u8>; 8] {
     settings.bind = vec![Address::Tcp(([127, 0, 0, 1], 1).into()), Address::Unix("/a".into())];
     (settings.user, settings.probation) = (Some(cause()), cleanup);
     let (plan, files) = (Box::new((&settings).into()), Default::default());
-    let listener = ListenerInfo { id: number as u8, is_plain: true, inherited: false };
+    let listener =
+        ListenerInfo { id: number as u8, is_plain: true, inherited: false, name: Some(cause()) };
     let descriptors = vec![Descriptor::Reports, Descriptor::Listener(listener)];
     let summary = Summary { cut_requests: number, failures: vec![cause()], ..Summary::default() };
     [

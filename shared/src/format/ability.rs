@@ -21,6 +21,8 @@ pub enum Ability {
     SmokeTest,
     /// It gives `before_release` its time, and says when that is not to run.
     BeforeRelease,
+    /// It tells workers the names of the listeners.
+    ListenerNames,
     /// An ability of a later release.
     #[serde(other)]
     Unknown,
@@ -28,12 +30,13 @@ pub enum Ability {
 
 impl Ability {
     /// Those of this release's master.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::AbstractSockets,
         Self::Warnings,
         Self::ErrorRate,
         Self::SmokeTest,
         Self::BeforeRelease,
+        Self::ListenerNames,
     ];
 
     /// The setting that depends on it, if one does, as the user wrote it.
@@ -41,6 +44,9 @@ impl Ability {
         match self {
             Self::AbstractSockets => (settings.bind.iter().chain(&settings.plain_bind))
                 .find(|address| matches!(address, Address::Unix(path) if abstract_name(path).is_some()))
+                .map(Address::to_string),
+            Self::ListenerNames => (settings.bind.iter().chain(&settings.plain_bind))
+                .find(|address| address.name().is_some())
                 .map(Address::to_string),
             Self::ErrorRate => (settings.max_error_rate)
                 .filter(|&rate| Some(rate) != Settings::default().max_error_rate)

@@ -131,6 +131,8 @@ pub enum Descriptor {
     Evictions,
     /// The file with the metrics that only the master knows.
     Bulletin,
+    /// The file of the metrics that have labels.
+    Series,
     /// A listening socket.
     Listener(ListenerInfo),
     /// A descriptor from a later release.
@@ -147,6 +149,9 @@ pub struct ListenerInfo {
     pub is_plain: bool,
     /// Whether systemd passed it in. Such a socket is never altered.
     pub inherited: bool,
+    /// Its name in the worker's generation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// From a template to the master.
@@ -219,13 +224,27 @@ pub struct Binding {
     pub address: Address,
     /// Whether it comes from `plain-bind`.
     pub is_plain: bool,
+    /// It is no part of the match, so a listener can be renamed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl Binding {
+    /// Whether the two are the same listener.
+    pub fn matches(&self, other: &Self) -> bool {
+        self.address == other.address && self.is_plain == other.is_plain
+    }
 }
 
 impl From<&Settings> for Plan {
     fn from(settings: &Settings) -> Self {
         let lists = [(&settings.bind, false), (&settings.plain_bind, true)];
         let bindings = lists.into_iter().flat_map(|(list, is_plain)| {
-            list.iter().map(move |address| Binding { address: address.clone(), is_plain })
+            list.iter().map(move |address| Binding {
+                address: address.bare().clone(),
+                is_plain,
+                name: address.name().map(str::to_owned),
+            })
         });
         Self {
             bindings: bindings.collect(),

@@ -15,3 +15,4 @@ pub mod packet;
 pub mod parcel;
 pub mod record;
 pub mod scoreboard;
+pub mod series;

@@ -53,6 +53,10 @@ pub struct Record {
     /// When it was accepted. The first release does not say.
     #[doc(hidden)]
     pub opened: Option<Moment>,
+    /// The name of the listener that it came by.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listener: Option<String>,
     /// The chain that the client has shown, its own certificate first.
     #[doc(hidden)]
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -23,6 +23,48 @@ pub enum Address {
     /// `systemd` for every socket that systemd passes, or `systemd:NAME` for those with that
     /// `FileDescriptorName`.
     Systemd(Option<String>),
+    /// `NAME=ADDR`: a listener with a name of lower-case letters, digits and `-`.
+    // An earlier master could not read it, so the name goes beside the address in a `Binding`.
+    #[serde(skip)]
+    Named(String, Box<Address>),
+}
+
+impl Address {
+    /// The address without its name.
+    #[doc(hidden)]
+    pub fn bare(&self) -> &Self {
+        if let Self::Named(_, address) = self { address.bare() } else { self }
+    }
+
+    /// The name that it has been given.
+    #[doc(hidden)]
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Named(name, _) = self { Some(name) } else { None }
+    }
+
+    pub(super) fn named(self, name: Option<&str>) -> Self {
+        match name {
+            Some(name) => Self::Named(name.to_owned(), Box::new(self)),
+            None => self,
+        }
+    }
+}
+
+/// Takes `NAME=` off. A socket's path may have an `=` of its own, but that is behind a colon.
+pub(super) fn split_name(text: &str) -> Result<(Option<&str>, &str), String> {
+    let Some((name, address)) = text.split_once('=').filter(|(name, _)| !name.contains(':')) else {
+        return Ok((None, text));
+    };
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    match name.trim_end() {
+        name if (1..=64).contains(&name.len()) && name.bytes().all(is_allowed) => {
+            Ok((Some(name), address.trim_start()))
+        }
+        _ => {
+            Err("expected a listener's name of up to 64 lower-case letters, digits and -"
+                .to_owned())
+        }
+    }
 }
 
 /// The name in `unix:@NAME`. It has no variant of its own, which an earlier master could not read.
@@ -42,6 +84,13 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let (name, text) = split_name(text)?;
+        Ok(Self::parse_bare(text)?.named(name))
+    }
+}
+
+impl Address {
+    pub(super) fn parse_bare(text: &str) -> Result<Self, String> {
         if let Some((interfaces, port)) = bare_port(text, Interfaces::Loopback) {
             return Ok(interfaces.with_port(port).swap_remove(0));
         }
@@ -68,6 +117,7 @@ impl fmt::Display for Address {
         match self {
             Self::Tcp(address) => write!(out, "{address}"),
             Self::Unix(path) => write!(out, "unix:{}", path.display()),
+            Self::Named(name, address) => write!(out, "{name}={address}"),
             Self::Systemd(None) => write!(out, "systemd"),
             Self::Systemd(Some(name)) => write!(out, "systemd:{name}"),
         }

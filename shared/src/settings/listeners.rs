@@ -28,7 +28,8 @@ impl Offer<'_> {
         if settings.tls_cert.is_none() {
             return Ok(None);
         }
-        let remedy = match self.beside(&settings.plain_bind) {
+        let plain: Vec<_> = settings.plain_bind.iter().map(Address::bare).cloned().collect();
+        let remedy = match self.beside(&plain) {
             Ok(addresses) if !addresses.is_empty() => {
                 settings.bind = addresses;
                 return Ok(None);

@@ -91,7 +91,7 @@ pub const WORKER_LIMIT: usize = 1024;
 settings! {
     "Serving" {
         /// Where to listen: `HOST:PORT`, `:PORT` for every interface, `PORT`, `unix:PATH`,
-        /// `unix:@NAME`, or `systemd:NAME`; repeatable. By default systemd's sockets, else
+        /// `unix:@NAME`, or `systemd:NAME`; repeatable. `NAME=ADDR` names the listener. By default systemd's sockets, else
         /// `0.0.0.0:$PORT`, else port 8080 (on every interface under Kubernetes, on `127.0.0.1`
         /// elsewhere).
         bind: Vec<Address> as Addresses = Vec::new(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::address::bare_port;
+use super::address::{bare_port, split_name};
 use super::{Address, Interfaces};
 
 /// How many values a setting takes.
@@ -291,10 +291,12 @@ impl Syntax for Addresses {
     fn parse_with(text: &str, default_host: Interfaces) -> Result<Vec<Address>, String> {
         let mut addresses = Vec::new();
         for word in text.split_terminator(',').map(str::trim) {
-            match bare_port(word, default_host) {
-                Some((interfaces, port)) => addresses.extend(interfaces.with_port(port)),
-                None => addresses.push(word.parse()?),
-            }
+            let (name, word) = split_name(word)?;
+            let found = match bare_port(word, default_host) {
+                Some((interfaces, port)) => interfaces.with_port(port),
+                None => vec![Address::parse_bare(word)?],
+            };
+            addresses.extend(found.into_iter().map(|address| address.named(name)));
         }
         Ok(addresses)
     }

@@ -63,7 +63,11 @@ fn meanwhile_a_hup_waits_ctl_is_refused_and_scaling_works() {
     }
     server.master.signal(SIGHUP);
     server.await_log("the reload waits until the canary");
+    // The canary is owed a connection, and an old worker has far fewer: neither may wait for the other.
+    let held = open_sockets(&server, 30);
     expect(&server, "scale 3", 0, "3 workers");
+    assert!((0..30).all(|_| server.get("/").status == 200));
+    drop(held);
     assert_eq!((server.workers().len(), server.status()["state"].as_str()), (4, Some("canary")));
     expect(&server, "promote", 0, "gen 2 serves");
     server.await_log("reload complete: gen 3");
@@ -75,10 +79,14 @@ fn meanwhile_a_hup_waits_ctl_is_refused_and_scaling_works() {
 #[test]
 fn its_crash_or_its_errors_end_it() {
     let server = fixture("").start("");
-    start_canary(&server, "").signal(SIGKILL);
-    server.await_log("rolled back from gen 2 to gen 1");
+    let canary = start_canary(&server, "build=new");
+    server.master.signal(SIGHUP);
+    server.await_log("the reload waits");
+    canary.signal(SIGKILL);
+    server.await_log("reload complete: gen 3");
+    assert_eq!(server.get("/build").text(), "");
     start_canary(&server, "answers=500");
     under_load(&server, false, || {
-        server.await_log("rolled back from gen 3 to gen 1: gen 3 has errors")
+        server.await_log("rolled back from gen 4 to gen 3: gen 4 has errors")
     });
 }

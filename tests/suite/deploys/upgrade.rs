@@ -122,6 +122,15 @@ fn signals_exits_and_commands_that_come_in_the_middle_are_not_lost() {
 }
 
 #[test]
+fn one_that_waits_for_a_reload_is_refused_if_that_fails() {
+    let server = fixture("").start("--probation 10m");
+    server.site.deploy("crashes-after=2000");
+    server.master.signal(SIGHUP);
+    server.await_log("reloading");
+    expect(&server, "upgrade", 1, "upgrade refused, and nothing has changed: reload failed");
+}
+
+#[test]
 fn it_waits_for_a_reload_but_not_for_retirements_and_keeps_the_way_back() {
     let server = fixture("build=first").start("--workers 1 --probation 500ms");
     let mut slow = server.connect();

@@ -13,11 +13,11 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use pin_project_lite::pin_project;
 use tine_http::{App, Http, Tally, answer_for_server, rules};
 use tine_shared::Moment;
-use tine_worker::{ActiveRequest, Error, Link, Meter, Weight};
+use tine_worker::{ActiveRequest, Caller, Error, Link, Meter, Weight};
 use tokio::net::UnixStream;
 use tokio::time::Sleep;
 
-use super::sessions::{self, Caller};
+use super::sessions;
 use crate::body::{self, Source};
 use crate::service::{Application, Gateway, Responding, convert};
 use crate::{grpc, mount};
@@ -68,7 +68,7 @@ struct Shared<A: 'static> {
 
 impl<A: Application> Requests<A> {
     pub fn new(gateway: &'static Gateway<A>, notices: Rc<Notices>, link: &Link<'_, Http>) -> Self {
-        let caller = Caller { peer: link.peer(), certificate: link.client_certificate().cloned() };
+        let caller = link.caller();
         Self(Rc::new(Shared { gateway, app: link.context(), meter: link.meter(), caller, notices }))
     }
 
@@ -121,10 +121,7 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
             Some(response) => (Responding::ready(response, gateway.worker), None),
             None => {
                 let active = meter.begin_request();
-                (
-                    gateway.respond(request, rules, caller.peer, caller.certificate.as_ref()),
-                    Some(active),
-                )
+                (gateway.respond(request, rules, caller.clone()), Some(active))
             }
         };
         let outbound = Outbound {

@@ -4,7 +4,6 @@
 //! end is attached to the HTTP/2 connection, and moves with that.
 
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -14,7 +13,7 @@ use bytes::Bytes;
 use http::Response;
 use hyper::body::Frame;
 use tine_http::{Stream, rules};
-use tine_worker::{Adoptee, ClientCertificate};
+use tine_worker::{Adoptee, Caller};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, BufReader};
 use tokio::net::UnixStream;
 
@@ -25,13 +24,6 @@ use crate::service::{Application, Gateway, convert};
 pub(super) fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
     let (ours, theirs) = UnixStream::pair()?;
     Ok((ours, theirs.into_std()?.into()))
-}
-
-/// The client of a connection.
-#[derive(Clone)]
-pub(super) struct Caller {
-    pub peer: Option<SocketAddr>,
-    pub certificate: Option<ClientCertificate>,
 }
 
 /// Queues `session` for the engine. Returns the body for its response, or another response.
@@ -51,7 +43,7 @@ pub(super) fn open<A: Application>(
         Err(ours) => (None, Relayed(Some(BufReader::with_capacity(4096, ours)))),
     };
     let adoptee = Adoptee::new(theirs.into(), caller.peer, Vec::new(), seat);
-    gateway.adopt(adoptee.with_certificate(caller.certificate), session);
+    gateway.adopt(adoptee.with_caller(caller), session);
     Ok(Body::new(body))
 }
 

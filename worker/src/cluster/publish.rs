@@ -9,7 +9,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use tine_shared::broadcast::{self, MESSAGE_LIMIT};
 use tine_shared::{Moment, packet};
 
-use crate::Worker;
+use super::Publisher;
+use crate::{Worker, lock};
 
 /// How long a publisher waits for the master to make room.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -27,14 +28,29 @@ pub enum PublishError {
 }
 
 impl Worker {
+    /// Where the next message will be in the broadcast log.
+    #[doc(hidden)]
+    pub fn broadcast_position(self) -> broadcast::Position {
+        self.0.cluster.cluster_memory.log.end()
+    }
+
     /// Sends `payload` to every subscriber of `topic`, on all workers of this server, in one order.
     ///
     /// It waits only while a few hundred earlier messages are still on their way to the master.
     pub fn publish(self, topic: &str, payload: impl AsRef<[u8]>) -> Result<(), PublishError> {
-        let (payload, socket, began) = (payload.as_ref(), &self.0.cluster.publisher, Moment::now());
+        let (payload, began) = (payload.as_ref(), Moment::now());
         if topic.len() + payload.len() > MESSAGE_LIMIT {
             return Err(PublishError::TooLarge(topic.len() + payload.len()));
         }
+        let socket = match &self.0.cluster.publisher {
+            Publisher::Master(socket) => socket,
+            Publisher::Own(writer) => {
+                // It is in the log at once, so no subscriber is later, however far a test has moved its clock.
+                lock(writer).append(&broadcast::encode(topic, payload, began + Duration::MAX));
+                self.0.cluster.waiters.wake_for_news();
+                return Ok(());
+            }
+        };
         let datagram = broadcast::encode(topic, payload, began);
         loop {
             let Err(error) = packet::send(socket, &datagram, &[]) else { return Ok(()) };

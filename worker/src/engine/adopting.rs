@@ -6,16 +6,26 @@ use socket2::Socket;
 
 use super::transport::Stream;
 use super::{ClientCertificate, Link, Protocol, Reactor};
-use crate::{Intake, Seat};
+use crate::{Intake, Listener, Seat};
 
 /// A connection for [`Reactor::adopt`].
 #[derive(Debug)]
 pub struct Adoptee {
     stream: Stream,
-    peer: Option<SocketAddr>,
+    caller: Caller,
     input: Vec<u8>,
     seat: Option<Seat>,
-    certificate: Option<ClientCertificate>,
+}
+
+/// Who is at the other end of a connection, and how they came.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    /// `None` on a unix socket.
+    pub peer: Option<SocketAddr>,
+    /// Set where `tls-client-ca` asks for one.
+    pub certificate: Option<ClientCertificate>,
+    /// Set if that has a name.
+    pub listener: Option<Listener>,
 }
 
 impl Adoptee {
@@ -27,13 +37,18 @@ impl Adoptee {
         input: Vec<u8>,
         seat: Option<Seat>,
     ) -> Self {
-        Self { stream: Stream::plain(socket), peer, input, seat, certificate: None }
+        Self {
+            stream: Stream::plain(socket),
+            caller: Caller { peer, ..Caller::default() },
+            input,
+            seat,
+        }
     }
 
-    /// For a socket that stands for a stream of a TLS client.
+    /// For a socket that stands for a stream of another connection.
     #[doc(hidden)]
-    pub fn with_certificate(self, certificate: Option<ClientCertificate>) -> Self {
-        Self { certificate, ..self }
+    pub fn with_caller(self, caller: Caller) -> Self {
+        Self { caller, ..self }
     }
 }
 
@@ -45,9 +60,10 @@ impl<P: Protocol> Reactor<P> {
         open: impl FnOnce(&mut Link<'_, P>) -> P,
         intake: &Intake,
     ) {
-        let slot = self.insert(adoptee.stream, adoptee.peer, adoptee.seat);
+        let slot = self.insert(adoptee.stream, adoptee.caller.peer, adoptee.seat);
         self.act(slot, intake, |entry, engine| {
-            entry.connection.state.certificate = adoptee.certificate;
+            entry.connection.state.certificate = adoptee.caller.certificate;
+            entry.connection.state.listener = adoptee.caller.listener;
             entry.connection.input = adoptee.input.into();
             entry.connection.open_with(open, engine);
         });

@@ -7,11 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tine_shared::broadcast::{Log, Position, Reading, Subscriptions};
-use tine_shared::evictions::Evictions;
 
 use super::connection::Connection;
 use super::state::{EngineState, Life};
 use super::{Link, Protocol, Reactor};
+use crate::cluster::Cluster;
 use crate::{Intake, Worker};
 
 /// Entries that one subscriber reads in one round.
@@ -27,7 +27,7 @@ pub(super) struct Subscriber {
 /// All subscribers of one worker.
 pub(super) struct Subscribers {
     log: &'static Log,
-    evictions: Option<&'static Evictions>,
+    cluster: &'static Cluster,
     scanned: Position,
     slots: HashMap<Vec<u8>, BTreeSet<u32>>,
     buffer: Vec<u8>,
@@ -36,8 +36,13 @@ pub(super) struct Subscribers {
 impl Subscribers {
     pub fn new(worker: Worker) -> Self {
         let log = &worker.0.cluster.cluster_memory.log;
-        let evictions = worker.0.cluster.evictions;
-        Self { log, evictions, scanned: log.end(), slots: HashMap::new(), buffer: Vec::new() }
+        Self {
+            log,
+            cluster: &worker.0.cluster,
+            scanned: log.end(),
+            slots: HashMap::new(),
+            buffer: Vec::new(),
+        }
     }
 
     fn add(&mut self, topic: &str, slot: u32) {
@@ -70,13 +75,8 @@ impl Subscribers {
         Box::new(Subscriber { subscriptions, is_behind: true })
     }
 
-    /// Whether a reader that was overtaken at `position` may have missed a message of `topic`.
-    fn has_lost(&self, topic: &[u8], position: Position) -> bool {
-        self.evictions.is_none_or(|evictions| evictions.has_lost(topic, position))
-    }
-
     /// Scans to the end. Returns the slots that have something to read, each with where that begins.
-    fn scan(&mut self) -> BTreeMap<u32, Position> {
+    pub fn scan(&mut self) -> BTreeMap<u32, Position> {
         let (end, mut scanned, mut buffer) =
             (self.log.end(), self.scanned, std::mem::take(&mut self.buffer));
         let mut firsts = BTreeMap::new();
@@ -88,7 +88,9 @@ impl Subscribers {
             };
             match self.log.read(&mut scanned, &mut buffer, note_topic) {
                 Reading::Missed(_) | Reading::End => {
-                    for topic in self.slots.keys().filter(|topic| self.has_lost(topic, before)) {
+                    for topic in
+                        self.slots.keys().filter(|topic| self.cluster.has_lost(topic, before))
+                    {
                         firsts.entry(topic).or_insert(before);
                     }
                 }
@@ -161,6 +163,14 @@ impl<P: Protocol> Connection<P> {
             && self.catch_up(engine)
     }
 
+    /// There is a message for it at `first`.
+    pub fn fall_behind(&mut self, first: Position) {
+        if let Some(subscriber) = &mut self.state.subscriber {
+            subscriber.subscriptions.position = subscriber.position(first);
+            subscriber.is_behind = true;
+        }
+    }
+
     fn catch_up(&mut self, engine: &mut EngineState<P>) -> bool {
         let (log, mut buffer) =
             (engine.subscribers.log, std::mem::take(&mut engine.subscribers.buffer));
@@ -185,7 +195,7 @@ impl<P: Protocol> Connection<P> {
                 }
                 Reading::Missed(count)
                     if topics.iter().any(|(topic, _)| {
-                        engine.subscribers.has_lost(topic.as_bytes(), before)
+                        engine.subscribers.cluster.has_lost(topic.as_bytes(), before)
                     }) =>
                 {
                     self.call(engine, |protocol, link| protocol.missed(count, link))
@@ -205,12 +215,8 @@ impl<P: Protocol> Reactor<P> {
         // A record that waits in the batch has its position from before this scan.
         self.send_batch(intake);
         for (slot, first) in self.engine.subscribers.scan() {
-            let entry = self.entries.get_mut(slot as usize);
-            if let Some(subscriber) =
-                entry.and_then(|entry| entry.connection.state.subscriber.as_mut())
-            {
-                subscriber.subscriptions.position = subscriber.position(first);
-                subscriber.is_behind = true;
+            if let Some(entry) = self.entries.get_mut(slot as usize) {
+                entry.connection.fall_behind(first);
                 self.look_again(slot as usize);
             }
         }

@@ -12,8 +12,8 @@ use tine_shared::settings::Settings;
 use super::mailbox::{Completion, ConnectionWaker, Remote};
 use super::pool::{Lane, Ticket};
 use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility};
-use super::{ClientCertificate, Protocol};
-use crate::{Meter, Phase, Result, Weight, Worker, catch_handler};
+use super::{Caller, ClientCertificate, Protocol};
+use crate::{Listener, Meter, Phase, Result, Weight, Worker, catch_handler};
 
 /// A protocol's means to act on its connection, during one callback.
 pub struct Link<'a, P: Protocol> {
@@ -71,6 +71,19 @@ impl<P: Protocol> Link<'_, P> {
     #[inline]
     pub fn client_certificate(&self) -> Option<&ClientCertificate> {
         self.state.certificate.as_ref()
+    }
+
+    /// The name of the listener that the connection came by, if that has one.
+    pub fn listener(&self) -> Option<&'static str> {
+        self.state.listener.map(Listener::name)
+    }
+
+    /// All that is known of the client.
+    #[doc(hidden)]
+    #[inline]
+    pub fn caller(&self) -> Caller {
+        let ConnectionState { peer, ref certificate, listener, .. } = *self.state;
+        Caller { peer, certificate: certificate.clone(), listener }
     }
 
     /// When the connection reaches `max-connection-age`, in whichever worker.

@@ -17,7 +17,7 @@ mod simulation;
 mod state;
 pub(crate) mod transport;
 
-pub use adopting::Adoptee;
+pub use adopting::{Adoptee, Caller};
 pub use connection::input::DUPLEX_OUTPUT;
 pub use hand_off::state::{Save, State};
 pub use link::Link;

@@ -115,7 +115,7 @@ impl<P: Protocol> Reactor<P> {
     }
 
     fn admit(&mut self, incoming: Incoming, intake: &Intake) {
-        let Incoming { socket, peer, is_tls, record, seat, parcel } = incoming;
+        let Incoming { socket, peer, is_tls, listener, record, seat, parcel } = incoming;
         let (stream, arrival) = match parcel.or(record.map(|record| Box::new((*record).into()))) {
             Some(parcel) => {
                 let (stream, mut arrival) = Stream::unpack(socket, *parcel);
@@ -134,6 +134,7 @@ impl<P: Protocol> Reactor<P> {
         let may_read = arrival.is_none() || stream.has_input();
         let slot = self.insert(stream, peer, Some(seat));
         self.entries[slot].connection.may_read = may_read;
+        self.entries[slot].connection.state.listener = listener;
         self.act(slot, intake, |entry, engine| match arrival {
             None if is_tls => entry.connection.await_handshake(engine),
             arrival => entry.connection.start(arrival, engine),

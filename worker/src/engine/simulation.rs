@@ -10,11 +10,12 @@ use tine_shared::Moment;
 use tine_shared::record::{self, Record};
 
 use super::connection::{Connection, Next};
+use super::hand_off::saving::restore;
 use super::mailbox::{Bell, Mailbox};
 use super::state::{ConnectionState, EngineState, HangUp};
 use super::transport::Transport;
 use super::{Link, Protocol};
-use crate::{Phase, Worker};
+use crate::{Listener, Phase, Worker};
 
 #[derive(Debug, Default)]
 struct Client {
@@ -58,6 +59,8 @@ pub struct Simulation<P: Protocol> {
     engine: EngineState<P>,
     connection: Connection<P>,
     client: Client,
+    /// Whether offloaded work gets threads, so that it may wait.
+    pub has_threads: bool,
     /// How often the connection has been handed off.
     pub moves: usize,
     /// The message of the hand-off queue in which it last moved.
@@ -83,6 +86,7 @@ impl<P: Protocol> Simulation<P> {
             engine,
             connection,
             client: Client { window: usize::MAX, ..Client::default() },
+            has_threads: false,
             moves: 0,
             last_message: Vec::new(),
         }
@@ -170,7 +174,33 @@ impl<P: Protocol> Simulation<P> {
         self.engine.is_moving = phase == Phase::Retire;
     }
 
-    fn settle(&mut self) {
+    /// The client closes the connection.
+    pub fn leave(&mut self) {
+        self.end_input();
+        self.client.is_closed = true;
+        self.settle();
+    }
+
+    /// Whether the connection has turned out to be one that cannot move.
+    pub fn stays(&self) -> bool {
+        self.connection.state.mobility.is_accounted_for()
+    }
+
+    /// The client is on this listener.
+    pub fn set_listener(&mut self, listener: Option<Listener>) {
+        self.connection.state.listener = listener;
+    }
+
+    /// Why a record would not restore, if it would not.
+    pub fn misfit(worker: Worker, context: &'static P::Context, record: &Record) -> Option<String> {
+        restore(record, &Self::new(worker, context).engine).err()
+    }
+
+    /// The connection does what it can, with what has been published and what other threads have sent.
+    pub fn settle(&mut self) {
+        for (_, first) in self.engine.subscribers.scan() {
+            self.connection.fall_behind(first);
+        }
         while !self.client.is_closed {
             self.connection.may_read = true;
             self.connection.may_write = true;
@@ -193,7 +223,11 @@ impl<P: Protocol> Simulation<P> {
 
     fn run_jobs(&mut self) -> bool {
         for job in self.engine.pool.take_new() {
-            job();
+            if self.has_threads {
+                std::thread::spawn(job);
+            } else {
+                job();
+            }
         }
         let mailbox = Arc::clone(&self.engine.mailbox);
         mailbox.collect().map(|letter| self.connection.deliver(letter, &mut self.engine)).count()

@@ -148,6 +148,7 @@ impl Mobility {
 pub(super) struct ConnectionState {
     pub id: ConnectionId,
     pub peer: Option<SocketAddr>,
+    pub listener: Option<crate::Listener>,
     pub opened: Moment,
     pub is_tls: bool,
     pub certificate: Option<ClientCertificate>,

@@ -8,7 +8,7 @@ use tine_shared::parcel::{COVER, Parcel};
 use tine_shared::record::Record;
 use tine_shared::{Moment, note, port};
 
-use super::{Event, Incoming, Intake, STARVATION, Seat};
+use super::{Event, Incoming, Intake, Listener, STARVATION, Seat};
 
 impl Intake {
     pub(super) fn take_from(&mut self, source: u8, now: Moment) -> io::Result<()> {
@@ -25,7 +25,13 @@ impl Intake {
             let _ = socket.set_tcp_nodelay(true);
         }
         self.worker.0.row.accepted.add(1);
-        self.admit(socket, peer, info.is_plain, None);
+        self.admit(
+            socket,
+            peer,
+            info.is_plain,
+            info.name.as_deref().and_then(Listener::named),
+            None,
+        );
         Ok(())
     }
 
@@ -34,6 +40,7 @@ impl Intake {
         socket: Socket,
         peer: Option<SocketAddr>,
         is_plain: bool,
+        listener: Option<Listener>,
         parcel: Option<Parcel>,
     ) {
         let takes_cargo = self.worker.0.row.cargo.get() != 0;
@@ -58,6 +65,7 @@ impl Intake {
             socket,
             peer,
             is_tls,
+            listener,
             record,
             parcel,
             seat: Seat::take(self.worker.0.row),

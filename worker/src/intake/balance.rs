@@ -28,6 +28,10 @@ struct Sibling {
 
 impl Balance {
     pub fn allows(&mut self, source: u8, own: &Row, rows: &[Row], now: Moment) -> bool {
+        // The others wait for it, so it must wait for none.
+        if source != QUEUE_SOURCE && is_owed(own, rows) {
+            return true;
+        }
         let held = own.connections.get();
         // A worker that would rather not does not advertise the source, so none waits for it in turn.
         let is_willing = |row: &Row| row.sources.get() >> source & 1 == 1;
@@ -35,7 +39,7 @@ impl Balance {
         let is_better_placed = |row: &Row| {
             let theirs = row.connections.get();
             (is_willing(row) && (is_reluctant || theirs.saturating_add(SLACK + theirs / 32) < held))
-                || (source != QUEUE_SOURCE && is_owed(row, own, rows))
+                || (source != QUEUE_SOURCE && is_owed(row, rows))
         };
         // Every one is looked at, so that the waits for several stuck ones run side by side.
         let better = rows.iter().enumerate().filter(|(_, row)| is_better_placed(row));

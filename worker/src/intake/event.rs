@@ -10,6 +10,7 @@ use tine_shared::parcel::Parcel;
 use tine_shared::record::Record;
 use tine_shared::scoreboard::Row;
 
+use super::Listener;
 use super::capacity::for_connections;
 use crate::Phase;
 
@@ -45,6 +46,8 @@ pub struct Incoming {
     pub is_tls: bool,
     /// Set if the connection was handed off in mid-life.
     pub record: Option<Box<Record>>,
+    /// The listener that it came by, if that has a name.
+    pub listener: Option<Listener>,
     /// To be kept for as long as the connection is open.
     pub seat: Seat,
     /// What a [`Reactor`](crate::Reactor) needs to take over a connection with TLS or attachments.
@@ -59,6 +62,7 @@ impl Incoming {
             socket,
             peer: record.peer,
             is_tls: false,
+            listener: None,
             record: Some(Box::new(record)),
             seat,
             parcel: None,

@@ -5,6 +5,7 @@ mod balance;
 mod capacity;
 mod epoll_proxy;
 mod event;
+mod listener;
 mod placing;
 mod probation;
 mod queue;
@@ -23,6 +24,7 @@ use capacity::{Capacity, free_descriptors};
 use crossbeam_channel::Receiver;
 use epoll_proxy::EpollProxy;
 pub use event::{Event, Incoming, Seat, Seats};
+pub use listener::Listener;
 use nix::errno::Errno;
 use placing::Shortage;
 use probation::FairShare;
@@ -203,6 +205,7 @@ impl Intake {
             });
             self.streak = Some(streak + 1);
             if std::mem::take(&mut self.sources.has_broadcast) {
+                self.worker.0.cluster.waiters.wake_for_news();
                 return Some(Event::Broadcast);
             }
             if let Ok(order) = self.worker.0.lifecycle.orders.receiver.try_recv() {
@@ -233,7 +236,7 @@ impl Intake {
             Order::SmokeTest => {
                 match self.smoke_test.as_ref().and_then(|steps| steps.try_recv().ok()) {
                     Some(smoke_test::Step::Serve(socket)) => {
-                        self.admit(socket, Some((Ipv4Addr::LOCALHOST, 0).into()), true, None)
+                        self.admit(socket, Some((Ipv4Addr::LOCALHOST, 0).into()), true, None, None)
                     }
                     Some(smoke_test::Step::Passed) => {
                         self.smoke_test = None;

@@ -99,7 +99,8 @@ impl Intake {
         for (parcel, socket) in batch {
             let (peer, is_plain) = (parcel.record.peer, parcel.record.is_plain);
             let is_in_mid_life = !parcel.record.protocol.is_empty();
-            self.admit(socket, peer, is_plain, is_in_mid_life.then_some(parcel));
+            let listener = parcel.record.listener.as_deref().and_then(super::Listener::named);
+            self.admit(socket, peer, is_plain, listener, is_in_mid_life.then_some(parcel));
         }
     }
 

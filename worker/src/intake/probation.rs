@@ -32,10 +32,10 @@ fn accepted_by_all(rows: &[Row]) -> u64 {
 }
 
 /// Whether the next connection is to be left to `row`, which may be asleep and not know.
-pub(super) fn is_owed(row: &Row, own: &Row, rows: &[Row]) -> bool {
+pub(super) fn is_owed(row: &Row, rows: &[Row]) -> bool {
     let owed_at = row.owed_at.get();
     owed_at != 0
-        && row.generation.get() > own.generation.get()
+        && row.generation.get() != 0
         && row.stage() == Some(Stage::Serving)
         && owed_at <= accepted_by_all(rows)
 }
@@ -98,7 +98,7 @@ mod tests {
         assert!(!is_ahead());
         for is_due in [false, true] {
             rows[1].accepted.add(1);
-            assert_eq!(is_owed(&rows[0], &rows[1], &rows), is_due);
+            assert_eq!(is_owed(&rows[0], &rows), is_due);
         }
     }
 }

@@ -67,6 +67,7 @@ impl Worker {
         page.each("outcome", &HandOff::LABELS, |outcome| {
             board.sum(|row| row.hand_offs[outcome].get())
         });
+        self.write_own_metrics(&mut page.text);
         page.text + &self.0.bulletin.map(Bulletin::read).unwrap_or_default()
     }
 }

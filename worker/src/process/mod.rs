@@ -7,6 +7,8 @@ mod load;
 mod meter;
 mod metrics;
 mod panics;
+mod recorder;
+mod series;
 mod template;
 pub(crate) mod worker;
 

@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use socket2::Socket;
 use tine_shared::bulletin::Bulletin;
-use tine_shared::cluster_memory::ClusterMemory;
 use tine_shared::journal::Causes;
 use tine_shared::message::{ListenerInfo, Report, Restart};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
+use tine_shared::series::SeriesTable;
 use tine_shared::settings::Settings;
-use tine_shared::{Moment, lines, packet, sys};
+use tine_shared::{Moment, lines, sys};
 
 use crate::cluster::Cluster;
 use crate::process::lifecycle::{Callback, Lifecycle, StopToken};
 use crate::process::load::Load;
+use crate::process::series::Series;
 use crate::{Result, catch_handler, lock};
 
 /// The longest cause that is reported to the master, in bytes.
@@ -41,6 +42,7 @@ pub(crate) struct Inner {
     pub row: &'static Row,
     /// A master of the first release has none.
     pub bulletin: Option<&'static Bulletin>,
+    pub series: Series,
     pub is_smoke_tested: bool,
     earlier_requests: u64,
     reports: Mutex<File>,
@@ -71,6 +73,7 @@ pub(crate) struct Place {
     pub scoreboard: &'static Scoreboard,
     pub row: &'static Row,
     pub bulletin: Option<&'static Bulletin>,
+    pub series: Option<&'static SeriesTable>,
     pub is_smoke_tested: bool,
 }
 
@@ -81,7 +84,7 @@ impl Worker {
         reports: File,
         cluster: Cluster,
     ) -> Result<Self> {
-        let Place { generation, index, scoreboard, row, bulletin, is_smoke_tested } = place;
+        let Place { generation, index, scoreboard, row, bulletin, series, is_smoke_tested } = place;
         Ok(Self(Box::leak(Box::new(Inner {
             settings,
             generation,
@@ -89,6 +92,7 @@ impl Worker {
             scoreboard,
             row,
             bulletin,
+            series: Series::new(series, scoreboard, row)?,
             is_smoke_tested,
             earlier_requests: row.requests(),
             reports: Mutex::new(reports),
@@ -113,14 +117,10 @@ impl Worker {
             scoreboard,
             row: &scoreboard.rows[0],
             bulletin: None,
+            series: None,
             is_smoke_tested: false,
         };
-        let cluster = Cluster::new(
-            sys::shared_file::<ClusterMemory>("tine-detached")?,
-            packet::pair()?.0,
-            None,
-        )?;
-        Self::new(settings, place, File::create("/dev/null")?, cluster)
+        Self::new(settings, place, File::create("/dev/null")?, Cluster::detached()?)
     }
 
     /// The generation that this worker belongs to: 1 at first, and higher with each reload.

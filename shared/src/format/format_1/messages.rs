@@ -16,7 +16,7 @@ macro_rules! assert_covers {
     ($values:expr, $type:ident: $($kind:ident),+ $(; $catch_all:ident)?) => {{
         let _is_whole = |value: &$type| match value {
             $($type::$kind { .. } => (),)+
-            $($type::$catch_all => (),)?
+            $($type::$catch_all { .. } => (),)?
         };
         $(assert!(
             $values.iter().any(|value| matches!(value, $type::$kind { .. })),
@@ -57,7 +57,8 @@ fn a_template_is_told_so_in_the_same_way() {
 #[test]
 fn to_a_template() {
     use Descriptor::*;
-    let listener = |id, is_plain| Listener(ListenerInfo { id, is_plain, inherited: !is_plain });
+    let listener =
+        |id, is_plain| Listener(ListenerInfo { id, is_plain, inherited: !is_plain, name: None });
     let descriptors = vec![
         Commands,
         Reports,
@@ -71,9 +72,9 @@ fn to_a_template() {
         listener(0, true),
         listener(62, false),
     ];
-    assert_covers!([&descriptors[..], &[Evictions, Bulletin]].concat(), Descriptor: Commands, Reports,
+    assert_covers!([&descriptors[..], &[Evictions, Bulletin, Series]].concat(), Descriptor: Commands, Reports,
         Scoreboard, QueueSender, QueueReceiver, Samples, Commons, Publisher, BroadcastBell,
-        Evictions, Bulletin, Listener; Unknown);
+        Evictions, Bulletin, Series, Listener; Unknown);
 
     let start = |files, captured_stderr: Option<_>| {
         let (program, socket_activated) = ("shop".into(), captured_stderr.is_none());
@@ -114,13 +115,22 @@ fn to_a_template() {
     assert_pinned(include_str!("to_template_with_abilities.jsonl"), &added);
 
     let abilities = Vec::from(Ability::ALL);
-    assert_covers!(abilities, Ability: AbstractSockets, Warnings, ErrorRate, SmokeTest, BeforeRelease; Unknown);
+    assert_covers!(abilities, Ability: AbstractSockets, Warnings, ErrorRate, SmokeTest, BeforeRelease, ListenerNames; Unknown);
     let for_deploys = [
         ToTemplate::Start(Start { skips_hook: true, abilities, ..start(Files::default(), None) }),
         ToTemplate::Spawn(Spawn {
             index: 3,
             row: 5,
-            descriptors: vec![Bulletin],
+            descriptors: vec![
+                Bulletin,
+                Series,
+                Listener(ListenerInfo {
+                    id: 1,
+                    is_plain: false,
+                    inherited: false,
+                    name: Some("admin".into()),
+                }),
+            ],
             is_smoke_tested: true,
         }),
         ToTemplate::StopHook,
@@ -134,8 +144,9 @@ fn to_a_template() {
 fn from_a_template() {
     let addresses = ["127.0.0.1:80", "[::1]:443", "unix:/run/shop.sock", "systemd", "systemd:web"]
         .map(|text| text.parse::<Address>().unwrap());
-    assert_covers!(addresses, Address: Tcp, Unix, Systemd);
-    let binding = |address| Binding { is_plain: matches!(address, Address::Unix(_)), address };
+    assert_covers!(addresses, Address: Tcp, Unix, Systemd; Named);
+    let binding =
+        |address| Binding { is_plain: matches!(address, Address::Unix(_)), address, name: None };
     let full = Plan {
         bindings: addresses.map(binding).into(),
         workers: 4,
@@ -184,6 +195,7 @@ fn from_a_template() {
     assert_pinned(include_str!("from_template_with_warnings.jsonl"), &[warning]);
 
     let plan = Plan {
+        bindings: vec![Binding { name: Some("admin".into()), ..binding(Address::Systemd(None)) }],
         max_error_rate: Some(12.5),
         counts_errors: true,
         version: Some("1.2".into()),

@@ -36,6 +36,7 @@ fn a_batch_of_records() {
         stall: Some(second(2)),
         subscriptions: Some(Subscriptions { topics: vec![("news".into(), second(3))], position }),
         opened: None,
+        listener: None,
         certificates: Vec::new(),
     };
     let (batch, sample) = ([from_a_backlog, in_mid_life], include_bytes!("batch.cbor"));

@@ -3,5 +3,5 @@
 //! The queue itself, and what a receiver has room for, are the intake's, so that any engine has them.
 
 pub(super) mod departures;
-mod saving;
+pub(super) mod saving;
 pub(super) mod state;

@@ -5,16 +5,17 @@ use tine_shared::scoreboard::{Cargo, HandOff};
 use tine_shared::{envelope, note};
 
 use super::state::Answer;
-use crate::catch_handler;
 use crate::engine::connection::Connection;
 use crate::engine::state::{EngineState, Life, Mobility};
 use crate::engine::transport::Arrival;
 use crate::engine::{ClientCertificate, Protocol, State};
+use crate::{Listener, catch_handler};
 
 impl<P: Protocol> Connection<P> {
     pub fn resume(&mut self, arrival: Arrival, engine: &mut EngineState<P>) {
         let Arrival { mut record, refusal, certificate, envelope } = arrival;
         self.state.certificate = certificate;
+        self.state.listener = record.listener.as_deref().and_then(Listener::named);
         self.state.opened = record.opened.unwrap_or(self.state.opened);
         self.state.output = std::mem::take(&mut record.output).into();
         self.give_up_at = record.stall;
@@ -80,6 +81,7 @@ impl<P: Protocol> Connection<P> {
             }
             Ok(mut record) => {
                 record.peer = self.state.peer;
+                record.listener = self.state.listener.map(|listener| listener.name().to_owned());
                 record.input = self.input.as_slice().to_vec();
                 record.output = self.state.output.to_vec();
                 record.opened = Some(self.state.opened);

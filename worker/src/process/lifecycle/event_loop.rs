@@ -203,6 +203,7 @@ impl LifecycleThread {
         ending.deadline =
             Deadline { cut_at: ending.deadline.cut_at.min(deadline.cut_at), ..deadline };
         self.shared.stop.set();
+        self.worker.0.cluster.waiters.wake_all();
         self.enter(phase);
     }
 

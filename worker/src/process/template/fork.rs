@@ -115,15 +115,25 @@ fn set_up(
         scoreboard.rows.get(spawn.row).ok_or("the master named a row outside the scoreboard")?;
     let bulletin = inheritance.take(&Descriptor::Bulletin).ok();
     let bulletin = bulletin.as_ref().map(sys::map_shared).transpose()?;
+    let series = inheritance.take(&Descriptor::Series).ok();
+    let series = series.as_ref().map(sys::map_shared).transpose()?;
     let Spawn { index, is_smoke_tested, .. } = *spawn;
-    let place =
-        Place { generation: start.generation, index, scoreboard, row, bulletin, is_smoke_tested };
+    let place = Place {
+        generation: start.generation,
+        index,
+        scoreboard,
+        row,
+        bulletin,
+        series,
+        is_smoke_tested,
+    };
     let cluster = Cluster::new(
         inheritance.take(&Descriptor::Commons)?,
         inheritance.take(&Descriptor::Publisher)?,
         inheritance.take(&Descriptor::Evictions).ok(),
     )?;
     let worker = Worker::new(settings, place, reports, cluster)?;
+    worker.clear_gauges();
     let commands = inheritance.take(&Descriptor::Commands)?;
     *lock(&worker.0.supply) = Some(Supply {
         queue_sender: inheritance.take(&Descriptor::QueueSender)?,

@@ -1,0 +1,256 @@
+//! An application in memory: tine's own connections, on a clock that the test moves.
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+use std::ops::Deref;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use tine_http::Http;
+use tine_shared::record::{self, Record};
+use tine_worker::{Listener, Simulation};
+
+use super::client::{Pipe, expect};
+use super::{Client, PATIENCE, Stream};
+use crate::{Result, Router, Settings, Worker};
+
+type Connection = Rc<RefCell<Simulation<Http>>>;
+/// Runs a step where the application's code can run, and then lets a moment pass.
+type Turn = Box<dyn Fn(&mut dyn FnMut())>;
+
+/// One worker of an application, with no port and no fork. It has the methods of a [`Client`].
+///
+/// It runs handlers and sessions, but no tasks, timers, hooks or readiness checks of the worker.
+pub struct App {
+    engine: Rc<Engine>,
+    client: Client,
+}
+
+struct Engine {
+    worker: Worker,
+    context: &'static tine_http::App,
+    connections: RefCell<Vec<Connection>>,
+    turn: Turn,
+}
+
+impl App {
+    /// Serves a router.
+    #[track_caller]
+    pub fn new(router: Router) -> Self {
+        Self::http_with(|_| Ok(router))
+    }
+
+    /// Serves what a set-up returns, as [`Server::http_with`](crate::Server::http_with) does.
+    #[track_caller]
+    pub fn http_with(set_up: impl FnOnce(Worker) -> Result<Router>) -> Self {
+        let worker = detached_worker();
+        let context = expect(
+            set_up(worker).and_then(|router| tine_http::App::new(worker, router)),
+            "the set-up",
+        );
+        let turn = |step: &mut dyn FnMut()| {
+            step();
+            thread::sleep(Duration::from_micros(200));
+        };
+        Self::with(worker, Box::leak(Box::new(context)), Box::new(turn))
+    }
+
+    /// Serves what an async set-up returns, as [`Server::tower`](crate::Server::tower) does. Its runtime
+    /// runs while the test waits for something.
+    #[cfg(feature = "tower")]
+    #[track_caller]
+    pub fn tower<F, A>(set_up: impl FnOnce(crate::tower::AsyncWorker) -> F) -> Self
+    where
+        F: Future<Output = Result<A>>,
+        A: crate::tower::Application,
+    {
+        let worker = detached_worker();
+        let runtime = expect(tine_tower::Runtime::new(worker), "starting a runtime");
+        let context = expect(runtime.set_up(set_up), "the set-up");
+        Self::with(worker, context, Box::new(move |step| runtime.turn(context, step)))
+    }
+
+    fn with(worker: Worker, context: &'static tine_http::App, turn: Turn) -> Self {
+        let engine = Rc::new(Engine { worker, context, connections: RefCell::default(), turn });
+        Self { client: engine.client(None), engine }
+    }
+
+    /// The application's worker: to [publish](Worker::publish) to its sessions, for one.
+    pub fn worker(&self) -> Worker {
+        self.engine.worker
+    }
+
+    /// A client that comes by the listener of this name.
+    pub fn on_listener(&self, name: &str) -> Client {
+        self.engine.client(Listener::named(name))
+    }
+
+    /// Moves the clock of the sessions' timers forward. tokio's own clock is the real one.
+    pub fn advance(&self, duration: Duration) {
+        self.engine.each(|connection| connection.wait(duration));
+    }
+
+    /// Moves every open session as a reload does: once it is between two messages, it is saved, dropped,
+    /// and restored. One that cannot be gets close code 1012.
+    #[track_caller]
+    pub fn reload(&self) {
+        let before: Vec<_> = self
+            .engine
+            .connections
+            .borrow()
+            .iter()
+            .map(|open| (Rc::clone(open), open.borrow().moves))
+            .collect();
+        self.engine.each(Simulation::retire);
+        let is_done = |(connection, moves): &(Connection, usize)| {
+            let connection = connection.borrow();
+            connection.moves > *moves || connection.is_closed() || connection.stays()
+        };
+        expect(
+            self.engine.wait_for(|| before.iter().all(is_done).then_some(())),
+            "waiting for the sessions to move",
+        );
+    }
+
+    /// What would cross a reload for this session. Keep it in a file, for the tests of your next release
+    /// to [`restore`](Self::restore).
+    #[track_caller]
+    pub fn save(&self, stream: &Stream) -> Vec<u8> {
+        let Some(pipe) = stream.pipe().downcast_ref::<InMemory>() else {
+            panic!("the stream is not of an App")
+        };
+        let mut record = None;
+        let saved = self.engine.wait_for(|| {
+            (self.engine.turn)(&mut || record = pipe.connection.borrow_mut().record());
+            record.take()
+        });
+        let mut record = expect(saved, "saving the session");
+        // Its place in this application's broadcast log means nothing in another's.
+        if let Some(subscriptions) = &mut record.subscriptions {
+            subscriptions.position = Default::default();
+        }
+        expect(record::encode(&record), "saving the session")
+    }
+
+    /// Goes on with a session that an earlier release has [saved](Self::save). The error says what does not
+    /// fit, as a reload's would.
+    pub fn restore(&self, saved: &[u8]) -> Result<Stream> {
+        let (mut record, Engine { worker, context, .. }): (Record, _) =
+            (record::decode(saved)?, &*self.engine);
+        if let Some(misfit) = Simulation::<Http>::misfit(*worker, context, &record) {
+            return Err(misfit.into());
+        }
+        if let Some(subscriptions) = &mut record.subscriptions {
+            subscriptions.position = worker.broadcast_position();
+        }
+        // A WebSocket's farewell is a close frame.
+        let stream =
+            if record.farewell.first() == Some(&0x88) { Stream::websocket } else { Stream::events };
+        Ok(stream(io::BufReader::new(self.engine.connect(Some(record), None))))
+    }
+}
+
+#[track_caller]
+fn detached_worker() -> Worker {
+    let mut settings = Settings::default();
+    // The test's client answers no ping while the clock is moved.
+    settings.ping_interval = None;
+    expect(Worker::detached(settings), "making a worker")
+}
+
+impl Deref for App {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl fmt::Debug for App {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("App").finish_non_exhaustive()
+    }
+}
+
+impl Engine {
+    fn client(self: &Rc<Self>, listener: Option<Listener>) -> Client {
+        let engine = Rc::clone(self);
+        Client(Box::new(move || Ok(engine.connect(None, listener))))
+    }
+
+    fn connect(
+        self: &Rc<Self>,
+        mut record: Option<Record>,
+        listener: Option<Listener>,
+    ) -> Box<dyn Pipe> {
+        let mut made = None;
+        (self.turn)(&mut || {
+            made = Some(Simulation::start(self.worker, self.context, record.take()))
+        });
+        let mut simulation = made.expect("a turn runs its step");
+        simulation.has_threads = true;
+        if listener.is_some() {
+            simulation.set_listener(listener);
+        }
+        let connection = Rc::new(RefCell::new(simulation));
+        self.connections.borrow_mut().push(Rc::clone(&connection));
+        Box::new(InMemory { engine: Rc::clone(self), connection, unread: Default::default() })
+    }
+
+    fn each(&self, action: impl Fn(&mut Simulation<Http>)) {
+        (self.turn)(&mut || {
+            self.connections.borrow_mut().retain(|connection| {
+                action(&mut connection.borrow_mut());
+                !connection.borrow().is_closed()
+            });
+        });
+    }
+
+    fn wait_for<T>(&self, mut probe: impl FnMut() -> Option<T>) -> io::Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            if let Some(found) = probe() {
+                return Ok(found);
+            }
+            self.each(Simulation::settle);
+        }
+        Err(io::Error::other(format!("nothing has come of it in {PATIENCE:?}")))
+    }
+}
+
+struct InMemory {
+    engine: Rc<Engine>,
+    connection: Connection,
+    unread: std::collections::VecDeque<u8>,
+}
+
+impl Read for InMemory {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.engine.wait_for(|| {
+            let connection = &mut self.connection.borrow_mut();
+            self.unread.extend(connection.received());
+            (!self.unread.is_empty() || connection.is_closed()).then_some(())
+        })?;
+        self.unread.read(buffer)
+    }
+}
+
+impl Write for InMemory {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (self.engine.turn)(&mut || self.connection.borrow_mut().send(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for InMemory {
+    fn drop(&mut self) {
+        if !thread::panicking() && !self.connection.borrow().is_closed() {
+            (self.engine.turn)(&mut || self.connection.borrow_mut().leave());
+        }
+    }
+}

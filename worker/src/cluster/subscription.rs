@@ -1,0 +1,194 @@
+//! Reading a topic outside any connection.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use futures_core::Stream;
+use slab::Slab;
+use tine_shared::Moment;
+use tine_shared::broadcast::{Log, Position, Reading};
+
+use crate::{Worker, lock};
+
+/// A message of a topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Published {
+    /// What it was published on.
+    pub topic: String,
+    /// What was published.
+    pub payload: Vec<u8>,
+}
+
+impl Published {
+    #[doc(hidden)]
+    pub fn new(topic: &str, payload: &[u8]) -> Self {
+        Self { topic: topic.to_owned(), payload: payload.to_vec() }
+    }
+}
+
+/// A subscriber has read so slowly that it fell off the end of the broadcast log. It skipped so many
+/// messages of all topics together, and goes on with the oldest that is left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("missed {0} messages")]
+pub struct Missed(pub u64);
+
+/// The messages of one topic, from all workers. It is an `Iterator`, which blocks, and a `Stream`.
+///
+/// It ends once its worker has begun to drain or to retire, so that it holds up neither. Unlike a
+/// session's subscription it does not move.
+#[derive(Debug)]
+pub struct Subscription {
+    worker: Worker,
+    topic: Vec<u8>,
+    since: Moment,
+    position: Position,
+    /// Its place among its topic's wakers.
+    key: usize,
+    /// Where the log ended when the drain was first seen.
+    end: Option<Position>,
+}
+
+impl Worker {
+    /// Subscribes to what any worker publishes on `topic` from now on: for a task, a long poll or a gRPC stream.
+    pub fn subscribe(self, topic: &str) -> Subscription {
+        let (waiters, topic) = (&self.0.cluster.waiters, topic.as_bytes().to_vec());
+        let (mut state, position) = (lock(&waiters.state), waiters.log.end());
+        if state.topics.is_empty() {
+            state.scanned = position;
+        }
+        let key = state.topics.entry(topic.clone()).or_default().insert(None);
+        Subscription { worker: self, topic, since: Moment::now(), position, key, end: None }
+    }
+}
+
+impl Subscription {
+    /// Waits for the next message. If the future is dropped, none is lost.
+    pub async fn recv(&mut self) -> Option<Result<Published, Missed>> {
+        poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
+    }
+
+    fn read(&mut self) -> Poll<Option<Result<Published, Missed>>> {
+        let (cluster, mut buffer) = (&self.worker.0.cluster, Vec::new());
+        let log = &cluster.cluster_memory.log;
+        if self.worker.stop_token().is_set() {
+            self.end.get_or_insert_with(|| log.end());
+        }
+        while self.end.is_none_or(|end| self.position < end) {
+            let before = self.position;
+            match log.read(&mut self.position, &mut buffer, |topic, time| {
+                topic == self.topic && self.since <= time
+            }) {
+                Reading::Message(topic, payload) => {
+                    return Poll::Ready(Some(Ok(Published::new(topic, payload))));
+                }
+                Reading::Missed(count) if cluster.has_lost(&self.topic, before) => {
+                    return Poll::Ready(Some(Err(Missed(count))));
+                }
+                Reading::Missed(_) | Reading::Skipped if before < self.position => {}
+                Reading::Missed(_) | Reading::Skipped | Reading::End => break,
+            }
+        }
+        if self.end.is_some() { Poll::Ready(None) } else { Poll::Pending }
+    }
+}
+
+impl Stream for Subscription {
+    type Item = Result<Published, Missed>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        // First, so that no message comes unnoticed between the two.
+        if let Some(wakers) = lock(&self.worker.0.cluster.waiters.state).topics.get_mut(&self.topic)
+        {
+            wakers[self.key] = Some(context.waker().clone());
+        }
+        self.read()
+    }
+}
+
+impl Iterator for Subscription {
+    type Item = Result<Published, Missed>;
+
+    /// Blocks, so it is for a task or a handler on the pool, and not for the event loop.
+    fn next(&mut self) -> Option<Self::Item> {
+        struct Unpark(Thread);
+        impl Wake for Unpark {
+            fn wake(self: Arc<Self>) {
+                self.0.unpark();
+            }
+        }
+        let waker = Arc::new(Unpark(thread::current())).into();
+        loop {
+            match Pin::new(&mut *self).poll_next(&mut Context::from_waker(&waker)) {
+                Poll::Ready(item) => return item,
+                Poll::Pending => thread::park(),
+            }
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let topics = &mut lock(&self.worker.0.cluster.waiters.state).topics;
+        if let Some(wakers) = topics.get_mut(&self.topic) {
+            wakers.remove(self.key);
+            if wakers.is_empty() {
+                topics.remove(&self.topic);
+            }
+        }
+    }
+}
+
+/// All subscriptions of a worker.
+pub(crate) struct Waiters {
+    log: &'static Log,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    scanned: Position,
+    topics: HashMap<Vec<u8>, Slab<Option<Waker>>>,
+}
+
+impl Waiters {
+    pub fn new(log: &'static Log) -> Self {
+        Self { log, state: Mutex::default() }
+    }
+
+    /// Wakes those whose topics have new messages.
+    pub fn wake_for_news(&self) {
+        let (mut state, mut buffer, mut woken) = (lock(&self.state), Vec::new(), Vec::new());
+        let (State { scanned, topics }, end) = (&mut *state, self.log.end());
+        while !topics.is_empty() && *scanned < end {
+            let before = *scanned;
+            let note = |topic: &[u8], _| {
+                woken.extend(topics.get_mut(topic).into_iter().flat_map(take_wakers));
+                false
+            };
+            if self.log.read(scanned, &mut buffer, note) != Reading::Skipped || *scanned <= before {
+                *scanned = end;
+                woken.extend(topics.values_mut().flat_map(take_wakers));
+            }
+        }
+        drop(state);
+        for waker in woken {
+            waker.wake();
+        }
+    }
+
+    pub fn wake_all(&self) {
+        let woken: Vec<_> = lock(&self.state).topics.values_mut().flat_map(take_wakers).collect();
+        for waker in woken {
+            waker.wake();
+        }
+    }
+}
+
+fn take_wakers(wakers: &mut Slab<Option<Waker>>) -> impl Iterator<Item = Waker> {
+    wakers.iter_mut().filter_map(|(_, waker)| waker.take())
+}

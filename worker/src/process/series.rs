@@ -1,0 +1,79 @@
+//! A worker's way into the [table of series](SeriesTable): finding one by its key, and its own part of it.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tine_shared::scoreboard::{Row, Scoreboard};
+use tine_shared::series::{KEY_LIMIT, List, SeriesId, SeriesTable};
+use tine_shared::sys;
+
+use crate::{Result, lock};
+
+/// Over how many parts the workers spread a counter.
+const SHARDS: u64 = 16;
+
+pub(crate) struct Series {
+    pub table: &'static SeriesTable,
+    /// A master of the first release has no table, and so each worker its own.
+    pub is_shared: bool,
+    /// The number of this worker's row.
+    pub row: u64,
+    indexes: Mutex<[Index; 2]>,
+}
+
+/// What this worker has read of a list.
+#[derive(Default)]
+struct Index {
+    by_key: HashMap<String, SeriesId>,
+    newest: Option<SeriesId>,
+}
+
+impl Series {
+    pub fn new(
+        shared: Option<&'static SeriesTable>,
+        scoreboard: &Scoreboard,
+        row: &Row,
+    ) -> Result<Self> {
+        let own = || sys::map_shared(&sys::shared_file::<SeriesTable>("tine-series")?);
+        let table = shared.map_or_else(own, Ok)?;
+        let row = scoreboard.rows.element_offset(row).unwrap_or(0) as u64;
+        Ok(Self { table, is_shared: shared.is_some(), row, indexes: Mutex::default() })
+    }
+
+    /// Adds the series if need be, unless its list has `limit` already.
+    pub fn find(&self, list: List, key: &str, limit: usize) -> Option<SeriesId> {
+        let index = &mut lock(&self.indexes)[list as usize];
+        loop {
+            let fresh: Vec<_> =
+                self.table.list(list).take_while(|&series| Some(series) != index.newest).collect();
+            index.newest = fresh.first().copied().or(index.newest);
+            index.by_key.extend(fresh.into_iter().map(|series| (self.table.key(series), series)));
+            if let Some(&series) = index.by_key.get(key) {
+                return Some(series);
+            }
+            if index.by_key.len() >= limit || key.len() > KEY_LIMIT {
+                return None;
+            }
+            // If a sibling has not come first, it is the room that is missing.
+            if self.table.add(list, index.newest, key).is_none()
+                && self.table.list(list).next() == index.newest
+            {
+                return None;
+            }
+        }
+    }
+
+    /// Where this worker adds to counters.
+    pub fn shard<const N: usize>(&self, series: SeriesId) -> Option<&'static [AtomicU64; N]> {
+        self.table.part(series, self.row % SHARDS)
+    }
+
+    /// One counter of a series, over all its parts.
+    pub fn sum<const N: usize>(&self, series: SeriesId, counter: usize) -> u64 {
+        self.table
+            .parts::<N>(series)
+            .map(|(_, values)| values[counter].load(Relaxed))
+            .fold(0, u64::wrapping_add)
+    }
+}
