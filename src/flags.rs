@@ -12,7 +12,7 @@ Each setting can also be a variable (TINE_DRAIN_TIMEOUT=20s) or a line of the --
 TIME is written 500ms, 20s or 2m, or as seconds. SIZE is written 512MiB or 10MB, or as bytes.
 
 Signals: TERM and INT stop gracefully, and QUIT at once. HUP and USR2 reload. TTIN and TTOU add \
-and remove a worker. USR1 logs the status.";
+and remove a worker. USR1 opens the log file again, and logs the status.";
 
 /// The settings that [`Flags`] had in the first release. An application may have a flag of its own
 /// by any other name, and clap panics on a duplicate, so the others are `--tine-NAME` there.
@@ -121,7 +121,8 @@ fn control_command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands([
-            Command::new("status").about("Show the master and its workers").arg(json),
+            Command::new("status").about("Show the master and its workers").arg(json.clone()),
+            Command::new("requests").about("Show the requests in flight, oldest first").arg(json),
             Command::new("reload").about("Roll over to the binary and settings on disk").args([
                 switch(
                     "canary",
@@ -147,6 +148,7 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
     let has = |name| matches.get_flag(&id(name));
     let request = match name {
         "status" => Request::Status,
+        "requests" => Request::Requests,
         "reload" if has("canary") => Request::Canary { is_forced: has("force") },
         "reload" if has("force") => Request::ForcedReload,
         "reload" => Request::Reload,
@@ -156,7 +158,7 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
         "scale" => Request::Scale { workers: (*matches.get_one::<u16>("N")?).into() },
         _ => Request::Stop,
     };
-    Some(Task::Control { request, json: name == "status" && has("json") })
+    Some(Task::Control { request, json: matches!(name, "status" | "requests") && has("json") })
 }
 
 fn add_arguments(command: Command, owner: Owner) -> Command {

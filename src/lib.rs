@@ -31,7 +31,7 @@ pub use tine_http::{
     serial, streamed,
 };
 pub use tine_shared::Moment;
-pub use tine_shared::settings::{Address, CancelOnDisconnect, Settings};
+pub use tine_shared::settings::{Address, CancelOnDisconnect, LogFormat, Settings, TrustedProxy};
 pub use tine_worker::{
     ClientCertificate, Completion, Error, Link, Listener, Missed, Phase, Protocol, PublishError,
     Published, Remote, Result, Save, SendError, Serial, SerialError, State, StopToken,

@@ -46,6 +46,7 @@ fn whoami(request: Request) -> impl IntoResponse {
         "pid": std::process::id(),
         "generation": request.worker().generation(),
         "listener": request.listener(),
+        "client": request.peer().map(|peer| peer.ip()),
     }))
 }
 

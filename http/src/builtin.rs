@@ -2,6 +2,7 @@
 
 use http::{Method, StatusCode};
 use tine_shared::Moment;
+use tine_shared::settings::Settings;
 use tine_worker::Worker;
 
 use crate::{IntoResponse, Json, Request, Response, rules};
@@ -36,6 +37,10 @@ pub fn answer_for_server(
     } else {
         None
     }
+}
+
+pub(crate) fn is_health_path(path: &str, settings: &Settings) -> bool {
+    [&settings.health_path, &settings.live_path].iter().any(|own| own.as_deref() == Some(path))
 }
 
 /// A browser's `EventSource` gives up for good at any status but 200, and tries again after a

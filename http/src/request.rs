@@ -124,7 +124,8 @@ impl Request {
         self.mounted.as_ref()?.extensions.get()
     }
 
-    /// The client's address, unless it came over a unix socket.
+    /// The client's address, unless it came over a unix socket. Behind `trusted-proxies` or
+    /// `proxy-protocol` it is the real client's, with port 0 if the proxy has not told that.
     pub fn peer(&self) -> Option<SocketAddr> {
         self.caller.peer
     }

@@ -1,8 +1,10 @@
 //! Finding the handler for a request.
 
+use std::cell::OnceCell;
 use std::fmt;
 
 use http::{Method, StatusCode};
+use tine_worker::{RouteMeter, Worker};
 
 use crate::handler::Action;
 use crate::session::Opener;
@@ -26,6 +28,8 @@ pub struct Router {
 
 struct Route {
     pattern: String,
+    /// Made at its first request, so that the metrics have no routes that nobody uses.
+    meter: OnceCell<&'static RouteMeter>,
     actions: Vec<(Method, Action)>,
 }
 
@@ -34,6 +38,15 @@ pub(crate) struct Found<'a> {
     pub pattern: &'a str,
     pub action: &'a Action,
     pub params: Vec<(String, Vec<u8>)>,
+    /// The fallback has none.
+    meter: Option<&'a OnceCell<&'static RouteMeter>>,
+}
+
+impl Found<'_> {
+    #[inline]
+    pub fn meter(&self, worker: Worker) -> Option<&'static RouteMeter> {
+        Some(self.meter?.get_or_init(|| worker.route_meter(self.pattern)))
+    }
 }
 
 macro_rules! method_routes {
@@ -116,7 +129,11 @@ impl Router {
         let index = known.unwrap_or(self.routes.len());
         if known.is_none() {
             self.paths.insert(path, index).map_err(|error| error.to_string())?;
-            self.routes.push(Route { pattern: path.to_owned(), actions: Vec::new() });
+            self.routes.push(Route {
+                pattern: path.to_owned(),
+                meter: OnceCell::new(),
+                actions: Vec::new(),
+            });
         }
         let actions = &mut self.routes[index].actions;
         if actions.iter().any(|(other, _)| *other == method) {
@@ -129,7 +146,7 @@ impl Router {
     /// The paths of a router that is to be mounted, which may hold only streams.
     #[doc(hidden)]
     pub fn stream_paths(&mut self) -> Vec<String> {
-        for Route { pattern, actions } in &self.routes {
+        for Route { pattern, actions, .. } in &self.routes {
             if !actions.iter().all(|(_, action)| matches!(action, Action::Session(_))) {
                 self.mistake.get_or_insert(format!(
                     "cannot mount the route {pattern}: only WebSockets and event streams can be"
@@ -166,7 +183,7 @@ impl Router {
             return self
                 .fallback
                 .as_ref()
-                .map(|action| Found { pattern: "*", action, params: Vec::new() })
+                .map(|action| Found { pattern: "*", action, params: Vec::new(), meter: None })
                 .ok_or_else(not_found);
         };
         let route = &self.routes[*matched.value];
@@ -178,6 +195,7 @@ impl Router {
         };
         Ok(Found {
             pattern: &route.pattern,
+            meter: Some(&route.meter),
             action: action.ok_or_else(|| Box::new(route.method_not_allowed()))?,
             params: if matched.params.is_empty() {
                 Vec::new()

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::time::Duration;
 
 use http::request::Parts;
-use tine_worker::Link;
+use tine_worker::{Caller, Link};
 
 use crate::h2::SavedFront;
 use crate::{Account, Http, Response, Stream, Upload};
@@ -15,10 +16,19 @@ pub type Responding = Pin<Box<dyn Future<Output = Outcome>>>;
 /// Answers the requests of an [`App`](crate::App), on the event loop.
 pub trait Service {
     /// Takes up a request. The service sets the limit on its body, if it has one.
-    fn call(&'static self, head: Parts, body: Option<Upload>, link: &Link<'_, Http>) -> Responding;
+    fn call(
+        &'static self,
+        head: Parts,
+        body: Option<Upload>,
+        caller: Caller,
+        link: &Link<'_, Http>,
+    ) -> Responding;
 
     /// Runs `work` to its end, apart from any connection.
     fn spawn(&self, work: Pin<Box<dyn Future<Output = ()>>>);
+
+    /// A timer for such work.
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn Future<Output = ()>>>;
 
     /// Takes over a connection whose input begins with the preface of HTTP/2.
     fn open_http_2(&'static self, link: &mut Link<'_, Http>) -> Box<dyn Stream>;

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use tine_shared::scoreboard::Cargo;
+use tine_shared::scoreboard::{Cargo, ConnectionKind};
 use tine_worker::{Link, Save};
 
 use crate::Http;
@@ -11,6 +11,10 @@ use crate::Http;
 /// The methods are those of [`Protocol`](tine_worker::Protocol).
 #[allow(unused_variables, missing_docs)]
 pub trait Stream: Any {
+    /// What it counts as in the metrics.
+    fn kind(&self) -> Option<ConnectionKind> {
+        None
+    }
     /// The connection is this stream's from now on.
     fn begin(&mut self, link: &mut Link<'_, Http>);
     fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize;

@@ -1,37 +1,103 @@
-//! Counting a response, and its optional line in the access log.
+//! A request in the books: listed while it is handled, and then counted and logged.
 
-use std::net::SocketAddr;
+use std::time::Duration;
 
-use http::StatusCode;
-use tine_shared::Moment;
-use tine_shared::settings::Settings;
-use tine_worker::{Meter, Weight};
+use http::{Method, StatusCode};
+use tine_shared::in_flight::{Activity, OTHER_ROUTE, ShortMethod};
+use tine_shared::{AccessLine, Moment, note};
+use tine_worker::{Listing, Meter, RouteMeter, Weight, Worker};
+
+use crate::{Refusal, builtin};
 
 /// What is kept of a request for the books, until its response is over.
 #[derive(Clone, Debug)]
 pub struct Tally {
     started: Moment,
+    method: ShortMethod,
     /// How its response counts for or against the release.
     pub weight: Weight,
-    /// The part of the access line that is known once the request's head is.
-    line: Option<Box<str>>,
+    /// Once it is known to have one.
+    pub(crate) route: Option<&'static RouteMeter>,
+    line: Option<Box<AccessLine>>,
 }
 
 impl Tally {
-    /// The target is quoted and escaped, since the client chose it.
+    /// `line` is called only if there is an access log.
     #[inline]
-    pub fn new<'a>(
-        settings: &Settings,
+    pub fn new(
+        worker: Worker,
         started: Moment,
-        peer: Option<SocketAddr>,
-        method: &str,
-        target: impl FnOnce() -> &'a str,
+        method: &Method,
+        line: impl FnOnce() -> AccessLine,
     ) -> Self {
-        let line = settings.access_log.then(|| {
-            let peer = peer.map_or_else(|| "-".to_owned(), |peer| peer.to_string());
-            format!("{peer} {method} {:?}", target()).into()
-        });
-        Self { started, weight: Weight::Later, line }
+        // Spelt out, so that the usual one is a constant.
+        let method = if method == Method::GET {
+            ShortMethod::new("GET")
+        } else {
+            ShortMethod::new(method.as_str())
+        };
+        let line = worker.settings().access_log.then(|| Box::new(line()));
+        Self { started, method, weight: Weight::Later, route: None, line }
+    }
+
+    /// The request for `path` is answered by [tine itself](crate::answer_for_server).
+    #[cold]
+    pub fn mark_as_answered_by_server(&mut self, path: &str, worker: Worker) {
+        self.weight = Weight::Check;
+        if builtin::is_health_path(path, worker.settings()) {
+            self.route = Some(worker.route_meter(path));
+            self.mark_as_health_check(worker);
+        }
+    }
+
+    /// The request says nothing of the release.
+    pub fn mark_as_health_check(&mut self, worker: Worker) {
+        self.weight = Weight::Check;
+        self.line.take_if(|_| worker.settings().access_log_skip_health);
+    }
+
+    /// The pattern of its route.
+    #[inline]
+    pub(crate) fn pattern(&self) -> &'static str {
+        self.route.map_or(OTHER_ROUTE, |route| route.pattern)
+    }
+
+    #[inline]
+    pub(crate) fn route_meter(&self, worker: Worker) -> &'static RouteMeter {
+        self.route.unwrap_or_else(|| worker.other_route_meter())
+    }
+
+    /// Shows the request in `ctl requests`.
+    #[inline]
+    pub fn list(&self, activity: Activity, worker: Worker) -> Listing {
+        worker.list_request(self.started, self.method, self.route, activity)
+    }
+
+    /// Polls the request's handler, whose router may find its route.
+    #[inline]
+    pub fn poll<T>(&mut self, listing: &Listing, now: Moment, poll: impl FnOnce() -> T) -> T {
+        let (outcome, route) = listing.poll(now, poll);
+        self.route = self.route.or(route);
+        outcome
+    }
+
+    /// When the request's head arrived.
+    pub fn started(&self) -> Moment {
+        self.started
+    }
+
+    /// Its handler has not answered within `request-timeout`. Logs that, and returns the answer.
+    pub fn time_out(&self, worker: Worker) -> Refusal {
+        if self.route_meter(worker).allows_warning(Moment::now()) {
+            let limit = worker.settings().request_timeout.unwrap_or(Duration::ZERO);
+            note!(
+                Warn,
+                "{} {} has timed out after {limit:?} (see --request-timeout)",
+                self.method,
+                self.pattern()
+            );
+        }
+        Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the request took too long")
     }
 
     /// Whether the request began `now`, and needs nothing but counting.
@@ -40,12 +106,12 @@ impl Tally {
         self.started == now && self.line.is_none()
     }
 
-    /// The line goes straight to the logger, so that none is dropped under load.
+    /// Counts and logs the response.
     pub fn record(&self, now: Moment, status: StatusCode, body_bytes: u64, meter: Meter) {
         let (status, latency) = (status.as_u16(), now - self.started);
-        meter.count_weighed(status, latency, self.weight);
+        meter.count_weighed(status, latency, self.weight, self.route_meter(meter.worker()));
         if let Some(line) = &self.line {
-            log::info!(target: "tine::access", "{line} {status} {body_bytes} {:.6}", latency.as_secs_f64());
+            line.write(self.pattern(), status, body_bytes, latency);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,11 @@ pub fn is_same_file(file: &File, path: &Path) -> bool {
 /// Opens a file or a directory only to name it later.
 pub fn pin(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).custom_flags(O_PATH).open(path)
+}
+
+/// Names the very file that is open, whatever is on disk.
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Removes its file when dropped, unless another has taken its place.
@@ -48,7 +54,12 @@ impl OwnedFile {
     }
 
     pub fn claim(path: &Path) -> io::Result<Self> {
-        Ok(Self { path: path.into(), file: pin(path)? })
+        let file = OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path)?;
+        Ok(Self { path: path.into(), file })
+    }
+
+    pub fn pinned_path(&self) -> PathBuf {
+        path_of(&self.file)
     }
 
     /// Its path, if that no longer leads to it.

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,7 +14,7 @@ use tine_shared::sys;
 
 use crate::identity::{Build, Hash, Stamp};
 use crate::inherited::{Fd, Kept};
-use crate::owned_file::{is_same_file, pin};
+use crate::owned_file::{is_same_file, path_of, pin};
 use crate::traffic::Counts;
 
 /// The paths by which the server was launched, with their symbolic links unresolved, so that a
@@ -79,10 +79,6 @@ impl Launch {
         pin(&self.directory.join("."))
             .map_err(|error| format!("cannot open {}: {error}", self.directory.display()))
     }
-}
-
-fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// What is known of a binary. This is a stored format.

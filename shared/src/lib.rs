@@ -4,6 +4,7 @@
 //! a stored format: they only ever gain optional parts. Applications use the `tine` crate; nothing
 //! here is a stable interface of its own.
 
+mod account;
 mod format;
 mod log;
 mod moment;
@@ -15,14 +16,16 @@ pub mod settings;
 pub mod sys;
 pub mod title;
 
+pub use account::find_group;
 pub use format::ability::Ability;
 pub use format::{
-    broadcast, bulletin, cluster_memory, envelope, evictions, lines, message, packet, parcel,
-    record, scoreboard, series,
+    broadcast, bulletin, cluster_memory, envelope, evictions, in_flight, lines, message, packet,
+    parcel, record, scoreboard, series,
 };
 pub use moment::Moment;
 pub use secret::Secret;
 
-pub use self::log::journal;
+pub use self::log::access::AccessLine;
 pub use self::log::plural::count;
 pub use self::log::throttle::Throttle;
+pub use self::log::{file as log_file, journal, line as log_line};

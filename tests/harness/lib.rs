@@ -1,6 +1,7 @@
 //! Starting real servers, talking to them, and cleaning up after them.
 
 mod client;
+mod daemon;
 mod load;
 mod process;
 mod release;
@@ -13,6 +14,7 @@ mod websocket;
 use std::time::{Duration, Instant};
 
 pub use client::{Connection, Reply};
+pub use daemon::Daemon;
 pub use load::{Load, Tally};
 pub use nix::sys::signal::Signal;
 pub use process::{Process, raise_descriptor_limit};

@@ -114,7 +114,8 @@ fn a_subscriber_that_falls_off_the_end_is_told_how_much_it_missed() {
         let text = slow.text();
         let count = text.strip_prefix("missed ").map(|count| count.parse::<u64>().unwrap());
         assert!(count.is_some() || text == message(next));
-        (next, missed) = (next + count.unwrap_or(1), missed + count.unwrap_or(0));
+        next += count.unwrap_or(1);
+        missed += count.unwrap_or(0);
     }
     assert!(next == 60 && missed > 0);
 }

@@ -22,9 +22,11 @@ mod forgery;
 mod hand_off;
 mod http;
 mod limits;
+mod logs;
 mod manual;
 mod metrics;
 mod pressure;
+mod proxies;
 mod raw;
 mod release;
 mod reload;
@@ -35,11 +37,13 @@ mod sockets;
 mod start;
 mod stop;
 mod streams;
+mod stuck;
 mod supervision;
 mod switch_release;
 mod systemd;
 #[cfg(feature = "full")]
 mod tls;
+mod watch;
 
 use site::{fixture, site_of};
 

@@ -16,15 +16,18 @@ mod hand_off;
 mod http;
 mod http2;
 mod limits;
+mod logs;
 mod loops;
 mod metrics;
 mod mounting;
 mod own_streams;
+mod proxies;
 mod reload;
 mod rollback;
 mod site;
 mod stop;
 mod streams;
+mod stuck;
 mod supervision;
 mod tls;
 

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use axum::body::Body;
 use http::Request;
@@ -10,7 +11,7 @@ use hyper::ext::ReasonPhrase;
 use pin_project_lite::pin_project;
 use tine_http::h2::SavedFront;
 use tine_http::{Http, Outcome, Response, Service, Stream, Upload};
-use tine_worker::Link;
+use tine_worker::{Caller, Link};
 
 use crate::body::{self, Source};
 use crate::http2::Http2;
@@ -25,6 +26,7 @@ impl<A: Application> Service for Http1<A> {
         &'static self,
         mut head: Parts,
         upload: Option<Upload>,
+        caller: Caller,
         link: &Link<'_, Http>,
     ) -> tine_http::Responding {
         let worker = self.0.worker;
@@ -35,12 +37,16 @@ impl<A: Application> Service for Http1<A> {
             None => (Body::empty(), None),
         };
         let upgrade = Upgrade::offer(&mut head, link);
-        let responding = self.0.respond(Request::from_parts(head, body), rules, link.caller());
+        let responding = self.0.respond(Request::from_parts(head, body), rules, caller);
         Box::pin(Concluding { responding, upgrade, worker })
     }
 
     fn spawn(&self, work: Pin<Box<dyn Future<Output = ()>>>) {
         tokio::task::spawn_local(work);
+    }
+
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn Future<Output = ()>>> {
+        self.0.worker.sleep(duration)
     }
 
     fn open_http_2(&'static self, link: &mut Link<'_, Http>) -> Box<dyn Stream> {

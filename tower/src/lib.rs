@@ -11,6 +11,7 @@ mod http2;
 mod looping;
 mod mount;
 mod pipe;
+mod routes;
 mod runtime;
 mod service;
 mod stream_end;

@@ -1,6 +1,5 @@
 //! From a request to the application's response, whatever the version of HTTP.
 
-use std::any::Any;
 use std::cell::{OnceCell, RefCell};
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -21,9 +20,9 @@ use tine_shared::note;
 use tine_worker::{Adoptee, Caller, Error, Listener, Result, Seat, Seats, catch_handler};
 use tower_service::Service;
 
-use crate::AsyncWorker;
 use crate::body::{BodyRules, ending_event_stream};
 use crate::grpc::{self, health};
+use crate::{AsyncWorker, routes};
 
 /// A tower service for HTTP, such as an `axum::Router` or tonic's `Routes`.
 #[diagnostic::on_unimplemented(
@@ -62,10 +61,7 @@ pub(crate) struct Gateway<A> {
 
 impl<A: Application> Gateway<A> {
     pub fn new(worker: AsyncWorker, mut application: A) -> &'static Self {
-        // As in `axum::serve`: this builds the routes once, and not for each request.
-        if let Some(router) = (&mut application as &mut dyn Any).downcast_mut::<axum::Router>() {
-            *router = std::mem::take(router).with_state(());
-        }
+        routes::prepare_application(&mut application, *worker);
         let application = RefCell::new(Some(application));
         Box::leak(Box::new(Self {
             worker,

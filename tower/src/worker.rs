@@ -87,7 +87,7 @@ impl AsyncWorker {
     /// Gives the listeners called `name` routes of their own, as [`Router::listener`](tine_http::Router::listener)
     /// does. Call it during set-up. The application's middleware does not apply to them.
     pub fn listener(self, name: &str, routes: axum::Router) {
-        self.listener_routes().insert(name.to_owned(), routes.with_state(()));
+        self.listener_routes().insert(name.to_owned(), crate::routes::prepare(routes, *self));
     }
 
     pub(crate) fn routes_of(self, listener: Listener) -> Option<axum::Router> {

@@ -20,8 +20,8 @@ pub use engine::{
 };
 pub use intake::{Event, HandOffError, Incoming, Intake, Listener, Seat, Seats};
 pub use process::{
-    ActiveRequest, Cut, Engine, Errand, Hook, Meter, Phase, Release, StopToken, Template, Weight,
-    Worker, catch_handler, report_stall, tolerate_task_panics,
+    ActiveRequest, Cut, Engine, Errand, Hook, Listing, Meter, Phase, Release, RouteMeter,
+    StopToken, Template, Weight, Worker, catch_handler, report_stall, tolerate_task_panics,
 };
 
 /// Any error. `?` converts to it from every error type, and from strings.

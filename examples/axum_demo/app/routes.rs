@@ -4,10 +4,11 @@
 mod sessions;
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, Query, Request, State};
+use axum::extract::{ConnectInfo, DefaultBodyLimit, Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse};
@@ -61,12 +62,15 @@ async fn pooled() -> Result<&'static str, StatusCode> {
 
 async fn whoami(
     State(worker): State<AsyncWorker>,
+    ConnectInfo(client): ConnectInfo<SocketAddr>,
     listener: Option<Extension<Listener>>,
 ) -> Json<Value> {
     Json(json!({
         "pid": std::process::id(),
         "generation": worker.generation(),
         "listener": listener.map(|listener| listener.name()),
+        // That of a client on a unix socket is 0.0.0.0.
+        "client": Some(client.ip()).filter(|ip| !ip.is_unspecified()),
     }))
 }
 

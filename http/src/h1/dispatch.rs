@@ -3,12 +3,13 @@
 use std::task::Poll;
 
 use http::{Method, StatusCode};
+use tine_shared::in_flight::Activity;
 use tine_worker::{Caller, Link, Weight};
 
 use super::decode::Decoder;
 use super::encode::Extent;
 use super::exchange::Exchange;
-use super::head::{Framing, Head};
+use super::head::{self, Framing, Head};
 use super::inbound::Purpose;
 use super::outbound::PIECE_SIZE;
 use super::reply::{After, Reply};
@@ -18,7 +19,10 @@ use crate::app::Responder;
 use crate::body::Content;
 use crate::handler::Action;
 use crate::rules::{self, SKIP_LIMIT};
-use crate::{IntoResponse, Outcome, Refusal, Request, Response, Service, answer_for_server};
+use crate::{
+    FORWARDED_FOR, IntoResponse, Outcome, Refusal, Request, Response, Service, answer_for_server,
+    real_client,
+};
 
 impl Http {
     /// Begins to answer the request whose head is at the start of `input`. Returns its length.
@@ -31,7 +35,11 @@ impl Http {
         link: &mut Link<'_, Self>,
     ) -> usize {
         let (app, length) = (link.context(), head.length);
-        let mut reply = Reply::to(&head, input, link);
+        let mut caller = link.caller();
+        caller.peer = real_client(caller.peer, link.settings(), || {
+            head::values(&input[..length], FORWARDED_FOR).collect()
+        });
+        let mut reply = Reply::to(&head, input, caller.peer, link);
         let (method, path) = (&head.line.method, head.path);
         let header = |name: &str| {
             Request::new(&input[..length], head.line.clone(), Caller::default(), app.worker)
@@ -40,14 +48,14 @@ impl Http {
         };
         let own_answer = answer_for_server(app.worker, method, path, began_after_stop, header);
         if own_answer.is_some() {
-            reply.tally.weight = Weight::Check;
+            reply.tally.mark_as_answered_by_server(path, app.worker);
         } else if matches!(&self.mode, Mode::Waiting(waiting) if waiting.is_for_first_request()) {
             reply.tally.weight = Weight::First;
         }
         let routed = match (own_answer, &app.responder) {
             (Some(response), _) => Err(Box::new(response)),
             (None, Responder::Service { service, .. }) => {
-                self.call_service(*service, &head, &input[..length], reply, link);
+                self.call_service(*service, &head, &input[..length], caller, reply, link);
                 return length;
             }
             (None, Responder::Router(_)) if method == Method::CONNECT => {
@@ -70,8 +78,8 @@ impl Http {
             }
         };
 
-        reply.route = found.pattern;
-        let (caller, max_body) = (link.caller(), link.settings().max_body as u64);
+        reply.tally.route = found.meter(app.worker);
+        let max_body = link.settings().max_body as u64;
         let request = || {
             let mut request = Request::new(&input[..length], head.line.clone(), caller, app.worker);
             request.params = found.params;
@@ -80,8 +88,9 @@ impl Http {
         match found.action {
             Action::Inline(handler) if !reply.is_request_unread => {
                 let active = link.meter().begin_request();
+                let listing = reply.tally.list(Activity::OnLoop(link.now()), app.worker);
                 let response = handler.borrow_mut()(request());
-                drop(active);
+                drop((active, listing));
                 self.answer(reply, response, link);
             }
             Action::Session(_) if reply.is_request_unread => {
@@ -107,21 +116,26 @@ impl Http {
         service: &'static dyn Service,
         head: &Head<'_>,
         bytes: &[u8],
+        caller: Caller,
         mut reply: Reply,
         link: &mut Link<'_, Self>,
     ) {
         let decoder = Decoder::new(head.framing, u64::MAX, link.settings().max_head);
         let (request, decoder) = match (service_call::to_parts(bytes, &head.line), decoder) {
             (Ok(request), Ok(decoder)) => (request, decoder),
-            (Err(refusal), _) | (_, Err(refusal)) => return self.refuse(refusal, bytes, link),
+            (Err(refusal), _) | (_, Err(refusal)) => {
+                let mut closing = Reply::to_garbage(bytes, link);
+                closing.tally = reply.tally;
+                return self.answer(closing, refusal.into_response(), link);
+            }
         };
-        reply.route = "the service";
         reply.accepts_trailers = service_call::accepts_trailers(&request.headers);
         if decoder.is_done() {
             let active = link.meter().begin_request();
-            let mut call = ServiceCall::new(service, request, None, link);
-            let polled = call.poll();
-            drop(active);
+            let mut call = ServiceCall::new(service, request, None, caller, link);
+            let listing = reply.tally.list(Activity::Waiting, link.worker());
+            let polled = reply.tally.poll(&listing, link.now(), || call.poll());
+            drop((active, listing));
             // The hot path: most futures are ready at once, and leave no state to keep.
             if let Poll::Ready(outcome) = polled {
                 return self.conclude(reply, outcome, link);
@@ -133,7 +147,7 @@ impl Http {
             let is_body_at_hand = reply.following > 0;
             let mut exchange = Exchange::new(reply, link);
             let body = Some(exchange.feed_body(decoder, link));
-            exchange.await_service(ServiceCall::new(service, request, body, link), link);
+            exchange.await_service(ServiceCall::new(service, request, body, caller, link), link);
             self.mode = Mode::Exchange(Box::new(exchange));
             // Otherwise the first poll comes with the body, and so is often the last.
             if !is_body_at_hand {
@@ -144,9 +158,7 @@ impl Http {
 
     /// `input` is what is at hand of the head.
     pub(super) fn refuse(&mut self, refusal: Refusal, input: &[u8], link: &mut Link<'_, Self>) {
-        let mut reply = Reply::to_garbage(link);
-        reply.is_head = input.starts_with(b"HEAD ");
-        self.answer(reply, refusal.into_response(), link);
+        self.answer(Reply::to_garbage(input, link), refusal.into_response(), link);
     }
 
     /// Answers a request whose body nobody will read.

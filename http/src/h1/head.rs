@@ -65,6 +65,13 @@ pub(crate) fn fields(head: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     })
 }
 
+/// The values of one header.
+pub(crate) fn values<'a>(head: &'a [u8], name: &str) -> impl Iterator<Item = &'a [u8]> {
+    fields(head)
+        .filter(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()))
+        .map(|(_, value)| value)
+}
+
 /// Where a request's body ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Framing {

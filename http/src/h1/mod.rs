@@ -24,7 +24,7 @@ pub(crate) use encode::DateCache;
 use exchange::Exchange;
 pub(crate) use head::Line;
 use serde::{Deserialize, Serialize};
-use tine_shared::scoreboard::Cargo;
+use tine_shared::scoreboard::{Cargo, ConnectionKind};
 use tine_worker::{Link, Protocol, Result, Save, State};
 use waiting::Waiting;
 
@@ -88,6 +88,7 @@ impl Http {
     fn become_stream(&mut self, mut stream: Box<dyn Stream>, link: &mut Link<'_, Self>) {
         link.set_timer(None);
         link.resume();
+        link.count_as(stream.kind());
         stream.begin(link);
         self.mode = Mode::Stream(stream);
     }
@@ -117,6 +118,7 @@ impl Protocol for Http {
     }
 
     fn open(link: &mut Link<'_, Self>) -> Self {
+        link.count_as(Some(ConnectionKind::Http1));
         Self { mode: Mode::Waiting(Waiting::for_first_request(link)), pipelined: None }
     }
 
@@ -265,6 +267,7 @@ impl Protocol for Http {
     }
 
     fn resumed(&mut self, link: &mut Link<'_, Self>) {
+        link.count_as(self.as_stream().map_or(Some(ConnectionKind::Http1), Stream::kind));
         if let Mode::Stream(stream) = &mut self.mode {
             stream.resumed(link);
         }

@@ -145,8 +145,10 @@ impl Outbound {
                     Poll::Ready(()) => continue,
                     Poll::Pending => {}
                 },
-                Source::Ended(trailers) => return self.end(trailers, reply.route, link),
-                Source::Failed(cause) => return self.break_off(reply.route, &cause, link),
+                Source::Ended(trailers) => return self.end(trailers, reply.tally.pattern(), link),
+                Source::Failed(cause) => {
+                    return self.break_off(reply.tally.pattern(), &cause, link);
+                }
             }
             return Progress::UnderWay;
         }

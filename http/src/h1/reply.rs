@@ -1,14 +1,19 @@
 //! What is owed to one request: the head of its response, and its entry in the books.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
+use tine_shared::AccessLine;
 use tine_worker::Link;
 
 use super::Http;
 use super::encode::{self, CONTINUE, Extent, Persistence, VERSION};
-use super::head::{Framing, Head};
+use super::head::{self, Framing, Head};
 use crate::{Response, Tally};
+
+/// How much of a head that makes no sense is looked at for the access log.
+const GARBAGE_LIMIT: usize = 1024;
 
 /// What becomes of the connection after a response.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,8 +27,6 @@ pub(super) enum After {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Reply {
-    /// The route's pattern, for the log.
-    pub(super) route: &'static str,
     pub is_head: bool,
     pub is_http_10: bool,
     is_connect: bool,
@@ -43,10 +46,24 @@ pub(crate) struct Reply {
 impl Reply {
     /// `input` begins with the head.
     #[inline]
-    pub(super) fn to(head: &Head<'_>, input: &[u8], link: &Link<'_, Http>) -> Self {
-        let (method, target) = (head.line.method.as_str(), || head.line.target(input));
+    pub(super) fn to(
+        head: &Head<'_>,
+        input: &[u8],
+        client: Option<SocketAddr>,
+        link: &Link<'_, Http>,
+    ) -> Self {
+        let access_line = || {
+            let protocol = if head.line.is_http_10 { "HTTP/1.0" } else { "HTTP/1.1" };
+            let header = |name: &str| head::values(&input[..head.length], name).next();
+            AccessLine::new(
+                client,
+                head.line.method.as_str(),
+                head.line.target(input).as_bytes(),
+                protocol,
+                header,
+            )
+        };
         Self {
-            route: "",
             is_head: head.line.method == Method::HEAD,
             is_http_10: head.line.is_http_10,
             is_connect: head.line.method == Method::CONNECT,
@@ -57,15 +74,27 @@ impl Reply {
             length: head.length,
             following: input.len() - head.length,
             has_status_line_begun: false,
-            tally: Tally::new(link.settings(), link.now(), link.peer(), method, target),
+            tally: Tally::new(link.worker(), link.now(), &head.line.method, access_line),
         }
     }
 
-    /// For a request whose head could not be understood.
-    pub(super) fn to_garbage(link: &Link<'_, Http>) -> Self {
+    /// For a request whose head could not be understood. `input` is what is at hand of that.
+    pub(super) fn to_garbage(input: &[u8], link: &Link<'_, Http>) -> Self {
+        let access_line = || {
+            let mut words =
+                input[..input.len().min(GARBAGE_LIMIT)].split(|byte| b" \r\n".contains(byte));
+            let method = words.next().and_then(|word| Method::from_bytes(word).ok());
+            let target = words.next().unwrap_or_default();
+            AccessLine::new(
+                link.peer(),
+                method.as_ref().map_or("-", Method::as_str),
+                target,
+                "-",
+                |_| None,
+            )
+        };
         Self {
-            route: "",
-            is_head: false,
+            is_head: input.starts_with(b"HEAD "),
             is_http_10: false,
             is_connect: false,
             wants_keep_alive: false,
@@ -75,7 +104,7 @@ impl Reply {
             length: 0,
             following: 0,
             has_status_line_begun: false,
-            tally: Tally::new(link.settings(), link.now(), link.peer(), "-", || ""),
+            tally: Tally::new(link.worker(), link.now(), &Method::GET, access_line),
         }
     }
 
@@ -85,7 +114,7 @@ impl Reply {
         if response.status.is_informational() {
             *response = Response::failed("a 1xx status cannot end an exchange");
         }
-        response.vet(self.route);
+        response.vet(self.tally.pattern());
     }
 
     /// Sends what every response begins with, once, to learn whether the client is still there.
@@ -175,9 +204,10 @@ impl Reply {
     /// Counts and logs the response.
     #[inline]
     pub fn record(&self, status: StatusCode, body_bytes: u64, link: &mut Link<'_, Http>) {
-        if self.tally.is_prompt(link.now()) {
-            link.count_prompt_response(status.as_u16(), self.tally.weight);
-        } else {
+        let route = self.tally.route_meter(link.worker());
+        if !(self.tally.is_prompt(link.now())
+            && link.count_prompt_response(status.as_u16(), self.tally.weight, route))
+        {
             self.tally.record(link.refresh_clock(), status, body_bytes, link.meter());
         }
     }

@@ -1,6 +1,7 @@
 //! One request in the hands of a [`Service`]: its form for that, and its future.
 
-use std::task::{Context, Poll, Waker};
+use std::future::poll_fn;
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use http::header::{HOST, TE};
@@ -8,7 +9,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
 use tine_shared::Moment;
 use tine_shared::settings::CancelOnDisconnect;
-use tine_worker::Link;
+use tine_worker::{Caller, Link, Listing};
 
 use super::Http;
 use super::field::has_element;
@@ -57,6 +58,7 @@ impl ServiceCall {
         service: &'static dyn Service,
         head: Parts,
         body: Option<Upload>,
+        caller: Caller,
         link: &Link<'_, Http>,
     ) -> Self {
         let is_cancellable = match link.settings().cancel_on_disconnect {
@@ -64,7 +66,7 @@ impl ServiceCall {
             CancelOnDisconnect::Safe => matches!(head.method, Method::GET | Method::HEAD),
             _ => false,
         };
-        Self { future: service.call(head, body, link), waker: link.waker(), is_cancellable }
+        Self { future: service.call(head, body, caller, link), waker: link.waker(), is_cancellable }
     }
 
     #[inline]
@@ -73,17 +75,36 @@ impl ServiceCall {
     }
 
     /// The connection has closed. A call that is to finish goes on as one of its jobs, so that a drain
-    /// waits for it, and `max-connections` counts it.
-    pub fn abandon(self, tally: Tally, link: &mut Link<'_, Http>) {
+    /// waits for it, and `max-connections` counts it. It is still dropped when it is `due`.
+    pub fn abandon(
+        mut self,
+        mut tally: Tally,
+        listing: Listing,
+        due: Option<Moment>,
+        link: &mut Link<'_, Http>,
+    ) {
         let Some(service) = link.context().service().filter(|_| !self.is_cancellable) else {
             return;
         };
         let meter = link.meter();
         let (active, job) = (meter.begin_request(), link.defer(|_, _, _| ()));
+        let mut alarm = due.map(|due| service.sleep(due - link.now()));
         service.spawn(Box::pin(async move {
-            let status = self.future.await.response.status;
+            let status = poll_fn(|context| {
+                match (
+                    tally.poll(&listing, Moment::now(), || self.future.as_mut().poll(context)),
+                    &mut alarm,
+                ) {
+                    (Poll::Pending, Some(alarm)) => {
+                        ready!(alarm.as_mut().poll(context));
+                        Poll::Ready(tally.time_out(meter.worker()).status)
+                    }
+                    (polled, _) => polled.map(|outcome| outcome.response.status),
+                }
+            });
+            let status = status.await;
             tally.record(Moment::now(), status, 0, meter);
-            drop(active);
+            drop((active, listing));
             job.complete(Ok(()));
         }));
     }

@@ -48,7 +48,9 @@ fn router() -> Router {
 
 pub(crate) fn app_with(router: Router) -> &'static App {
     let mut settings = Settings::default();
-    (settings.max_body, settings.max_head, settings.max_message) = (100, 2000, 1000);
+    settings.max_body = 100;
+    settings.max_head = 2000;
+    settings.max_message = 1000;
     Box::leak(Box::new(App::new(Worker::detached(settings).unwrap(), router).unwrap()))
 }
 

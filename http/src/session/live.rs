@@ -5,6 +5,7 @@ use std::any::Any;
 use http::Extensions;
 use serde::{Deserialize, Serialize};
 use tine_shared::note;
+use tine_shared::scoreboard::ConnectionKind;
 use tine_worker::{Link, Phase, Save, State, catch_handler};
 
 use super::mounting::Placement;
@@ -80,7 +81,15 @@ impl<S: Session> Live<S> {
 }
 
 impl<S: Session> Stream for Live<S> {
+    fn kind(&self) -> Option<ConnectionKind> {
+        Some(match self.state.framing {
+            Framing::WebSocket { .. } => ConnectionKind::WebSocket,
+            Framing::Sse { .. } => ConnectionKind::Sse,
+        })
+    }
+
     fn begin(&mut self, link: &mut Link<'_, Http>) {
+        link.set_peer(self.state.request.peer());
         self.state.clocks.quiet_since = link.now();
         self.call(link, S::open);
         if let Some(mounted) = &mut self.state.request.mounted {

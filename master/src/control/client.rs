@@ -8,7 +8,7 @@ use std::time::Duration;
 use tine_shared::journal::OneLine;
 use tine_shared::lines::{self, LineReader};
 
-use super::{Reply, Request};
+use super::{Reply, Request, requests};
 
 /// How long the master has for its first reply, and to exit after its last.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const REPLY_LIMIT: usize = 4 << 20;
 
 /// Sends a request to the master at `path`, and prints its progress and result. `json` applies to
-/// the status. The error is the cause of a failure, for people.
+/// the status and the requests. The error is the cause of a failure, for people.
 pub fn call(path: &Path, request: Request, json: bool) -> Result<(), String> {
     converse(path, request, json).unwrap_or_else(|error| {
         let cause = match error.kind() {
@@ -51,6 +51,15 @@ fn converse(path: &Path, request: Request, json: bool) -> io::Result<Result<(), 
             Reply::Status { status } => {
                 let text =
                     if json { serde_json::to_string_pretty(&status)? } else { status.to_string() };
+                print(&text.trim_end());
+                return Ok(Ok(()));
+            }
+            Reply::Requests { requests } => {
+                let text = if json {
+                    serde_json::to_string_pretty(&requests)?
+                } else {
+                    requests::table(&requests)
+                };
                 print(&text.trim_end());
                 return Ok(Ok(()));
             }

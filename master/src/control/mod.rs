@@ -5,10 +5,12 @@
 mod client;
 #[cfg(test)]
 pub(crate) mod format_1;
+mod requests;
 mod server;
 mod status;
 
 pub use client::call;
+pub use requests::RequestStatus;
 use serde::{Deserialize, Serialize};
 pub use server::{Awaited, ControlServer, SavedControl};
 pub use status::{BuildStatus, GenerationStatus, LastReload, ReloadStatus, Status, WorkerStatus};
@@ -19,6 +21,8 @@ pub use status::{BuildStatus, GenerationStatus, LastReload, ReloadStatus, Status
 pub enum Request {
     /// Describe the server.
     Status,
+    /// List the requests in flight.
+    Requests,
     /// Reload, as SIGHUP does.
     Reload,
     /// Reload into the binary on disk, whatever it is and whatever it answers. This and the next are
@@ -57,6 +61,9 @@ enum Reply {
     },
     Status {
         status: Box<Status>,
+    },
+    Requests {
+        requests: Vec<RequestStatus>,
     },
     Done {
         succeeded: bool,

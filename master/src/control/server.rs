@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_shared::lines::{self, LineReader};
 
-use super::{Reply, Request, Status};
+use super::{Reply, Request, RequestStatus, Status};
 use crate::inherited::{Fd, Kept};
 use crate::owned_file::{OwnedFile, SavedFile};
 use crate::shell::Source;
-use crate::sockets::bind_unix;
+use crate::sockets::{Access, bind_unix};
 use crate::supervisor::ReloadKind;
 
 /// One more pushes out the oldest that is not waiting for an outcome, or else is refused.
@@ -157,6 +157,10 @@ impl ControlServer {
             .and_modify(|client| client.answer(&Reply::Status { status: Box::new(status) }));
     }
 
+    pub fn send_requests(&mut self, id: usize, requests: Vec<RequestStatus>) {
+        self.clients.entry(id).and_modify(|client| client.answer(&Reply::Requests { requests }));
+    }
+
     pub fn refuse(&mut self, id: usize, cause: &str) {
         self.clients.entry(id).and_modify(|client| client.answer(&failure(cause)));
     }
@@ -281,7 +285,7 @@ fn watch(stream: &mut UnixStream, client: usize, registry: &Registry) -> io::Res
 }
 
 fn listen(path: &Path, registry: &Registry) -> io::Result<(UnixListener, OwnedFile)> {
-    let (socket, file) = bind_unix(path, Some(0o600)).map_err(io::Error::other)?;
+    let (socket, file) = bind_unix(path, Access::PRIVATE).map_err(io::Error::other)?;
     Source::ControlListener.watch(registry, &socket)?;
     Ok((UnixListener::from_std(socket.into()), file))
 }

@@ -10,6 +10,7 @@ use super::Shell;
 use crate::control::Awaited;
 use crate::history::{Outcome, PastReload};
 use crate::identity::Build;
+use crate::sockets::Access;
 use crate::supervisor::{Aftermath, CANARY_IS_IN_THE_WAY, Notice, ReloadKind};
 
 /// How often systemd is asked for more time while a start or a reload lasts, and the least that
@@ -41,11 +42,28 @@ impl Shell {
 
     pub(super) fn announce(&mut self, notice: &Notice) {
         self.count(notice);
+        self.follow_settings(notice);
         let text = self.describe(notice);
         self.log(notice, &text);
         self.remember(notice, &text);
         self.tell_systemd(notice, &text);
         self.tell_operators(notice, &text);
+    }
+
+    /// What the master itself does by a generation's settings changes only once that is confirmed.
+    fn follow_settings(&mut self, notice: &Notice) {
+        match notice {
+            Notice::ReloadStarted { .. } => self.reopen_log(),
+            Notice::ReloadSucceeded { .. } => {
+                self.reopen_log();
+                if let Err(cause) = Access::of(self.supervisor.plan())
+                    .and_then(|access| self.sockets.set_access(access))
+                {
+                    self.warn(&cause);
+                }
+            }
+            _ => {}
+        }
     }
 
     fn remember(&mut self, notice: &Notice, text: &str) {

@@ -8,6 +8,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 use tine_shared::bulletin::Bulletin;
+use tine_shared::in_flight::InFlight;
 use tine_shared::message::Descriptor;
 use tine_shared::scoreboard::Scoreboard;
 use tine_shared::series::SeriesTable;
@@ -21,7 +22,8 @@ pub(super) struct Boards<F = File> {
     pub scoreboard: F,
     pub bulletin: F,
     pub samples: F,
-    series: F,
+    pub series: F,
+    pub in_flight: F,
 }
 
 impl Boards {
@@ -34,15 +36,17 @@ impl Boards {
             bulletin: sys::shared_file::<Bulletin>("tine-bulletin")?,
             samples,
             series: sys::shared_file::<SeriesTable>("tine-series")?,
+            in_flight: sys::shared_file::<InFlight>("tine-in-flight")?,
         })
     }
 
-    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 4] {
+    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 5] {
         [
             (Descriptor::Scoreboard, self.scoreboard.as_fd()),
             (Descriptor::Samples, self.samples.as_fd()),
             (Descriptor::Bulletin, self.bulletin.as_fd()),
             (Descriptor::Series, self.series.as_fd()),
+            (Descriptor::InFlight, self.in_flight.as_fd()),
         ]
     }
 
@@ -52,6 +56,7 @@ impl Boards {
             bulletin: kept.add(&self.bulletin),
             samples: kept.add(&self.samples),
             series: kept.add(&self.series),
+            in_flight: kept.add(&self.in_flight),
         }
     }
 }
@@ -63,6 +68,7 @@ impl Boards<Fd> {
             bulletin: self.bulletin.adopt()?,
             samples: self.samples.adopt()?,
             series: self.series.adopt()?,
+            in_flight: self.in_flight.adopt()?,
         })
     }
 }

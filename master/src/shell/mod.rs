@@ -7,6 +7,7 @@ mod children;
 mod figures;
 #[cfg(test)]
 mod format_1;
+mod logging;
 mod operator;
 mod releases;
 mod snapshot;
@@ -14,6 +15,7 @@ mod start;
 mod template;
 mod token;
 mod upgrade;
+mod watch;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -27,19 +29,23 @@ use signal_hook::consts::{
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tine_shared::bulletin::Bulletin;
+use tine_shared::in_flight::InFlight;
 use tine_shared::message::{Command, ToTemplate};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
+use tine_shared::series::SeriesTable;
 use tine_shared::{Moment, journal, note};
 
 use self::announce::Progress;
 use self::boards::Boards;
 use self::broadcaster::Broadcaster;
 use self::children::Groups;
+use self::logging::LogSockets;
 pub use self::snapshot::try_snapshot;
 pub use self::start::{Master, StartError};
 use self::template::Template;
 pub(crate) use self::token::Source;
 use self::upgrade::Upgrade;
+use self::watch::Watch;
 use self::worker::Worker;
 use crate::control::ControlServer;
 use crate::history::History;
@@ -79,7 +85,11 @@ struct Shell {
     sockets: Sockets,
     scoreboard: &'static Scoreboard,
     bulletin: &'static Bulletin,
+    series: &'static SeriesTable,
+    in_flight: &'static InFlight,
     boards: Boards,
+    log: LogSockets,
+    watch: Watch,
     broadcaster: Broadcaster,
     notifier: Notifier,
     progress: Progress,
@@ -102,6 +112,7 @@ impl Shell {
             self.answer_scale_requests();
             let now = Moment::now();
             let chores = [
+                self.watch_binary(now),
                 self.send_spawn_requests(now),
                 self.sockets.advance(now),
                 self.extend_start_timeout(now),
@@ -157,12 +168,12 @@ impl Shell {
                 SIGHUP | SIGUSR2 => self.dispatch(Event::Reload(ReloadKind::Plain)),
                 SIGTTIN => self.dispatch(Event::Scale(Scale::Up)),
                 SIGTTOU => self.dispatch(Event::Scale(Scale::Down)),
-                SIGUSR1 => self
-                    .status()
-                    .to_string()
-                    .lines()
-                    .filter(|line| !line.is_empty())
-                    .for_each(|line| note!(Info, "{line}")),
+                SIGUSR1 => {
+                    self.reopen_log();
+                    for line in self.status().to_string().lines().filter(|line| !line.is_empty()) {
+                        note!(Info, "{line}");
+                    }
+                }
                 SIGCHLD => self.reap(),
                 _ => {}
             }

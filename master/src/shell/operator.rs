@@ -1,12 +1,20 @@
 //! Serving the requests of `ctl`.
 
+use std::collections::BTreeMap;
+
+use tine_shared::in_flight::Listed;
 use tine_shared::settings::WORKER_LIMIT;
 use tine_shared::{Moment, count};
 
 use super::Shell;
-use crate::control::{Awaited, LastReload, ReloadStatus, Request, Status, WorkerStatus};
+use crate::control::{
+    Awaited, LastReload, ReloadStatus, Request, RequestStatus, Status, WorkerStatus,
+};
 use crate::history::Outcome;
 use crate::supervisor::{CANARY_IS_IN_THE_WAY, Event, ReloadKind, Scale, StopSignal};
+
+/// `ctl requests` shows only so many of the oldest.
+const REQUESTS_LIMIT: usize = 3000;
 
 impl Shell {
     pub(super) fn serve_operator(&mut self, client: usize) {
@@ -16,6 +24,10 @@ impl Shell {
             Request::Status => {
                 let status = self.status();
                 return self.control.send_status(client, status);
+            }
+            Request::Requests => {
+                let requests = self.requests();
+                return self.control.send_requests(client, requests);
             }
             Request::Stop => (Awaited::Stop, Event::Stop(StopSignal::Term)),
             Request::Reload => reload(ReloadKind::Plain),
@@ -63,6 +75,24 @@ impl Shell {
                 &format!("serving with {}", count(self.supervisor.wanted(), "worker")),
             );
         }
+    }
+
+    fn requests(&self) -> Vec<RequestStatus> {
+        let names: BTreeMap<_, _> =
+            self.supervisor.workers().map(|(id, name, _)| (id.0, name)).collect();
+        let (listed, now) = (self.in_flight.list(|_| true), Moment::now());
+        let describe = |request: &Listed| {
+            let name = names.get(&request.row)?;
+            Some(RequestStatus {
+                pid: name.pid?,
+                generation: name.generation,
+                method: request.method.to_string(),
+                route: request.route(self.series),
+                seconds: (now - request.since).as_millis() as f64 / 1e3,
+                state: request.activity.label().to_owned(),
+            })
+        };
+        listed.iter().filter_map(describe).take(REQUESTS_LIMIT).collect()
     }
 
     pub(super) fn status(&mut self) -> Status {

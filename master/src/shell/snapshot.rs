@@ -19,6 +19,7 @@ use super::announce::Progress;
 use super::boards::Boards;
 use super::broadcaster::SavedBroadcaster;
 use super::children::Groups;
+use super::logging::LogSockets;
 use super::template::SavedTemplate;
 use super::worker::SavedWorker;
 use super::{Shell, Signals, Source};
@@ -52,6 +53,7 @@ pub(super) struct Snapshot {
     killed_groups: Vec<i32>,
     sockets: SavedSockets,
     boards: Boards<Fd>,
+    log: LogSockets<Fd>,
     broadcaster: SavedBroadcaster,
     history: History,
     pidfile: Option<SavedFile>,
@@ -116,6 +118,7 @@ impl Shell {
             killed_groups: self.groups.0.iter().map(|group| group.as_raw()).collect(),
             sockets: self.sockets.save(kept),
             boards: self.boards.save(kept),
+            log: self.log.save(kept),
             broadcaster: self.broadcaster.save(kept),
             history: self.history.clone(),
             pidfile: self.pidfile.as_ref().map(|pidfile| pidfile.save(kept)),
@@ -170,7 +173,11 @@ impl Shell {
             sockets: saved.sockets.restore()?,
             scoreboard: sys::map_shared(&boards.scoreboard)?,
             bulletin: sys::map_shared(&boards.bulletin)?,
+            series: sys::map_shared(&boards.series)?,
+            in_flight: sys::map_shared(&boards.in_flight)?,
             boards,
+            log: saved.log.restore()?,
+            watch: Default::default(),
             broadcaster: saved.broadcaster.restore(registry)?,
             notifier: Notifier::from_environment(now)?,
             progress: Progress::default(),
@@ -183,6 +190,8 @@ impl Shell {
             signals,
         };
         journal::set_identity("master", shell.supervisor.generation());
+        journal::count_losses_in(&shell.scoreboard.header.lost_log_lines);
+        shell.reopen_log();
         shell.post_bulletin();
         let text = format!("upgrade complete: the master is {}", shell.own.build);
         tine_shared::note!(Info, "{text}");

@@ -14,12 +14,13 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tine_shared::message::Plan;
 use tine_shared::scoreboard::Scoreboard;
 use tine_shared::settings::Files;
-use tine_shared::{Moment, sys};
+use tine_shared::{Moment, journal, sys};
 
 use super::announce::Progress;
 use super::boards::Boards;
 use super::broadcaster::Broadcaster;
 use super::children::Groups;
+use super::logging::LogSockets;
 use super::snapshot::SNAPSHOT_VARIABLE;
 use super::{Shell, Signals, Source};
 use crate::control::ControlServer;
@@ -114,6 +115,9 @@ impl Shell {
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 
+        let log = attempt("create the log's sockets", LogSockets::new())?;
+        attempt("begin the log", log.apply(&plan).map_err(io::Error::other))?;
+
         let lock = |path: &std::path::Path| {
             attempt(format!("use the pidfile {}", path.display()), OwnedFile::pidfile(path))
         };
@@ -129,6 +133,7 @@ impl Shell {
         let scoreboard: &Scoreboard =
             attempt("map the scoreboard", sys::map_shared(&boards.scoreboard))?;
         scoreboard.header.set_started(now);
+        journal::count_losses_in(&scoreboard.header.lost_log_lines);
         scoreboard.header.generation.set(1);
         let broadcaster = attempt("create the broadcast log", Broadcaster::new(poll.registry()))?;
 
@@ -156,7 +161,11 @@ impl Shell {
             sockets: attempt("create the hand-off queue", Sockets::new(activated))?,
             scoreboard,
             bulletin: attempt("map the bulletin", sys::map_shared(&boards.bulletin))?,
+            series: attempt("map the series", sys::map_shared(&boards.series))?,
+            in_flight: attempt("map the requests in flight", sys::map_shared(&boards.in_flight))?,
             boards,
+            log,
+            watch: Default::default(),
             broadcaster,
             notifier: attempt("use NOTIFY_SOCKET", Notifier::from_environment(now))?,
             progress: Progress::default(),

@@ -25,6 +25,7 @@ use super::upgrade::TRIAL;
 use super::{READ_BUDGET, Shell, Source, children};
 use crate::inherited::{Fd, Kept};
 use crate::release::Release;
+use crate::sockets::Access;
 use crate::supervisor::Event;
 use crate::systemd;
 
@@ -37,7 +38,7 @@ pub(super) struct Template {
     pub pid: Pid,
     pub socket: Socket,
     /// Only its first message is trusted: privileges are dropped after it.
-    has_spoken: bool,
+    pub has_spoken: bool,
     failure: Option<String>,
     stderr: Option<LineReader<pipe::Receiver>>,
     last_words: VecDeque<String>,
@@ -134,6 +135,7 @@ impl Shell {
     fn try_launch(&mut self, generation: u64) -> Result<Template, String> {
         if !self.releases.contains_key(&generation) {
             self.restore_files();
+            self.watch.tried = self.launch.stamp();
             let release = self.release_for(generation)?;
             self.progress.build = release.binary.build.clone();
             self.releases.insert(generation, release);
@@ -142,8 +144,11 @@ impl Shell {
             self.warn(&warning);
         }
         let path = self.releases[&generation].binary.path.display();
-        let template =
-            self.execute(generation).map_err(|error| format!("cannot execute {path}: {error}"))?;
+        let template = self.execute(generation).map_err(|error| {
+            // Its writer has not closed it yet, which will change nothing that `watch` could see.
+            self.watch.tried.take_if(|_| error.kind() == ErrorKind::ExecutableFileBusy);
+            format!("cannot execute {path}: {error}")
+        })?;
         note!(Info, "template[{}] gen {generation} runs {path}", template.pid);
         Ok(template)
     }
@@ -311,7 +316,10 @@ impl Shell {
         if let Some((setting, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
             return Err(format!("the setting {setting} has changed, which needs a restart"));
         }
-        let opened = self.sockets.open(&plan.bindings, generation);
+        if plan.log_file != running.log_file {
+            super::logging::open(&plan)?;
+        }
+        let opened = self.sockets.open(&plan.bindings, Access::of(&plan)?, generation);
         warnings.extend(opened.map_err(|error| error.to_string())?);
         release.files = files;
         release.is_planned = true;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use nix::unistd::{execve, fchdir};
-use tine_shared::{Moment, journal, note, sys};
+use tine_shared::{Moment, journal, log_file, note, sys};
 
 use super::Shell;
 use super::snapshot::SNAPSHOT_VARIABLE;
@@ -135,7 +135,10 @@ impl Shell {
                     let path = release.binary.path.display();
                     note!(Info, "upgrading: executing {path}");
                     journal::flush();
+                    // The new master opens the log file itself, and should know what stood in its place.
+                    let _ = log_file::original().map(log_file::switch_to);
                     let Err(error) = self.exec(release);
+                    let _ = self.log.apply(self.supervisor.plan());
                     let _ = sys::close_inherited_on_exec();
                     Err(format!("cannot execute {path}: {error}"))
                 })

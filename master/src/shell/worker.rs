@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::lines::{self, LineReader};
 use tine_shared::message::{Command, Descriptor, LINE_LIMIT, Report, Spawn, ToTemplate};
 use tine_shared::scoreboard::{Row, Stage};
-use tine_shared::{Moment, packet};
+use tine_shared::{Moment, in_flight, note, packet};
 
 use super::{READ_BUDGET, Shell, Source, children};
 use crate::inherited::{Fd, Kept};
@@ -177,6 +177,7 @@ impl Shell {
             let (descriptors, copies): (Vec<_>, Vec<_>) = own
                 .into_iter()
                 .chain(self.boards.for_worker())
+                .chain([self.log.for_worker()])
                 .chain(self.broadcaster.for_worker())
                 .chain(self.sockets.for_worker(self.supervisor.bindings_of(worker.generation)))
                 .unzip();
@@ -233,7 +234,13 @@ impl Shell {
 
     pub(super) fn bury_worker(&mut self, id: WorkerId, status: Option<ExitStatus>) {
         self.collect_counts([id]);
-        self.workers.remove(&id);
+        let worker = self.workers.remove(&id);
+        let cut = self.in_flight.list(|row| row == id.0);
+        if let (Some(Worker { pid: Some(pid), generation, .. }), [_, ..]) = (worker, &cut[..]) {
+            let requests = in_flight::describe(&cut, self.series, Moment::now());
+            note!(Error, "worker[{pid}] gen {generation} has ended in the middle of {requests}");
+        }
+        self.in_flight.vacate(id.0);
         let row = &self.scoreboard.rows[id.0];
         // A worker that ends without a summary cannot say what it was in the middle of.
         let (requests, connections) = (row.active_requests.get(), row.connections.get());

@@ -1,10 +1,10 @@
 //! Making one listening socket.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{SocketAddr as UnixAddress, UnixListener};
 use std::path::Path;
 
@@ -12,6 +12,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tine_shared::message::LISTENER_LIMIT;
 use tine_shared::settings::{Address, abstract_name};
 
+use super::Access;
 use crate::owned_file::OwnedFile;
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -58,10 +59,11 @@ pub(super) fn bind(
     address: &Address,
     all: &[Address],
     open: &[Address],
+    access: Access,
 ) -> Result<(Socket, Option<OwnedFile>), BindError> {
     let source = match address {
         Address::Unix(path) => match abstract_name(path).map(bind_abstract) {
-            None => return bind_unix(path, None).map(|(socket, file)| (socket, Some(file))),
+            None => return bind_unix(path, access).map(|(socket, file)| (socket, Some(file))),
             Some(Ok(socket)) => return Ok((socket, None)),
             Some(Err(source)) => {
                 return Err(BindError::Failed { address: address.clone(), source });
@@ -111,17 +113,15 @@ fn bind_abstract(name: &[u8]) -> io::Result<Socket> {
 }
 
 /// Listens on a unix socket, in place of a dead one but of nothing else.
-pub fn bind_unix(path: &Path, mode: Option<u32>) -> Result<(Socket, OwnedFile), BindError> {
+pub fn bind_unix(path: &Path, access: Access) -> Result<(Socket, OwnedFile), BindError> {
     let attempt = || {
         let address = SockAddr::unix(path)?;
         remove_if_dead(path, &address)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        access.restrict(&socket)?;
         socket.bind(&address)?;
         let file = OwnedFile::claim(path)?;
-        // Nobody can connect before `listen`, so the mode is never too wide.
-        if let Some(mode) = mode {
-            fs::set_permissions(path, Permissions::from_mode(mode))?;
-        }
+        access.grant(&file)?;
         socket.listen(BACKLOG)?;
         Ok((socket, file))
     };

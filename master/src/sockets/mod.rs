@@ -1,5 +1,6 @@
 //! The sockets that the master owns: listeners, and the hand-off queue.
 
+mod access;
 mod bind;
 mod closing;
 mod saved;
@@ -8,6 +9,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 
+pub use access::Access;
 pub use bind::{BindError, bind_unix};
 use closing::Closing;
 pub use saved::SavedSockets;
@@ -123,6 +125,7 @@ impl Sockets {
     pub fn open(
         &mut self,
         bindings: &[Binding],
+        access: Access,
         generation: u64,
     ) -> Result<Vec<String>, BindError> {
         // A listener on its way out may hold an address that is wanted again.
@@ -139,15 +142,20 @@ impl Sockets {
             if self.listeners.iter().filter(|open| open.binding.matches(binding)).count() <= earlier
             {
                 let open: Vec<_> = self.listeners.iter().map(Listener::location).collect();
-                let (socket, file) = bind::bind(&binding.address, &addresses, &open)?;
+                let (socket, file) = bind::bind(&binding.address, &addresses, &open, access)?;
                 self.add(binding.clone(), socket, file)?;
             }
         }
-        Ok(self.replace_deleted(bindings, generation))
+        Ok(self.replace_deleted(bindings, access, generation))
     }
 
     /// A failure is only a warning: the reload leaves the server no worse than it was.
-    fn replace_deleted(&mut self, bindings: &[Binding], generation: u64) -> Vec<String> {
+    fn replace_deleted(
+        &mut self,
+        bindings: &[Binding],
+        access: Access,
+        generation: u64,
+    ) -> Vec<String> {
         let mut warnings = Vec::new();
         for index in 0..self.listeners.len() {
             let Listener { binding, file, .. } = &self.listeners[index];
@@ -157,13 +165,21 @@ impl Sockets {
                 continue;
             }
             let binding = binding.clone();
-            let bound = bind::bind(&binding.address, &[], &[]);
+            let bound = bind::bind(&binding.address, &[], &[], access);
             match bound.and_then(|(socket, file)| self.add(binding, socket, file)) {
                 Ok(()) => self.listeners[index].replaced_in = Some(generation),
                 Err(error) => warnings.push(format!("a socket's file is gone: {error}")),
             }
         }
         warnings
+    }
+
+    /// Changes who may connect to the socket files that are open.
+    pub fn set_access(&self, access: Access) -> Result<(), String> {
+        self.listeners.iter().try_for_each(|listener| {
+            let outcome = listener.file.as_ref().map_or(Ok(()), |file| access.grant(file));
+            outcome.map_err(|error| format!("cannot change {}: {error}", listener.location()))
+        })
     }
 
     /// Whether no connection waits on the hand-off queue.

@@ -22,7 +22,8 @@ fn messages(text: &str, number: u64) -> [Vec<u8>; 8] {
     let (cause, cleanup) = (|| text.to_owned(), Duration::from_nanos(number));
     let mut settings = Settings::default();
     settings.bind = vec![Address::Tcp(([127, 0, 0, 1], 1).into()), Address::Unix("/a".into())];
-    (settings.user, settings.probation) = (Some(cause()), cleanup);
+    settings.user = Some(cause());
+    settings.probation = cleanup;
     let (plan, files) = (Box::new((&settings).into()), Default::default());
     let listener =
         ListenerInfo { id: number as u8, is_plain: true, inherited: false, name: Some(cause()) };

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Address, Settings, SettingsError, abstract_name};
+use crate::settings::{Address, LogFormat, Settings, SettingsError, abstract_name};
 
 /// Something that not every master can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,12 @@ pub enum Ability {
     BeforeRelease,
     /// It tells workers the names of the listeners.
     ListenerNames,
+    /// It opens `log-file`, and obeys `log-format`.
+    LogFile,
+    /// It gives socket files their mode and group.
+    SocketAccess,
+    /// It reloads when the binary changes.
+    Watch,
     /// An ability of a later release.
     #[serde(other)]
     Unknown,
@@ -30,28 +36,38 @@ pub enum Ability {
 
 impl Ability {
     /// Those of this release's master.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::AbstractSockets,
         Self::Warnings,
         Self::ErrorRate,
         Self::SmokeTest,
         Self::BeforeRelease,
         Self::ListenerNames,
+        Self::LogFile,
+        Self::SocketAccess,
+        Self::Watch,
     ];
 
     /// The setting that depends on it, if one does, as the user wrote it.
     fn needed_by(self, settings: &Settings) -> Option<String> {
+        let flag = |name: &str, is_given: bool| is_given.then(|| name.to_owned());
         match self {
             Self::AbstractSockets => (settings.bind.iter().chain(&settings.plain_bind))
                 .find(|address| matches!(address, Address::Unix(path) if abstract_name(path).is_some()))
                 .map(Address::to_string),
             Self::ListenerNames => (settings.bind.iter().chain(&settings.plain_bind))
                 .find(|address| address.name().is_some())
-                .map(Address::to_string),
+                .map(Address::to_string)
+                .or_else(|| flag("--proxy-protocol", settings.proxied_listeners().next().is_some())),
+            Self::LogFile => flag("--log-file", settings.log_file.is_some())
+                .or_else(|| flag("--log-format", settings.log_format != LogFormat::Text)),
+            Self::SocketAccess => flag("--socket-mode", settings.socket_mode.is_some())
+                .or_else(|| flag("--socket-group", settings.socket_group.is_some())),
+            Self::Watch => flag("--watch", settings.watch),
             Self::ErrorRate => (settings.max_error_rate)
                 .filter(|&rate| Some(rate) != Settings::default().max_error_rate)
                 .map(|_| "--max-error-rate".to_owned()),
-            Self::SmokeTest => settings.smoke_path.first().map(|_| "--smoke-path".to_owned()),
+            Self::SmokeTest => flag("--smoke-path", !settings.smoke_path.is_empty()),
             Self::Warnings | Self::BeforeRelease | Self::Unknown => None,
         }
     }

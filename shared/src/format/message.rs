@@ -4,12 +4,12 @@
 //! add both. A field that is added needs `#[serde(default)]`.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Address, Files, Settings, SystemdSockets};
+pub use super::plan::{Binding, Plan};
+use crate::settings::{Files, SystemdSockets};
 use crate::{Ability, Moment, count};
 
 /// The version of the whole stored format: messages, hand-off records and the scoreboard.
@@ -36,6 +36,8 @@ pub enum ToTemplate {
     /// In place of a start: say whether you could take over as the master, from the snapshot that is
     /// this message's descriptor. A build that knows of no upgrade exits.
     TrySnapshot,
+    /// This message's descriptor is the standard error from now on.
+    ReopenLog,
     /// A message from a later release.
     #[serde(other)]
     Unknown,
@@ -133,6 +135,10 @@ pub enum Descriptor {
     Bulletin,
     /// The file of the metrics that have labels.
     Series,
+    /// The file of the requests that are being handled.
+    InFlight,
+    /// The socket that holds the log file.
+    Log,
     /// A listening socket.
     Listener(ListenerInfo),
     /// A descriptor from a later release.
@@ -188,87 +194,6 @@ pub enum FromTemplate {
     Unknown,
 }
 
-/// The [`Settings`] that the master acts on; each field is described there.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub struct Plan {
-    pub bindings: Vec<Binding>,
-    pub workers: usize,
-    pub surge: Option<usize>,
-    pub probation: Duration,
-    pub start_timeout: Duration,
-    pub worker_timeout: Option<Duration>,
-    pub drain_delay: Duration,
-    pub drain_timeout: Duration,
-    pub retire_timeout: Duration,
-    pub cleanup_timeout: Duration,
-    pub allow_state_loss: bool,
-    pub user: Option<String>,
-    pub group: Option<String>,
-    pub control: Option<PathBuf>,
-    pub pidfile: Option<PathBuf>,
-    #[serde(default)]
-    pub max_error_rate: Option<f64>,
-    /// Whether its workers count errors. Those of the first release count only the class 5xx.
-    #[serde(default)]
-    pub counts_errors: bool,
-    /// The application's, as given to the builder.
-    #[serde(default)]
-    pub version: Option<String>,
-}
-
-/// A listener as configured. Generations match their listeners by it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Binding {
-    /// Where it listens.
-    pub address: Address,
-    /// Whether it comes from `plain-bind`.
-    pub is_plain: bool,
-    /// It is no part of the match, so a listener can be renamed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-}
-
-impl Binding {
-    /// Whether the two are the same listener.
-    pub fn matches(&self, other: &Self) -> bool {
-        self.address == other.address && self.is_plain == other.is_plain
-    }
-}
-
-impl From<&Settings> for Plan {
-    fn from(settings: &Settings) -> Self {
-        let lists = [(&settings.bind, false), (&settings.plain_bind, true)];
-        let bindings = lists.into_iter().flat_map(|(list, is_plain)| {
-            list.iter().map(move |address| Binding {
-                address: address.bare().clone(),
-                is_plain,
-                name: address.name().map(str::to_owned),
-            })
-        });
-        Self {
-            bindings: bindings.collect(),
-            workers: settings.workers,
-            surge: settings.surge,
-            probation: settings.probation,
-            start_timeout: settings.start_timeout,
-            worker_timeout: settings.worker_timeout,
-            drain_delay: settings.drain_delay,
-            drain_timeout: settings.drain_timeout,
-            retire_timeout: settings.retire_timeout,
-            cleanup_timeout: settings.cleanup_timeout,
-            allow_state_loss: settings.allow_state_loss,
-            user: settings.user.clone(),
-            group: settings.group.clone(),
-            control: settings.control.clone(),
-            pidfile: settings.pidfile.clone(),
-            max_error_rate: settings.max_error_rate,
-            counts_errors: true,
-            version: None,
-        }
-    }
-}
-
 /// How often an event loop shows that it is alive, and how often the master looks.
 pub fn heartbeat_interval(worker_timeout: Option<Duration>) -> Duration {
     let eighth = worker_timeout.map_or(Duration::MAX, |timeout| timeout / 8);
@@ -300,6 +225,8 @@ pub enum Command {
     Drain(Deadline),
     /// A reload needs this retiring worker's place: end the streams that cannot move, properly.
     EndStreams,
+    /// The socket of [`Descriptor::Log`] holds another file.
+    ReopenLog,
     /// A command from a later release.
     #[serde(other)]
     Unknown,
@@ -364,7 +291,7 @@ pub enum Report {
 pub enum Restart {
     /// It exited unasked, or did not start.
     Crash,
-    /// Its event loop fell silent, or a serial call was overdue.
+    /// Its event loop fell silent, or its threads were held by overdue calls.
     Watchdog,
     /// It panicked outside a handler, or a task died.
     Panic,

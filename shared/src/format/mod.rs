@@ -9,10 +9,12 @@ pub mod envelope;
 pub mod evictions;
 #[cfg(test)]
 mod format_1;
+pub mod in_flight;
 pub mod lines;
 pub mod message;
 pub mod packet;
 pub mod parcel;
+mod plan;
 pub mod record;
 pub mod scoreboard;
 pub mod series;

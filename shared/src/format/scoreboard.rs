@@ -109,6 +109,8 @@ pub struct Header {
     pub restarts: [Cell; 16],
     /// How many workers are wanted, or 0 under a master of the first release.
     pub workers: Cell,
+    /// The master's own log lines that were dropped, or could not be written.
+    pub lost_log_lines: Cell,
 }
 
 impl Header {
@@ -173,6 +175,38 @@ pub struct Row {
     /// Set while the worker is on probation: once all rows together have `accepted` so many, it has had
     /// less than its share.
     pub owed_at: Cell,
+    /// Log lines that were dropped, or could not be written.
+    pub lost_log_lines: Cell,
+    /// Open connections by [`ConnectionKind`].
+    pub kinds: [Cell; ConnectionKind::LABELS.len()],
+}
+
+/// What is spoken on a connection, where that is HTTP or has come of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum ConnectionKind {
+    Http1,
+    Http2,
+    WebSocket,
+    Sse,
+}
+
+impl ConnectionKind {
+    /// The kinds' names in metrics, in order.
+    pub const LABELS: [&str; 4] = ["http/1.1", "http/2", "websocket", "sse"];
+}
+
+/// The place of a latency among [`LATENCY_BOUNDS`], and its microseconds.
+#[inline]
+pub fn latency_bucket(latency: Duration) -> (usize, u64) {
+    let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
+    (LATENCY_BOUNDS.iter().take_while(|&&bound| bound < micros).count(), micros)
+}
+
+/// The place of a status among the classes from 1xx to 5xx.
+#[inline]
+pub fn status_class(status: u16) -> usize {
+    usize::from(status / 100).clamp(1, 5) - 1
 }
 
 /// A kind of connection that not every build can take over.
@@ -210,6 +244,11 @@ impl Row {
     /// The length of the worker's queue for threads, if it keeps that figure.
     pub fn queue_length(&self) -> Option<u64> {
         self.has_later_gauges().then(|| self.queued.get())
+    }
+
+    /// Its open connections of one kind, if it keeps that figure.
+    pub fn connections_of(&self, kind: usize) -> u64 {
+        if self.has_later_gauges() { self.kinds[kind].get() } else { 0 }
     }
 
     /// Whether the worker is about to put connections on the hand-off queue, or has taken some off
@@ -315,12 +354,13 @@ mod tests {
             words!(Row: active_requests, responses, latency_sum, latencies),
             [16, 17, 22, 23]
         );
-        assert_eq!(words!(Header: workers), [22]);
+        assert_eq!(words!(Header: workers, lost_log_lines), [22, 23]);
         assert_eq!(words!(Row: generation, accepted, queued, arriving), [39, 40, 41, 42]);
         assert_eq!(words!(Row: task_panics, departing, cargo), [43, 44, 45]);
         assert_eq!(
             words!(Row: errors, checks, first_responses, first_errors, owed_at),
             [46, 47, 48, 49, 50]
         );
+        assert_eq!(words!(Row: lost_log_lines, kinds), [51, 52]);
     }
 }

@@ -40,6 +40,18 @@ pub enum List {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SeriesId(usize);
 
+impl SeriesId {
+    /// As a word of shared memory. It is never 0.
+    pub(super) fn to_word(self) -> u64 {
+        self.0 as u64
+    }
+
+    /// Each offset leaves room for a record's fixed words.
+    pub(super) fn from_word(offset: u64) -> Option<Self> {
+        (1..=(WORDS - WORDS_PER_LINE) as u64).contains(&offset).then_some(Self(offset as usize))
+    }
+}
+
 impl SeriesTable {
     /// The series of a list, newest first.
     pub fn list(&self, list: List) -> impl Iterator<Item = SeriesId> {
@@ -92,11 +104,8 @@ impl SeriesTable {
         }
     }
 
-    /// Each offset leaves room for a record's fixed words.
     fn follow(&self, first: u64) -> impl Iterator<Item = usize> {
-        let checked = |offset: u64| {
-            (1..=(WORDS - WORDS_PER_LINE) as u64).contains(&offset).then_some(offset as usize)
-        };
+        let checked = |offset| SeriesId::from_word(offset).map(|series| series.0);
         successors(checked(first), move |&offset| checked(self.words[offset].load(Acquire)))
             .take(LIST_LIMIT)
     }

@@ -12,7 +12,10 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded};
 pub use log::Level;
 use nix::sys::signal::SigSet;
+use serde::Serialize;
 
+use super::{file, line, output};
+use crate::scoreboard::Cell;
 use crate::sys;
 
 /// The `log` target of every line from [`note!`](crate::note).
@@ -26,10 +29,10 @@ static QUEUE: OnceLock<(Sender<Entry>, Receiver<Entry>)> = OnceLock::new();
 static HAS_THREAD: AtomicBool = AtomicBool::new(false);
 static IS_LOGGER_TINES: AtomicBool = AtomicBool::new(false);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
-static IDENTITY: RwLock<String> = RwLock::new(String::new());
+static IDENTITY: RwLock<Identity> = RwLock::new(Identity { role: "", pid: 0, generation: 0 });
 
 enum Entry {
-    Line(Level, String),
+    Line(Level, Identity, String),
     StandardError(String),
     Flush(Sender<()>),
 }
@@ -42,26 +45,79 @@ macro_rules! note {
     };
 }
 
+/// How log lines name a process.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Identity {
+    role: &'static str,
+    pid: u32,
+    generation: u64,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}[{}] gen {}", self.role, self.pid, self.generation)
+    }
+}
+
 /// Sets how log lines name this process.
-pub fn set_identity(role: &str, generation: u64) {
-    let identity = format!("{role}[{}] gen {generation}", std::process::id());
+pub fn set_identity(role: &'static str, generation: u64) {
+    let identity = Identity { role, pid: std::process::id(), generation };
     *IDENTITY.write().unwrap_or_else(PoisonError::into_inner) = identity;
 }
 
 /// This process's role, pid and generation.
-pub fn identity() -> String {
-    IDENTITY.read().unwrap_or_else(PoisonError::into_inner).clone()
+pub fn identity() -> Identity {
+    *IDENTITY.read().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Records that the logger is tine's own, and so writes to standard error.
 pub fn mark_logger_as_tines() {
     IS_LOGGER_TINES.store(true, Relaxed);
+    output::inspect();
+}
+
+pub(super) fn is_logger_tines() -> bool {
+    IS_LOGGER_TINES.load(Relaxed)
+}
+
+/// From now on, tine's own logger leaves to a thread whatever could block.
+pub fn become_worker() {
+    output::become_worker();
+}
+
+/// Has the lines counted that this process drops, or cannot write.
+pub fn count_losses_in(counter: &'static Cell) {
+    output::count_losses_in(counter);
 }
 
 /// Queues a line. Use [`note!`](crate::note).
 pub fn push(level: Level, text: fmt::Arguments<'_>) {
     if level <= log::max_level() {
-        enqueue(Entry::Line(level, format!("{}: {}", identity(), OneLine(text))));
+        enqueue(Entry::Line(level, identity(), text.to_string()));
+    }
+}
+
+/// Logs a line on this thread, which may block.
+pub fn write_now(level: Level, text: fmt::Arguments<'_>) {
+    write_as(identity(), level, text);
+}
+
+fn write_as(identity: Identity, level: Level, text: fmt::Arguments<'_>) {
+    if !is_logger_tines() {
+        log::log!(target: TARGET, level, "{identity}: {}", OneLine(text));
+    } else if log::log_enabled!(target: TARGET, level) {
+        line::write(level, identity, TARGET, text);
+    }
+}
+
+/// Writes what Rust's own panic hook would: to standard error as it is, unless that holds JSON.
+pub fn print_panic(text: &str) {
+    if line::is_json() {
+        line::write(Level::Error, identity(), "panic", format_args!("{}", text.trim_end()));
+    } else if is_logger_tines() {
+        output::write(text);
+    } else {
+        let _ = io::stderr().write_all(text.as_bytes());
     }
 }
 
@@ -73,9 +129,11 @@ pub fn logs_errors() -> bool {
 /// Says why the server ends, on standard error and once. An application's logger does not get it,
 /// since nothing tells whether that would drop it, write it elsewhere, or write it there again.
 pub fn fatal(cause: impl fmt::Display) {
-    if IS_LOGGER_TINES.load(Relaxed) && logs_errors() {
+    let is_logged = is_logger_tines() && logs_errors();
+    if is_logged {
         push(Level::Error, format_args!("{cause}"));
-    } else {
+    }
+    if !is_logged || file::original().is_some() {
         enqueue(Entry::StandardError(OneLine(&cause).to_string()));
     }
     if !HAS_THREAD.load(Relaxed) {
@@ -85,16 +143,21 @@ pub fn fatal(cause: impl fmt::Display) {
     }
 }
 
-/// Writes an error straight to standard error, which may block.
+/// Writes an error straight to the standard error that the process began with, which may block.
 pub fn print_error(cause: impl fmt::Display) {
     sys::allow_background_writes();
-    let _ = io::stderr().write_all(format!("error: {cause}\n").as_bytes());
+    let line = format!("error: {cause}\n");
+    let _ = match file::original() {
+        Some(mut original) => original.write_all(line.as_bytes()),
+        None => io::stderr().write_all(line.as_bytes()),
+    };
 }
 
 fn enqueue(entry: Entry) {
     let (queue, entries) = QUEUE.get_or_init(|| bounded(QUEUE_LIMIT));
     if queue.try_send(entry).is_err() {
         DROPPED.fetch_add(1, Relaxed);
+        output::count_lost(1);
     }
     // At a limit on tasks the lines wait, and the next one tries again.
     if !HAS_THREAD.swap(true, Relaxed) {
@@ -104,12 +167,15 @@ fn enqueue(entry: Entry) {
     }
 }
 
-/// Waits, briefly, until the queued lines are written.
+/// Before an exit: waits, briefly, until the queued lines are written.
 pub fn flush() {
     if QUEUE.get().is_some() {
         let (done, flushed) = bounded(1);
         enqueue(Entry::Flush(done));
         let _ = flushed.recv_timeout(FLUSH_PATIENCE);
+    }
+    if !output::flush(FLUSH_PATIENCE) {
+        output::give_up();
     }
 }
 
@@ -119,7 +185,7 @@ fn write_entries(entries: &Receiver<Entry>) {
     let _ = SigSet::all().thread_block();
     for entry in entries {
         match entry {
-            Entry::Line(level, line) => log::log!(target: TARGET, level, "{line}"),
+            Entry::Line(level, identity, text) => write_as(identity, level, format_args!("{text}")),
             Entry::StandardError(cause) => print_error(cause),
             Entry::Flush(done) => {
                 log::logger().flush();
@@ -127,7 +193,10 @@ fn write_entries(entries: &Receiver<Entry>) {
             }
         }
         if let dropped @ 1.. = DROPPED.swap(0, Relaxed) {
-            log::warn!(target: TARGET, "{}: the log fell behind; {dropped} lines were dropped", identity());
+            write_now(
+                Level::Warn,
+                format_args!("the log fell behind; {dropped} lines were dropped"),
+            );
         }
     }
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::listeners::Offer;
-use super::syntax::{Count, Syntax};
+use super::proxies;
+use super::syntax::{Count, Mode, Syntax};
 use super::{Files, Form, Interfaces, KEYS, Key, Settings, SystemdSockets, WORKER_LIMIT, env_file};
 
 /// Why the settings cannot be used.
@@ -86,6 +87,7 @@ impl Sources<'_> {
         };
         let mut warnings = self.misspelt_variables();
         warnings.extend(offer.apply(&mut settings)?);
+        proxies::check_listener_names(&settings, self.systemd_sockets)?;
         warnings.extend(self.web_concurrency().err());
         Ok(Loaded { settings, variables, warnings })
     }
@@ -241,7 +243,7 @@ impl Sources<'_> {
     ) -> Result<(), SettingsError> {
         let line_number =
             |offset| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        let table: BTreeMap<toml::Spanned<String>, toml::Value> =
+        let table: BTreeMap<toml::Spanned<String>, toml::Spanned<toml::Value>> =
             toml::from_str(text).map_err(|error| {
                 let number = line_number(error.span().map_or(0, |span| span.start));
                 let line: String =
@@ -256,7 +258,7 @@ impl Sources<'_> {
         for (name, value) in &table {
             let place = || at_line(path, line_number(name.span().start));
             let invalid = |cause| SettingsError::Invalid { place: place(), cause };
-            let name = name.get_ref();
+            let (name, written, value) = (name.get_ref(), text.get(value.span()), value.get_ref());
             let Some(key) = KEYS.iter().find(|key| key.name() == *name) else {
                 let remedy = match closest_key(name) {
                     _ if value.is_table() => "the file has no sections".to_owned(),
@@ -265,12 +267,17 @@ impl Sources<'_> {
                 };
                 return Err(invalid(format!("unknown key {name:?} ({remedy})")));
             };
-            let text = as_text(value, key.form).ok_or_else(|| {
-                invalid(format!(
-                    "{name} takes one string, number or boolean, not this {}",
-                    value.type_str()
-                ))
-            })?;
+            // As a number, `0o660` would be taken for the mode 432.
+            let digits =
+                written.filter(|_| key.placeholder == Mode::PLACEHOLDER && value.is_integer());
+            let text = digits.map(str::to_owned).or_else(|| as_text(value, key.form)).ok_or_else(
+                || {
+                    invalid(format!(
+                        "{name} takes one string, number or boolean, not this {}",
+                        value.type_str()
+                    ))
+                },
+            )?;
             self.set(settings, key, &text, place)?;
         }
         Ok(())

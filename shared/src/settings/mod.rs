@@ -7,6 +7,7 @@ mod listeners;
 mod load;
 mod memory;
 mod platform;
+mod proxies;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -20,11 +21,13 @@ pub use load::{Loaded, SettingsError, Sources};
 pub use memory::BufferLimit;
 use platform::Interfaces;
 pub use platform::SystemdSockets;
+pub use proxies::TrustedProxy;
+use proxies::{ListenerNames, Proxies};
 use syntax::{
-    Addresses, Auto, Count, KeyPairs, Name, Off, Path, Percent, Route, Routes, Size, Span, Switch,
-    Syntax, Timeout,
+    Addresses, Auto, Count, KeyPairs, Mode, Name, Off, Path, Percent, Route, Routes, Size, Span,
+    Switch, Syntax, Timeout,
 };
-pub use syntax::{CancelOnDisconnect, Form};
+pub use syntax::{CancelOnDisconnect, Form, LogFormat};
 
 /// One setting, as flags, the environment and the settings file see it.
 #[derive(Debug)]
@@ -103,11 +106,32 @@ settings! {
         health_path: Option<String> as Off<Route> = Some("/healthz".into()),
         /// The path that answers 200 for as long as a worker answers.
         live_path: Option<String> as Off<Route> = Some("/livez".into()),
-        /// Log a line per request, with the target `tine::access`.
-        access_log: bool as Switch = false,
         /// Which async HTTP/1.1 handlers are dropped when their client has gone: `safe` for those
         /// of GET and HEAD, `all`, or `none`.
         cancel_on_disconnect: CancelOnDisconnect as CancelOnDisconnect = CancelOnDisconnect::Safe,
+    }
+    "Behind a proxy" {
+        /// Networks, or `unix`, whose `X-Forwarded-For` and PROXY headers are believed; repeatable.
+        /// By default none.
+        trusted_proxies: Vec<TrustedProxy> as Proxies = Vec::new(),
+        /// The named listeners, or `all`, on which a PROXY header is required; repeatable. By default none.
+        proxy_protocol: Vec<String> as ListenerNames = Vec::new(),
+        /// The mode of unix socket files, such as `0660`; by default the umask decides.
+        socket_mode: Option<u32> as Off<Mode> = None,
+        /// The group of unix socket files; by default the server's.
+        socket_group: Option<String> as Off<Name> = None,
+    }
+    "Logging" {
+        /// A file that takes the place of standard error. It is opened again at USR1 and at a reload.
+        log_file: Option<PathBuf> as Off<Path> = None,
+        /// `text`, or `json` for an object per line.
+        log_format: LogFormat as LogFormat = LogFormat::Text,
+        /// Log a line per request, with the target `tine::access`.
+        access_log: bool as Switch = false,
+        /// Leave health checks out of the access log.
+        access_log_skip_health: bool as Switch = false,
+        /// Log the route of a request that has had no answer for this long.
+        slow_request: Option<Duration> as Off<Timeout> = Some(Duration::from_secs(30)),
     }
     "Stopping" {
         /// How long health fails before the drain, on SIGTERM only; by default 5s under Kubernetes.
@@ -142,6 +166,8 @@ settings! {
         /// A path that a reload's first workers must answer with 2xx before they take a client;
         /// repeatable. By default none.
         smoke_path: Vec<String> as Routes = Vec::new(),
+        /// For development: reload when the binary has been replaced.
+        watch: bool as Switch = false,
     }
     "Supervising" {
         /// Kill and replace a worker whose event loop is silent for this long.
@@ -160,6 +186,8 @@ settings! {
         max_connection_age: Option<Duration> as Off<Timeout> = None,
         /// How long a whole request head may take.
         header_timeout: Duration as Timeout = Duration::from_secs(10),
+        /// How long a handler has to begin its response; then 504.
+        request_timeout: Option<Duration> as Off<Timeout> = None,
         /// The longest pause in reading or writing a body.
         body_timeout: Duration as Timeout = Duration::from_secs(30),
         /// Ping a WebSocket that is silent for this long, and close it if it stays so for as long

@@ -182,6 +182,51 @@ impl Syntax for CancelOnDisconnect {
     }
 }
 
+/// How tine's own logger writes a line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogFormat {
+    /// For people.
+    Text,
+    /// An object per line, with a field for each value.
+    Json,
+}
+
+impl Syntax for LogFormat {
+    type Value = Self;
+    const PLACEHOLDER: &str = "FORMAT";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let is_named = |format: &Self| Self::show(format).eq_ignore_ascii_case(text);
+        [Self::Text, Self::Json]
+            .into_iter()
+            .find(is_named)
+            .ok_or_else(|| "expected text or json".to_owned())
+    }
+
+    fn show(format: &Self) -> String {
+        format!("{format:?}").to_lowercase()
+    }
+}
+
+/// A file's permissions, as chmod(1) takes them in digits.
+pub(super) struct Mode;
+
+impl Syntax for Mode {
+    type Value = u32;
+    const PLACEHOLDER: &str = "MODE";
+
+    fn parse(text: &str) -> Result<u32, String> {
+        let digits = text.strip_prefix("0o").unwrap_or(text);
+        let mode = u32::from_str_radix(digits, 8).ok().filter(|mode| (1..=0o777).contains(mode));
+        mode.ok_or_else(|| "expected octal permissions, such as 0660".to_owned())
+    }
+
+    fn show(mode: &u32) -> String {
+        format!("{mode:04o}")
+    }
+}
+
 pub(super) struct Name;
 
 impl Syntax for Name {

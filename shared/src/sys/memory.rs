@@ -30,6 +30,9 @@ unsafe impl Shareable for crate::bulletin::Bulletin {}
 // SAFETY: `SeriesTable` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::series::SeriesTable {}
 
+// SAFETY: `InFlight` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
+unsafe impl Shareable for crate::in_flight::InFlight {}
+
 // SAFETY: an array has nothing but its elements.
 unsafe impl<const N: usize> Shareable for [std::sync::atomic::AtomicU64; N] {}
 

@@ -19,6 +19,15 @@ pub struct Received {
 ///
 /// nix hides the descriptors of a truncated message, which would leak those that did arrive.
 pub fn receive_with_descriptors(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<Received> {
+    receive(socket, buffer, 0)
+}
+
+/// A copy of the descriptor in a socket's first message, which stays where it is.
+pub fn peek_descriptor(socket: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
+    Ok(receive(socket, &mut [0], libc::MSG_PEEK | libc::MSG_DONTWAIT)?.descriptors.pop())
+}
+
+fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8], flags: libc::c_int) -> io::Result<Received> {
     // Room for SCM_MAX_FD (253) descriptors and a header, aligned as `cmsghdr` needs.
     let mut control = [0_u64; 130];
     let mut slice = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
@@ -31,8 +40,9 @@ pub fn receive_with_descriptors(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io
 
     let length = loop {
         // SAFETY: the header points at live buffers of the lengths that it states.
-        let length =
-            unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, libc::MSG_CMSG_CLOEXEC) };
+        let length = unsafe {
+            libc::recvmsg(socket.as_raw_fd(), &mut header, flags | libc::MSG_CMSG_CLOEXEC)
+        };
         match Errno::result(length) {
             // An application's signal handler need not have `SA_RESTART`.
             Err(Errno::EINTR) => {}

@@ -220,7 +220,8 @@ fn subscriber(connection: Connection, client: &mut Client) -> io::Result<()> {
             });
             assert!(is_in_order, "{:?} came after {last:?}, with {due} due", (number, attempt));
             assert!(rest == filling(number), "message {number} is torn");
-            (due, last) = (due.max(number + 1), Some((number, attempt)));
+            due = due.max(number + 1);
+            last = Some((number, attempt));
             client.succeed();
         }
     }

@@ -256,3 +256,23 @@ fn a_response_that_the_client_has_cancelled_holds_up_no_stop() {
     peer.ping();
     assert_eq!(server.stop(), 0);
 }
+
+#[test]
+fn a_stream_is_listed_timed_out_and_logged_with_its_real_client_while_its_connection_moves() {
+    let server = fixture("").start("--request-timeout 3s --access-log --trusted-proxies 127.0.0.1");
+    let mut peer = Peer::open(&server);
+    peer.send(
+        HEADERS,
+        END_STREAM | END_HEADERS,
+        1,
+        &[&fields("/hang")[..], b"\0\x0fx-forwarded-for\x09192.0.2.1"].concat(),
+    );
+    peer.call(3, "/hang");
+    assert_eq!(crate::stuck::await_requests(&server, 2)[0]["route"], "/hang");
+    server.reload();
+    assert_eq!(peer.body(1).unwrap(), "the request took too long");
+    server.await_log("tine::access: 192.0.2.1:0 GET \"/hang\" 504");
+    server.await_log("POST /test.Service/hang has timed out");
+    assert_contains(&peer.get(5, "/whoami"), r#""client":"127.0.0.1""#);
+    assert_contains(&peer.get(7, "/metrics"), "tine_protocol_connections{protocol=\"http/2\"} 1\n");
+}

@@ -67,6 +67,11 @@ pub(crate) fn timed_out() -> Response<Body> {
     Status::cancelled(TimeoutExpired(()).to_string()).into_http()
 }
 
+/// A call has passed `request-timeout`. A client would take a plain 504 for UNAVAILABLE, and try again.
+pub(crate) fn overdue(refusal: &Refusal) -> Response<Body> {
+    Status::deadline_exceeded(refusal.to_string()).into_http()
+}
+
 /// The response for a layer's error, if that is a `Status` or has one among its causes.
 pub(crate) fn as_status(error: Error) -> Result<Response<Body>, Error> {
     Status::try_from_error(error).map(Status::into_http)

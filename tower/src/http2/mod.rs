@@ -20,7 +20,7 @@ use requests::{Notices, Requests};
 use tine_http::h2::{Circumstances, Front, Limits, SavedFront, Source, Step, Wire};
 use tine_http::{Http, Stream};
 use tine_shared::Moment;
-use tine_shared::scoreboard::Cargo;
+use tine_shared::scoreboard::{Cargo, ConnectionKind};
 use tine_worker::{Adoptee, DUPLEX_OUTPUT, Link, Phase, Save, report_stall};
 
 use crate::service::{Application, Gateway};
@@ -180,6 +180,10 @@ impl<A: Application> Http2<A> {
 }
 
 impl<A: Application> Stream for Http2<A> {
+    fn kind(&self) -> Option<ConnectionKind> {
+        Some(ConnectionKind::Http2)
+    }
+
     fn begin(&mut self, link: &mut Link<'_, Http>) {
         self.waker = link.waker();
     }

@@ -2,18 +2,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::request::Parts;
+use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
 use pin_project_lite::pin_project;
-use tine_http::{App, Http, Tally, answer_for_server, rules};
-use tine_shared::Moment;
-use tine_worker::{ActiveRequest, Caller, Error, Link, Meter, Weight};
+use tine_http::{App, FORWARDED_FOR, Http, Tally, answer_for_server, real_client, rules};
+use tine_shared::in_flight::Activity;
+use tine_shared::{AccessLine, Moment};
+use tine_worker::{ActiveRequest, Caller, Error, Link, Listing, Meter, Weight};
 use tokio::net::UnixStream;
 use tokio::time::Sleep;
 
@@ -94,39 +98,50 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
     fn call(&self, request: Request<Incoming>) -> Answering<A> {
         let Shared { gateway, app, meter, ref caller, ref notices } = *self.0;
         let ((mut head, body), stream) = (request.into_parts(), notices.stream.take());
-        let target = || head.uri.path_and_query().map_or("", |target| target.as_str());
-        let (settings, method) = (gateway.worker.settings(), head.method.as_str());
-        let mut tally = Tally::new(settings, Moment::now(), caller.peer, method, target);
-        let mut deadline = None;
-        if grpc::is_call(&head) {
+        let (worker, mut caller) = (*gateway.worker, caller.clone());
+        let forwarded =
+            || head.headers.get_all(FORWARDED_FOR).iter().map(HeaderValue::as_bytes).collect();
+        caller.peer = real_client(caller.peer, worker.settings(), forwarded);
+        let mut tally =
+            Tally::new(worker, Moment::now(), &head.method, || access_line(&head, &caller));
+        let is_call = grpc::is_call(&head);
+        let mut own_limit = None;
+        if is_call {
             notices.call.set(stream);
             head.extensions.insert(grpc::connect_info(caller.peer));
-            deadline = grpc::timeout(&head.headers).map(|timeout| gateway.worker.sleep(timeout));
+            own_limit = grpc::timeout(&head.headers);
         }
+        let limit = match (own_limit, worker.settings().request_timeout) {
+            (Some(own), servers) if servers.is_none_or(|servers| own <= servers) => {
+                Some((own, Limit::Clients))
+            }
+            (_, servers) => servers.map(|servers| (servers, Limit::Servers { is_call })),
+        };
         let (body, rules) = match body.is_end_stream() {
             true => (Body::empty(), None),
             false => body::with_rules(Source::Http2(body), &mut head, gateway.worker, app),
         };
         let request = Request::from_parts(head, body);
         let own_answer = self.own_answer(&request);
-        if own_answer.is_some()
-            || grpc::health::is_check(&request)
-            || grpc::health::is_watch(&request)
-        {
-            tally.weight = Weight::Check;
+        if own_answer.is_some() {
+            tally.mark_as_answered_by_server(request.uri().path(), worker);
+        } else if grpc::health::is_check(&request) || grpc::health::is_watch(&request) {
+            tally.mark_as_health_check(worker);
         } else if stream == Some(1) {
             tally.weight = Weight::First;
         }
+        let client = caller.peer;
         let (responding, active) = match own_answer {
             Some(response) => (Responding::ready(response, gateway.worker), None),
             None => {
                 let active = meter.begin_request();
-                (gateway.respond(request, rules, caller.clone()), Some(active))
+                (gateway.respond(request, rules, caller), Some(active))
             }
         };
         let outbound = Outbound {
             body: Body::empty(),
             meter,
+            listing: tally.list(Activity::Waiting, worker),
             tally,
             _active: active,
             status: None,
@@ -135,7 +150,9 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
         };
         Answering {
             responding,
-            deadline,
+            limit,
+            alarm: None,
+            client,
             stream,
             outbound: Some(outbound),
             shared: Rc::clone(&self.0),
@@ -143,12 +160,29 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
     }
 }
 
+fn access_line(head: &Parts, caller: &Caller) -> AccessLine {
+    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+    let header = |name: &str| head.headers.get(name).map(HeaderValue::as_bytes);
+    AccessLine::new(caller.peer, head.method.as_str(), target.as_bytes(), "HTTP/2.0", header)
+}
+
+/// Whose limit on a request's time is the shorter.
+#[derive(Clone, Copy, PartialEq)]
+enum Limit {
+    /// `grpc-timeout`.
+    Clients,
+    /// `request-timeout`.
+    Servers { is_call: bool },
+}
+
 pin_project! {
     /// A request's way to the head of its response.
     pub(super) struct Answering<A: Application> {
         #[pin]
         responding: Responding<A::Future>,
-        deadline: Option<Pin<Box<Sleep>>>,
+        limit: Option<(Duration, Limit)>,
+        alarm: Option<Pin<Box<Sleep>>>,
+        client: Option<SocketAddr>,
         stream: Option<u32>,
         outbound: Option<Outbound>,
         shared: Rc<Shared<A>>,
@@ -160,24 +194,51 @@ impl<A: Application> Future for Answering<A> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let (mut head, mut body) = match (this.responding.poll(context), this.deadline) {
-            (Poll::Ready(response), _) => response.into_parts(),
-            (Poll::Pending, Some(deadline)) => {
-                ready!(deadline.as_mut().poll(context));
-                grpc::timed_out().into_parts()
-            }
-            (Poll::Pending, None) => return Poll::Pending,
+        let Shared { gateway, caller, notices, .. } = &**this.shared;
+        let Some(Outbound { tally, listing, has_call_failed, .. }) = this.outbound else {
+            return Poll::Pending;
         };
-        if let Some(session) = mount::take_session(&mut head) {
-            let Shared { gateway, caller, notices, .. } = &**this.shared;
-            match sessions::open(session, *this.stream, caller.clone(), notices, gateway) {
-                Ok(relayed) => body = relayed,
-                Err(refusal) => (head, body) = refusal.into_parts(),
-            }
-        }
+        let now = Moment::now();
+        let response =
+            match (tally.poll(listing, now, || this.responding.poll(context)), *this.limit) {
+                (Poll::Ready(response), _) => response,
+                (Poll::Pending, None) => return Poll::Pending,
+                (Poll::Pending, Some((time, limit))) => {
+                    let alarm = this
+                        .alarm
+                        .get_or_insert_with(|| gateway.worker.sleep(tally.started() + time - now));
+                    ready!(alarm.as_mut().poll(context));
+                    *has_call_failed = limit != Limit::Clients;
+                    match limit {
+                        Limit::Clients => grpc::timed_out(),
+                        Limit::Servers { is_call: true } => {
+                            grpc::overdue(&tally.time_out(*gateway.worker))
+                        }
+                        Limit::Servers { is_call: false } => {
+                            convert(tally.time_out(*gateway.worker))
+                        }
+                    }
+                }
+            };
+        let (mut head, body) = response.into_parts();
+        let open = |session| {
+            sessions::open(
+                session,
+                *this.stream,
+                Caller { peer: *this.client, ..caller.clone() },
+                notices,
+                gateway,
+            )
+        };
+        let (head, body) = match mount::take_session(&mut head).map(open) {
+            None => (head, body),
+            Some(Ok(relayed)) => (head, relayed),
+            Some(Err(refusal)) => refusal.into_parts(),
+        };
         let Some(mut outbound) = this.outbound.take() else { return Poll::Pending };
+        outbound.listing.set(Activity::Responding);
         outbound.status = Some(head.status);
-        outbound.has_call_failed = grpc::is_error(&head.headers);
+        outbound.has_call_failed |= grpc::is_error(&head.headers);
         outbound.body = body;
         Poll::Ready(Ok(Response::from_parts(head, outbound)))
     }
@@ -188,6 +249,7 @@ pub(super) struct Outbound {
     body: Body,
     meter: Meter,
     tally: Tally,
+    listing: Listing,
     _active: Option<ActiveRequest>,
     status: Option<StatusCode>,
     sent: u64,

@@ -5,6 +5,7 @@
 use std::task::Context;
 
 use tine_http::{CLOSE_PATIENCE, Http, Stream, write_departure};
+use tine_shared::scoreboard::ConnectionKind;
 use tine_worker::{HangUp, Link};
 
 use super::frames::{Frames, Reach};
@@ -92,6 +93,10 @@ fn follow_all(frames: &mut Frames, bytes: &[u8], end: &mut StreamEnd) -> usize {
 }
 
 impl Stream for Tunnel {
+    fn kind(&self) -> Option<ConnectionKind> {
+        self.websocket.as_ref().map(|_| ConnectionKind::WebSocket)
+    }
+
     fn begin(&mut self, link: &mut Link<'_, Http>) {
         self.send(link);
     }

@@ -1,12 +1,13 @@
-//! Taking over a connection that was begun elsewhere.
+//! Taking a connection on: from the intake, or one that was begun elsewhere in the worker.
 
 use std::net::SocketAddr;
 
 use socket2::Socket;
 
-use super::transport::Stream;
+use super::state::Handshake;
+use super::transport::{Stream, Transport};
 use super::{ClientCertificate, Link, Protocol, Reactor};
-use crate::{Intake, Listener, Seat};
+use crate::{Incoming, Intake, Listener, Seat};
 
 /// A connection for [`Reactor::adopt`].
 #[derive(Debug)]
@@ -53,6 +54,37 @@ impl Adoptee {
 }
 
 impl<P: Protocol> Reactor<P> {
+    pub(super) fn admit(&mut self, incoming: Incoming, intake: &Intake) {
+        let Incoming { socket, peer, is_tls, listener, has_proxy_header, record, seat, parcel } =
+            incoming;
+        let (stream, arrival) = match parcel.or(record.map(|record| Box::new((*record).into()))) {
+            Some(parcel) => {
+                let (stream, mut arrival) = Stream::unpack(socket, *parcel);
+                if !stream.is_tls() && intake.demands_certificate(&stream.socket) {
+                    arrival.refusal = Some("it has no TLS, and --tls-client-ca is set".into());
+                }
+                (stream, Some(arrival))
+            }
+            None if is_tls => match Stream::accept_tls(socket, P::alpn(self.engine.context)) {
+                Some(stream) => (stream, None),
+                None => return,
+            },
+            None => (Stream::plain(socket), None),
+        };
+        // A new client has usually spoken by now, and one that moves is usually silent.
+        let may_read = arrival.is_none() || stream.has_input();
+        let slot = self.insert(stream, peer, Some(seat));
+        self.entries[slot].connection.may_read = may_read;
+        self.entries[slot].connection.state.listener = listener;
+        self.act(slot, intake, |entry, engine| match arrival {
+            None if has_proxy_header => {
+                entry.connection.await_handshake(Handshake::ProxyHeader, engine)
+            }
+            None if is_tls => entry.connection.await_handshake(Handshake::Tls, engine),
+            arrival => entry.connection.start(arrival, engine),
+        });
+    }
+
     /// Takes over a connection that was begun elsewhere. `open` makes its protocol.
     pub fn adopt(
         &mut self,

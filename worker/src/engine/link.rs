@@ -7,13 +7,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use tine_shared::Moment;
+use tine_shared::scoreboard::ConnectionKind;
 use tine_shared::settings::Settings;
 
 use super::mailbox::{Completion, ConnectionWaker, Remote};
 use super::pool::{Lane, Ticket};
 use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility};
 use super::{Caller, ClientCertificate, Protocol};
-use crate::{Listener, Meter, Phase, Result, Weight, Worker, catch_handler};
+use crate::{Listener, Meter, Phase, Result, RouteMeter, Weight, Worker, catch_handler};
 
 /// A protocol's means to act on its connection, during one callback.
 pub struct Link<'a, P: Protocol> {
@@ -61,7 +62,7 @@ impl<P: Protocol> Link<'_, P> {
             || self.engine.worker.is_server_stopping()
     }
 
-    /// The client's address, unless it came over a unix socket.
+    /// The client's address, unless it came over a unix socket. With `proxy-protocol` it is the header's.
     #[inline]
     pub fn peer(&self) -> Option<SocketAddr> {
         self.state.peer
@@ -126,11 +127,35 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// Counts a response to a request that began [now](Self::now). It is timed when it is written.
+    /// Returns `false`, and does not, if others wait for that which are counted elsewhere.
     #[doc(hidden)]
     #[inline]
-    pub fn count_prompt_response(&mut self, status: u16, weight: Weight) {
-        self.engine.untimed += 1;
-        self.engine.meter.count_status(status, weight);
+    pub fn count_prompt_response(
+        &mut self,
+        status: u16,
+        weight: Weight,
+        route: &'static RouteMeter,
+    ) -> bool {
+        let (others_route, others_status) =
+            *self.engine.untimed_kind.get_or_insert((route, status));
+        let is_alike = std::ptr::eq(others_route, route) && others_status == status;
+        if is_alike {
+            self.engine.untimed += 1;
+            self.engine.meter.count_status(status, weight);
+        }
+        is_alike
+    }
+
+    /// Says what is spoken on the connection, for the metrics.
+    #[doc(hidden)]
+    pub fn count_as(&mut self, kind: Option<ConnectionKind>) {
+        self.state.count_as(kind, self.engine.worker);
+    }
+
+    /// For a connection that is one client's from now on, though it has come through a proxy.
+    #[doc(hidden)]
+    pub fn set_peer(&mut self, peer: Option<SocketAddr>) {
+        self.state.peer = peer;
     }
 
     /// Queues bytes for the client. See [`output`](Self::output).

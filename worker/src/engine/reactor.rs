@@ -19,8 +19,8 @@ use super::connection::{Connection, Next};
 use super::hand_off::departures::{Departure, Departures};
 use super::mailbox::{Bell, Mailbox, Origin};
 use super::state::{ConnectionId, ConnectionState, EngineState, HangUp, Mobility};
-use super::transport::{Stream, Transport, rotate_tickets};
-use crate::{Cut, Event, Incoming, Intake, Phase, Seat};
+use super::transport::{Stream, rotate_tickets};
+use crate::{Cut, Event, Intake, Phase, Seat};
 
 /// Other tokens are slots.
 const INTAKE: Token = Token(usize::MAX - 1);
@@ -112,33 +112,6 @@ impl<P: Protocol> Reactor<P> {
             // Sessions have been closed long before, and a raw protocol has had its `drain`.
             Event::EndStreams => {}
         }
-    }
-
-    fn admit(&mut self, incoming: Incoming, intake: &Intake) {
-        let Incoming { socket, peer, is_tls, listener, record, seat, parcel } = incoming;
-        let (stream, arrival) = match parcel.or(record.map(|record| Box::new((*record).into()))) {
-            Some(parcel) => {
-                let (stream, mut arrival) = Stream::unpack(socket, *parcel);
-                if !stream.is_tls() && intake.demands_certificate(&stream.socket) {
-                    arrival.refusal = Some("it has no TLS, and --tls-client-ca is set".into());
-                }
-                (stream, Some(arrival))
-            }
-            None if is_tls => match Stream::accept_tls(socket, P::alpn(self.engine.context)) {
-                Some(stream) => (stream, None),
-                None => return,
-            },
-            None => (Stream::plain(socket), None),
-        };
-        // A new client has usually spoken by now, and one that moves is usually silent.
-        let may_read = arrival.is_none() || stream.has_input();
-        let slot = self.insert(stream, peer, Some(seat));
-        self.entries[slot].connection.may_read = may_read;
-        self.entries[slot].connection.state.listener = listener;
-        self.act(slot, intake, |entry, engine| match arrival {
-            None if is_tls => entry.connection.await_handshake(engine),
-            arrival => entry.connection.start(arrival, engine),
-        });
     }
 
     pub(super) fn insert(
@@ -409,7 +382,8 @@ impl<P: Protocol> Reactor<P> {
     }
 
     pub(super) fn remove(&mut self, slot: usize) -> Entry<P> {
-        let entry = self.entries.remove(slot);
+        let mut entry = self.entries.remove(slot);
+        entry.connection.state.count_as(None, self.engine.worker);
         if let Some(subscriber) = &entry.connection.state.subscriber {
             self.engine.subscribers.forget(subscriber, slot as u32);
         }

@@ -3,15 +3,15 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tine_shared::Moment;
-use tine_shared::scoreboard::Cargo;
+use tine_shared::scoreboard::{Cargo, ConnectionKind};
+use tine_shared::{Moment, Throttle};
 
 use super::broadcast::{Subscriber, Subscribers};
 use super::connection::output::{Output, SharedOutputs};
 use super::mailbox::{Mailbox, RemoteState};
 use super::pool::Pool;
 use super::{ClientCertificate, Protocol};
-use crate::{Meter, Phase, Worker};
+use crate::{Meter, Phase, RouteMeter, Worker};
 
 /// Names a connection. A slot is used again, and the serial number tells its holders apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,6 +41,9 @@ pub(super) struct EngineState<P: Protocol> {
     pub subscribers: Subscribers,
     /// Responses to requests that began at `now`, whose latency is yet to be counted.
     pub untimed: u64,
+    /// The route and the status that they all have.
+    pub untimed_kind: Option<(&'static RouteMeter, u16)>,
+    pub proxy_warnings: Throttle,
     pub streams_closed: u32,
 }
 
@@ -66,6 +69,8 @@ impl<P: Protocol> EngineState<P> {
             shared_outputs: SharedOutputs::default(),
             subscribers: Subscribers::new(worker),
             untimed: 0,
+            untimed_kind: None,
+            proxy_warnings: Throttle::default(),
             streams_closed: 0,
         }
     }
@@ -79,7 +84,11 @@ impl<P: Protocol> EngineState<P> {
     pub fn refresh_clock(&mut self) {
         let before = self.now;
         self.now = before.max(Moment::now());
-        self.meter.count_latencies(std::mem::take(&mut self.untimed), self.now - before);
+        if let Some((route, status)) = self.untimed_kind.take() {
+            let (responses, latency) = (std::mem::take(&mut self.untimed), self.now - before);
+            self.meter.count_latencies(responses, latency);
+            route.count(responses, status, latency);
+        }
     }
 
     /// Pipelined responses are written together, so one look at the clock times them all.
@@ -94,8 +103,8 @@ impl<P: Protocol> EngineState<P> {
 /// How far a connection is from its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Life {
-    /// TLS is being set up. The protocol starts after that.
-    Handshaking,
+    /// The protocol starts after this.
+    Handshaking(Handshake),
     #[default]
     Open,
     /// The output is being written for the last time.
@@ -107,6 +116,13 @@ pub(super) enum Life {
     Lingering,
     Closed,
     Reset,
+}
+
+/// What comes before a connection's protocol.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Handshake {
+    ProxyHeader,
+    Tls,
 }
 
 /// What epoll has shown of a client's end, perhaps ahead of input that is still unread.
@@ -151,6 +167,8 @@ pub(super) struct ConnectionState {
     pub listener: Option<crate::Listener>,
     pub opened: Moment,
     pub is_tls: bool,
+    /// What it is counted as.
+    pub kind: Option<ConnectionKind>,
     pub certificate: Option<ClientCertificate>,
     pub life: Life,
     pub hang_up: Option<HangUp>,
@@ -166,4 +184,17 @@ pub(super) struct ConnectionState {
     pub jobs: u32,
     pub remotes: Option<Arc<RemoteState>>,
     pub subscriber: Option<Box<Subscriber>>,
+}
+
+impl ConnectionState {
+    /// Moves the connection from one gauge to another.
+    pub fn count_as(&mut self, kind: Option<ConnectionKind>, worker: Worker) {
+        let gauges = &worker.0.row.kinds;
+        if let Some(before) = std::mem::replace(&mut self.kind, kind) {
+            gauges[before as usize].subtract(1);
+        }
+        if let Some(kind) = kind {
+            gauges[kind as usize].add(1);
+        }
+    }
 }

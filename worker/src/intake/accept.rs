@@ -1,7 +1,7 @@
 //! Taking one connection from a listener, and what each failure of that means.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use socket2::Socket;
 use tine_shared::parcel::{COVER, Parcel};
@@ -35,6 +35,14 @@ impl Intake {
         Ok(())
     }
 
+    /// For a client that is this worker itself.
+    pub(super) fn admit_own(&mut self, socket: Socket) {
+        self.admit(socket, Some((Ipv4Addr::LOCALHOST, 0).into()), true, None, None);
+        if let Some(Event::Connection(incoming)) = self.events.back_mut() {
+            incoming.has_proxy_header = false;
+        }
+    }
+
     pub(super) fn admit(
         &mut self,
         socket: Socket,
@@ -59,6 +67,8 @@ impl Intake {
             None => (None, None),
         };
         let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
+        let has_proxy_header = record.is_none()
+            && self.worker.settings().expects_proxy_header(listener.map(Listener::name));
         // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
         let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
         self.events.push_back(Event::Connection(Incoming {
@@ -66,6 +76,7 @@ impl Intake {
             peer,
             is_tls,
             listener,
+            has_proxy_header,
             record,
             parcel,
             seat: Seat::take(self.worker.0.row),

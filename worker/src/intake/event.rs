@@ -48,6 +48,8 @@ pub struct Incoming {
     pub record: Option<Box<Record>>,
     /// The listener that it came by, if that has a name.
     pub listener: Option<Listener>,
+    /// Whether `proxy-protocol` has the client begin with a PROXY header, before any TLS.
+    pub has_proxy_header: bool,
     /// To be kept for as long as the connection is open.
     pub seat: Seat,
     /// What a [`Reactor`](crate::Reactor) needs to take over a connection with TLS or attachments.
@@ -63,6 +65,7 @@ impl Incoming {
             peer: record.peer,
             is_tls: false,
             listener: None,
+            has_proxy_header: false,
             record: Some(Box::new(record)),
             seat,
             parcel: None,

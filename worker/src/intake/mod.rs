@@ -15,7 +15,7 @@ mod smoke_test;
 mod sources;
 
 use std::collections::VecDeque;
-use std::net::{Ipv4Addr, Shutdown};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
@@ -122,6 +122,7 @@ impl Intake {
         sources.add(QUEUE_SOURCE, &supply.queue_receiver)?;
         sources.watch_broadcasts(&supply.broadcast_bell)?;
         let (row, free) = (worker.0.row, free_descriptors()?);
+        row.kinds.iter().for_each(|kind| kind.set(0));
         row.generation.set(worker.generation());
         row.queued.set(0);
         row.arriving.set(0);
@@ -235,9 +236,7 @@ impl Intake {
             Order::Try => self.begin_trial(),
             Order::SmokeTest => {
                 match self.smoke_test.as_ref().and_then(|steps| steps.try_recv().ok()) {
-                    Some(smoke_test::Step::Serve(socket)) => {
-                        self.admit(socket, Some((Ipv4Addr::LOCALHOST, 0).into()), true, None, None)
-                    }
+                    Some(smoke_test::Step::Serve(socket)) => self.admit_own(socket),
                     Some(smoke_test::Step::Passed) => {
                         self.smoke_test = None;
                         self.worker.0.lifecycle.mark_ready(self.worker);

@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use tine_shared::message::Restart;
-use tine_shared::scoreboard::{HandOff, LATENCY_BOUNDS, Row};
+use tine_shared::scoreboard::{HandOff, Row, latency_bucket, status_class};
 
-use crate::Worker;
+use crate::{RouteMeter, Worker};
 
 /// Feeds health, metrics, the status and `max-requests`.
 ///
@@ -34,6 +34,13 @@ impl Meter {
         Self { worker, row: worker.0.row, on_one_thread: PhantomData }
     }
 
+    /// The worker that it counts for.
+    #[doc(hidden)]
+    #[inline]
+    pub fn worker(self) -> Worker {
+        self.worker
+    }
+
     /// Counts a request as active for as long as the guard lives.
     #[inline]
     pub fn begin_request(self) -> ActiveRequest {
@@ -51,7 +58,8 @@ impl Meter {
     /// Like [`count_response`](Self::count_response), for an engine that knows more of the request.
     #[doc(hidden)]
     #[inline]
-    pub fn count_weighed(self, status: u16, latency: Duration, weight: Weight) {
+    pub fn count_weighed(self, status: u16, latency: Duration, weight: Weight, route: &RouteMeter) {
+        route.count(1, status, latency);
         self.count_latencies(1, latency);
         self.count_status(status, weight);
     }
@@ -65,15 +73,14 @@ impl Meter {
 
     #[inline]
     pub(crate) fn count_latencies(self, responses: u64, latency: Duration) {
-        let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
-        let bucket = LATENCY_BOUNDS.iter().take_while(|&&bound| bound < micros).count();
+        let (bucket, micros) = latency_bucket(latency);
         self.row.latencies[bucket].add(responses);
         self.row.latency_sum.add(micros.wrapping_mul(responses));
     }
 
     #[inline]
     pub(crate) fn count_status(self, status: u16, weight: Weight) {
-        self.row.responses[usize::from(status / 100).clamp(1, 5) - 1].add(1);
+        self.row.responses[status_class(status)].add(1);
         match weight {
             Weight::First => self.row.first_responses.add(1),
             Weight::Later => {}

@@ -4,9 +4,11 @@ use tine_shared::Moment;
 use tine_shared::bulletin::Bulletin;
 use tine_shared::message::Restart;
 use tine_shared::prometheus::Page;
-use tine_shared::scoreboard::{HandOff, Stage};
+use tine_shared::scoreboard::{ConnectionKind, HandOff, Row, Stage};
 
 use crate::Worker;
+
+pub(super) const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 
 impl Worker {
     /// The metrics of the whole server, in Prometheus' text format. Its counters never fall while
@@ -16,9 +18,7 @@ impl Worker {
         let header = &board.header;
 
         page.family("requests_total", "counter", "Responses, by status class.");
-        page.each("class", &["1xx", "2xx", "3xx", "4xx", "5xx"], |class| {
-            board.sum(|row| row.responses[class].get())
-        });
+        page.each("class", &CLASSES, |class| board.sum(|row| row.responses[class].get()));
 
         page.family(
             "request_duration_seconds",
@@ -39,6 +39,11 @@ impl Worker {
             board.sum(|row| row.queue_length().unwrap_or(0)),
         );
         page.gauge("connections", "Open connections.", board.sum(|row| row.connections.get()));
+        page.family("protocol_connections", "gauge", "Open connections, by protocol.");
+        page.each("protocol", &ConnectionKind::LABELS, |kind| {
+            board.sum(|row| row.connections_of(kind))
+        });
+        page.sample(&[("protocol", &"other")], board.sum(other_connections));
         page.gauge(
             "memory_bytes",
             "Proportional set size of all workers.",
@@ -67,7 +72,27 @@ impl Worker {
         page.each("outcome", &HandOff::LABELS, |outcome| {
             board.sum(|row| row.hand_offs[outcome].get())
         });
+        page.family(
+            "log_lines_lost_total",
+            "counter",
+            "Log lines that were dropped, or could not be written.",
+        );
+        page.sample(
+            &[],
+            board.sum(|row| row.lost_log_lines.get()).wrapping_add(header.lost_log_lines.get()),
+        );
+        // One worker's share would jump from scrape to scrape.
+        if self.0.series.is_shared {
+            self.write_route_metrics(&mut page);
+        }
         self.write_own_metrics(&mut page.text);
         page.text + &self.0.bulletin.map(Bulletin::read).unwrap_or_default()
     }
+}
+
+/// Those in a handshake, of a raw protocol, or in a worker that does not tell them apart.
+fn other_connections(row: &Row) -> u64 {
+    (0..row.kinds.len())
+        .map(|kind| row.connections_of(kind))
+        .fold(row.connections.get(), u64::saturating_sub)
 }

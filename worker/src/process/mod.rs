@@ -3,17 +3,21 @@
 //! Nothing here knows of the intake or the engine.
 
 pub(crate) mod lifecycle;
+mod listing;
 mod load;
 mod meter;
 mod metrics;
 mod panics;
 mod recorder;
+mod routes;
 mod series;
 mod template;
 pub(crate) mod worker;
 
 pub use lifecycle::{Cut, Phase, StopToken};
+pub use listing::Listing;
 pub use meter::{ActiveRequest, Meter, Weight, report_stall};
 pub use panics::{catch_handler, tolerate_task_panics};
+pub use routes::RouteMeter;
 pub use template::{Engine, Errand, Hook, Release, Template};
 pub use worker::Worker;

@@ -2,11 +2,10 @@
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::Cell;
-use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
 use std::sync::OnceLock;
 
-use tine_shared::journal::OneLine;
+use tine_shared::journal::{self, OneLine};
 use tine_shared::message::Restart;
 use tine_shared::note;
 
@@ -76,5 +75,5 @@ fn print(panic: &PanicHookInfo<'_>) {
     if backtrace.status() == BacktraceStatus::Captured {
         text += &backtrace.to_string();
     }
-    let _ = io::stderr().write_all(text.as_bytes());
+    journal::print_panic(&text);
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 use tine_shared::bulletin::Bulletin;
+use tine_shared::in_flight::InFlight;
 use tine_shared::journal::Causes;
 use tine_shared::message::{ListenerInfo, Report, Restart};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
@@ -18,6 +19,7 @@ use tine_shared::{Moment, lines, sys};
 use crate::cluster::Cluster;
 use crate::process::lifecycle::{Callback, Lifecycle, StopToken};
 use crate::process::load::Load;
+use crate::process::routes::RouteMeters;
 use crate::process::series::Series;
 use crate::{Result, catch_handler, lock};
 
@@ -43,6 +45,8 @@ pub(crate) struct Inner {
     /// A master of the first release has none.
     pub bulletin: Option<&'static Bulletin>,
     pub series: Series,
+    pub routes: RouteMeters,
+    pub in_flight: &'static InFlight,
     pub is_smoke_tested: bool,
     earlier_requests: u64,
     reports: Mutex<File>,
@@ -74,6 +78,7 @@ pub(crate) struct Place {
     pub row: &'static Row,
     pub bulletin: Option<&'static Bulletin>,
     pub series: Option<&'static SeriesTable>,
+    pub in_flight: Option<&'static InFlight>,
     pub is_smoke_tested: bool,
 }
 
@@ -84,7 +89,18 @@ impl Worker {
         reports: File,
         cluster: Cluster,
     ) -> Result<Self> {
-        let Place { generation, index, scoreboard, row, bulletin, series, is_smoke_tested } = place;
+        let Place {
+            generation,
+            index,
+            scoreboard,
+            row,
+            bulletin,
+            series,
+            in_flight,
+            is_smoke_tested,
+        } = place;
+        // Under a master of the first release, only the worker itself reads it.
+        let own_table = || sys::map_shared(&sys::shared_file::<InFlight>("tine-in-flight")?);
         Ok(Self(Box::leak(Box::new(Inner {
             settings,
             generation,
@@ -93,6 +109,8 @@ impl Worker {
             row,
             bulletin,
             series: Series::new(series, scoreboard, row)?,
+            routes: RouteMeters::default(),
+            in_flight: in_flight.map_or_else(own_table, Ok)?,
             is_smoke_tested,
             earlier_requests: row.requests(),
             reports: Mutex::new(reports),
@@ -118,6 +136,7 @@ impl Worker {
             row: &scoreboard.rows[0],
             bulletin: None,
             series: None,
+            in_flight: None,
             is_smoke_tested: false,
         };
         Self::new(settings, place, File::create("/dev/null")?, Cluster::detached()?)

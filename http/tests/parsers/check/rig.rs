@@ -69,8 +69,11 @@ fn note(request: Request) -> StatusCode {
 
 fn apps() -> (Worker, [&'static App; 2]) {
     let mut settings = Settings::default();
-    (settings.max_head, settings.max_body, settings.max_message) = (LIMIT, LIMIT, LIMIT);
-    (settings.health_path, settings.live_path) = (None, None);
+    settings.max_head = LIMIT;
+    settings.max_body = LIMIT;
+    settings.max_message = LIMIT;
+    settings.health_path = None;
+    settings.live_path = None;
     let worker = Worker::detached(settings).unwrap();
     let streams = Router::new()
         .websocket("/ws/{room}", |_| Echo::default())

@@ -50,9 +50,10 @@ fn requests() {
     | Promote
     | Rollback
     | Upgrade
+    | Requests
     | Unknown) = values[0];
     assert_pinned(include_str!("requests.jsonl"), &values);
-    let values = [ForcedReload, Canary { is_forced: true }, Promote, Rollback, Upgrade];
+    let values = [ForcedReload, Canary { is_forced: true }, Promote, Rollback, Upgrade, Requests];
     assert_pinned(include_str!("requests_for_deploys.jsonl"), &values);
 }
 
@@ -93,6 +94,7 @@ fn replies() {
     let (Reply::Accepted
     | Reply::Progress { .. }
     | Reply::Status { .. }
+    | Reply::Requests { .. }
     | Reply::Done { .. }
     | Reply::Unknown) = values[0];
     assert_pinned(include_str!("replies.jsonl"), &values);
@@ -128,6 +130,18 @@ fn replies() {
     assert_pinned(
         include_str!("replies_with_releases.jsonl"),
         &[Reply::Status { status: status.into() }],
+    );
+    let request = super::RequestStatus {
+        pid: 57,
+        generation: 2,
+        method: "GET".into(),
+        route: "/sleep".into(),
+        seconds: 1.25,
+        state: "on_thread".into(),
+    };
+    assert_pinned(
+        include_str!("replies_with_requests.jsonl"),
+        &[Reply::Requests { requests: vec![request] }],
     );
     assert!(matches!(serde_json::from_str(r#"{"type":"later","with":1}"#), Ok(Reply::Unknown)));
 }

@@ -72,9 +72,9 @@ fn to_a_template() {
         listener(0, true),
         listener(62, false),
     ];
-    assert_covers!([&descriptors[..], &[Evictions, Bulletin, Series]].concat(), Descriptor: Commands, Reports,
+    assert_covers!([&descriptors[..], &[Evictions, Bulletin, Series, InFlight, Log]].concat(), Descriptor: Commands, Reports,
         Scoreboard, QueueSender, QueueReceiver, Samples, Commons, Publisher, BroadcastBell,
-        Evictions, Bulletin, Series, Listener; Unknown);
+        Evictions, Bulletin, Series, InFlight, Log, Listener; Unknown);
 
     let start = |files, captured_stderr: Option<_>| {
         let (program, socket_activated) = ("shop".into(), captured_stderr.is_none());
@@ -115,7 +115,8 @@ fn to_a_template() {
     assert_pinned(include_str!("to_template_with_abilities.jsonl"), &added);
 
     let abilities = Vec::from(Ability::ALL);
-    assert_covers!(abilities, Ability: AbstractSockets, Warnings, ErrorRate, SmokeTest, BeforeRelease, ListenerNames; Unknown);
+    assert_covers!(abilities, Ability: AbstractSockets, Warnings, ErrorRate, SmokeTest, BeforeRelease, ListenerNames,
+        LogFile, SocketAccess, Watch; Unknown);
     let for_deploys = [
         ToTemplate::Start(Start { skips_hook: true, abilities, ..start(Files::default(), None) }),
         ToTemplate::Spawn(Spawn {
@@ -124,6 +125,8 @@ fn to_a_template() {
             descriptors: vec![
                 Bulletin,
                 Series,
+                InFlight,
+                Log,
                 Listener(ListenerInfo {
                     id: 1,
                     is_plain: false,
@@ -135,8 +138,9 @@ fn to_a_template() {
         }),
         ToTemplate::StopHook,
         ToTemplate::TrySnapshot,
+        ToTemplate::ReopenLog,
     ];
-    assert_covers!(for_deploys, ToTemplate: Start, Spawn, StopHook, TrySnapshot; Unknown);
+    assert_covers!(for_deploys, ToTemplate: Start, Spawn, StopHook, TrySnapshot, ReopenLog; Unknown);
     assert_pinned(include_str!("to_template_for_deploys.jsonl"), &for_deploys);
 }
 
@@ -166,6 +170,11 @@ fn from_a_template() {
         max_error_rate: None,
         counts_errors: false,
         version: None,
+        log_file: None,
+        logs_json: false,
+        socket_mode: None,
+        socket_group: None,
+        watch: false,
     };
     let bare = Plan {
         bindings: Vec::new(),
@@ -199,6 +208,11 @@ fn from_a_template() {
         max_error_rate: Some(12.5),
         counts_errors: true,
         version: Some("1.2".into()),
+        log_file: Some("/var/log/shop".into()),
+        logs_json: true,
+        socket_mode: Some(0o660),
+        socket_group: Some("www".into()),
+        watch: true,
         ..bare
     };
     let for_deploys = [
@@ -229,8 +243,9 @@ fn commands() {
     ];
     assert_pinned(include_str!("commands.jsonl"), &values);
     assert_pinned(include_str!("commands_for_streams.jsonl"), &[EndStreams]);
-    let values = [&values[..], &[EndStreams]].concat();
-    assert_covers!(values, Command: Promote, Sample, Try, Ping, CloseListener, LameDuck, Retire, Drain, EndStreams; Unknown);
+    assert_pinned(include_str!("commands_for_logs.jsonl"), &[ReopenLog]);
+    let values = [&values[..], &[EndStreams, ReopenLog]].concat();
+    assert_covers!(values, Command: Promote, Sample, Try, Ping, CloseListener, LameDuck, Retire, Drain, EndStreams, ReopenLog; Unknown);
 }
 
 #[test]

@@ -1,12 +1,11 @@
 //! One connection: when to read, to call its protocol, to write, to move and to close.
 
 mod buffer;
+mod handshake;
 pub(super) mod input;
 mod linger;
 pub(super) mod output;
 mod writing;
-
-use std::io::ErrorKind;
 
 use tine_shared::record::Record;
 use tine_shared::{Moment, note};
@@ -92,29 +91,6 @@ impl<P: Protocol> Connection<P> {
         self.drain_if_due(engine);
     }
 
-    /// Starts its protocol once the TLS handshake is done, which has `header-timeout`.
-    pub fn await_handshake(&mut self, engine: &mut EngineState<P>) {
-        self.state.life = Life::Handshaking;
-        self.give_up_at = Some(engine.now + engine.worker.settings().header_timeout);
-        self.drain_if_due(engine);
-    }
-
-    fn shake_hands(&mut self, transport: &mut impl Transport, engine: &mut EngineState<P>) -> bool {
-        match transport.shake_hands() {
-            Ok(certificate) => {
-                self.state.certificate = certificate;
-                self.state.life = Life::Open;
-                self.give_up_at = None;
-                self.may_read = true;
-                self.start(None, engine);
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
-            // Lingering lets the client read the alert.
-            Err(_) => self.state.life = Life::Closing { linger: true },
-        }
-        true
-    }
-
     fn drain_if_due(&mut self, engine: &mut EngineState<P>) {
         if engine.phase == Phase::Drain {
             self.drain(engine);
@@ -160,7 +136,7 @@ impl<P: Protocol> Connection<P> {
 
     pub fn drain(&mut self, engine: &mut EngineState<P>) {
         match self.state.life {
-            Life::Handshaking => {
+            Life::Handshaking(_) => {
                 self.give_up_at =
                     self.give_up_at.min(Some(engine.now + engine.worker.settings().idle_grace))
             }
@@ -220,7 +196,7 @@ impl<P: Protocol> Connection<P> {
                 [timer, close_at, self.give_up_at].into_iter().flatten().min()
             }
             Life::Lingering => Some(self.linger.deadline()),
-            Life::Handshaking | Life::Closing { .. } | Life::Closed | Life::Reset => {
+            Life::Handshaking(_) | Life::Closing { .. } | Life::Closed | Life::Reset => {
                 self.give_up_at
             }
         }
@@ -234,7 +210,7 @@ impl<P: Protocol> Connection<P> {
         engine: &mut EngineState<P>,
     ) {
         let has_passed = |moment: Option<Moment>| moment.is_some_and(|moment| moment <= due);
-        if matches!(self.state.life, Life::Handshaking | Life::Lingering) {
+        if matches!(self.state.life, Life::Handshaking(_) | Life::Lingering) {
             if has_passed(self.deadline()) && !self.linger.extend(engine.now, transport.backlog()) {
                 self.state.life = Life::Closed;
             }
@@ -295,7 +271,7 @@ impl<P: Protocol> Connection<P> {
             engine.time_responses();
             self.write(transport, engine);
             let has_advanced = match self.state.life {
-                Life::Handshaking => self.shake_hands(transport, engine),
+                Life::Handshaking(step) => self.shake_hands(step, transport, engine),
                 Life::Open => match self.try_to_move(engine) {
                     Some(record) => return Next::Move(Box::new(record)),
                     None => {
@@ -332,7 +308,7 @@ impl<P: Protocol> Connection<P> {
                 Life::Reset => return Next::Reset,
             };
             let has_just_ended = match self.state.life {
-                Life::Handshaking | Life::Open | Life::Lingering => false,
+                Life::Handshaking(_) | Life::Open | Life::Lingering => false,
                 Life::Closing { .. } => self.may_write || !self.has_unsent(transport),
                 Life::Closed | Life::Reset => true,
             };

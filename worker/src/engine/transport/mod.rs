@@ -1,6 +1,7 @@
 //! What a connection reads from and writes to: a socket, with or without TLS.
 
 mod client_certificate;
+mod proxy_header;
 #[cfg(feature = "tls")]
 pub mod tls;
 #[cfg(not(feature = "tls"))]
@@ -8,7 +9,7 @@ pub mod tls;
 mod tls;
 
 use std::io::{self, Read};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 
 pub use client_certificate::ClientCertificate;
@@ -20,6 +21,11 @@ pub(super) use tls::rotate_tickets;
 
 /// A non-blocking stream of bytes.
 pub(super) trait Transport {
+    /// Reads a PROXY header, and gives its client, if it names one.
+    fn read_proxy_header(&mut self) -> io::Result<Option<SocketAddr>> {
+        Ok(None)
+    }
+
     /// Goes on with the TLS handshake. Once that is done, it gives the client's certificate.
     fn shake_hands(&mut self) -> io::Result<Option<ClientCertificate>> {
         Ok(None)
@@ -140,6 +146,10 @@ fn write(socket: &Socket, bytes: &[u8], is_last: bool) -> io::Result<usize> {
 }
 
 impl Transport for Stream {
+    fn read_proxy_header(&mut self) -> io::Result<Option<SocketAddr>> {
+        proxy_header::read(&self.socket)
+    }
+
     fn shake_hands(&mut self) -> io::Result<Option<ClientCertificate>> {
         let Self { socket, tls: Some(tls) } = self else { return Ok(None) };
         tls.shake_hands(&*socket, |bytes, is_last| write(socket, bytes, is_last))?;

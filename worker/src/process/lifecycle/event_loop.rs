@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
@@ -16,8 +16,9 @@ use tine_shared::journal::{self, Causes};
 use tine_shared::lines::LineReader;
 use tine_shared::message::{Command, Deadline, LINE_LIMIT, Report, Restart, Summary};
 use tine_shared::scoreboard::Stage;
-use tine_shared::{Moment, note, sys};
+use tine_shared::{Moment, log_file, note, sys};
 
+use super::stuck::{self, StuckRequests};
 use super::vitals::Vitals;
 use super::{Callback, Lifecycle, News, Order, Phase, hooks};
 use crate::process::worker::shorten;
@@ -56,6 +57,8 @@ pub(super) struct LifecycleThread {
     shared: &'static Lifecycle,
     poll: Poll,
     commands: LineReader<File>,
+    /// The socket that holds the log file. A master of the first release has none.
+    log: Option<OwnedFd>,
     signals: Signals,
     phase: Phase,
     ending: Option<Ending>,
@@ -68,7 +71,7 @@ pub(super) struct LifecycleThread {
 }
 
 impl LifecycleThread {
-    pub fn new(worker: Worker, commands: File) -> Result<Self> {
+    pub fn new(worker: Worker, commands: File, log: Option<OwnedFd>) -> Result<Self> {
         let shared = &worker.0.lifecycle;
         let poll = Poll::new()?;
         let mut signals = Signals::new([signal_hook::consts::SIGTERM])?;
@@ -85,6 +88,7 @@ impl LifecycleThread {
             shared,
             poll,
             commands: LineReader::new(commands, LINE_LIMIT),
+            log,
             signals,
             phase: Phase::Serving,
             ending: None,
@@ -100,6 +104,7 @@ impl LifecycleThread {
     pub fn run(mut self) {
         let mut events = Events::with_capacity(4);
         let mut vitals = Vitals::default();
+        let mut stuck = StuckRequests::default();
         loop {
             self.read_commands();
             if self.signals.pending().count() > 0 {
@@ -119,8 +124,9 @@ impl LifecycleThread {
                     ending.end_streams_at().into_iter().chain([self.cleanup_at(ending)]).min()
                 }
             };
+            let wake_at = wake_at.into_iter().fold(stuck.check(self.worker, now), Moment::min);
             // Only a signal makes this fail, and then the loop should turn.
-            let _ = self.poll.poll(&mut events, wake_at.map(|wake_at| wake_at - now));
+            let _ = self.poll.poll(&mut events, Some(wake_at - now));
         }
     }
 
@@ -152,6 +158,14 @@ impl LifecycleThread {
             Command::Retire(deadline) => self.begin_ending(Phase::Retire, deadline),
             Command::Drain(deadline) => self.begin_ending(Phase::Drain, deadline),
             Command::EndStreams => self.end_streams(),
+            Command::ReopenLog => {
+                if let Some(Err(error)) = self.log.as_ref().map(log_file::follow) {
+                    note!(
+                        Error,
+                        "cannot take the new log file, and so writes on to the old: {error}"
+                    );
+                }
+            }
             Command::Unknown => {}
         }
     }
@@ -310,6 +324,7 @@ impl LifecycleThread {
         // A stuck engine cannot say which of its connections were in use.
         let all_open =
             Cut { requests: row.active_requests.get(), connections: row.connections.get() };
+        stuck::name_those_cut(self.worker);
         self.enter(Phase::Cleanup);
         let patience = Moment::now() + CUT_PATIENCE;
         while !self.has_engine_ended && self.shared.is_ready.load(SeqCst) {

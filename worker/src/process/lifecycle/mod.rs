@@ -2,11 +2,13 @@
 
 mod event_loop;
 mod hooks;
+mod stuck;
 mod token;
 mod vitals;
 
 use std::convert::Infallible;
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
@@ -145,8 +147,13 @@ impl Lifecycle {
 }
 
 /// Starts the lifecycle thread, which will end the process, and runs the engine on this one.
-pub(crate) fn run(worker: Worker, commands: File, engine: Engine) -> Result<Infallible> {
-    let lifecycle = event_loop::LifecycleThread::new(worker, commands)?;
+pub(crate) fn run(
+    worker: Worker,
+    commands: File,
+    log: Option<OwnedFd>,
+    engine: Engine,
+) -> Result<Infallible> {
+    let lifecycle = event_loop::LifecycleThread::new(worker, commands, log)?;
     thread::Builder::new().name("lifecycle".into()).spawn(|| lifecycle.run())?;
     panics::replace_on_panic(worker);
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use nix::sys::wait::{WaitStatus, waitpid};
 use socket2::Socket;
 use tine_shared::journal::{self, Causes};
-use tine_shared::message::{FromTemplate, TEMPLATE_MESSAGE_LIMIT};
+use tine_shared::message::FromTemplate;
 use tine_shared::settings::Settings;
 use tine_shared::sys::{self, Fork};
-use tine_shared::{packet, title};
+use tine_shared::title;
 
-use super::Template;
+use super::{Template, next_message};
 use crate::process::lifecycle::Latch;
 use crate::{Result, StopToken, catch_handler};
 
@@ -57,7 +57,7 @@ impl Template {
 
 /// The master sends nothing meanwhile but its word to stop, and then keeps the deadline, unless it is gone.
 fn listen(socket: &Socket, stop: &Latch, patience: Duration) {
-    while let Ok(Some(_)) = packet::receive(socket, TEMPLATE_MESSAGE_LIMIT) {
+    while next_message(socket).is_ok() {
         stop.set();
     }
     stop.set();

@@ -9,15 +9,13 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, close, getppid, setpgid};
-use tine_shared::message::{
-    Descriptor, FromTemplate, Report, Spawn, Start, TEMPLATE_MESSAGE_LIMIT, ToTemplate,
-};
+use tine_shared::message::{Descriptor, FromTemplate, Report, Spawn, Start, ToTemplate};
 use tine_shared::scoreboard::Scoreboard;
 use tine_shared::settings::Settings;
 use tine_shared::sys::{self, Fork};
-use tine_shared::{journal, lines, packet, title};
+use tine_shared::{journal, lines, log_file, title};
 
-use super::{Engine, Template};
+use super::{Engine, Template, next_message};
 use crate::cluster::Cluster;
 use crate::process::lifecycle;
 use crate::process::worker::{Place, Supply};
@@ -56,16 +54,14 @@ impl Template {
         let _ = std::io::stdout().flush();
         self.send(&FromTemplate::Ready)?;
         loop {
-            let packet = packet::receive(&self.socket, TEMPLATE_MESSAGE_LIMIT)?
-                .ok_or("the master is gone")?;
-            let ToTemplate::Spawn(spawn) = serde_json::from_slice(&packet.payload)? else {
+            let (ToTemplate::Spawn(spawn), descriptors) = next_message(&self.socket)? else {
                 continue;
             };
-            if spawn.descriptors.len() != packet.descriptors.len() {
+            if spawn.descriptors.len() != descriptors.len() {
                 return Err("it is out of descriptors".into());
             }
             let mut inheritance =
-                Inheritance(spawn.descriptors.iter().cloned().zip(packet.descriptors).collect());
+                Inheritance(spawn.descriptors.iter().cloned().zip(descriptors).collect());
             let reports = inheritance.take(&Descriptor::Reports)?;
             match fork_twice(&reports) {
                 Ok(true) => return Ok(Newborn { spawn, inheritance, reports }),
@@ -80,9 +76,9 @@ impl Newborn {
     /// Lives the life of a worker.
     pub fn run(self, start: &Start, settings: Settings, engine: Engine) -> ! {
         let Err(error) = (self.reports.try_clone().map_err(Into::into)).and_then(|reports| {
-            let (worker, commands) =
+            let (worker, commands, log) =
                 set_up(start, &self.spawn, self.inheritance, reports, settings)?;
-            lifecycle::run(worker, commands, engine)
+            lifecycle::run(worker, commands, log, engine)
         });
         complain(&self.reports, &error.to_string());
         sys::exit_now(1)
@@ -93,14 +89,14 @@ fn complain(reports: &File, cause: &str) {
     let _ = lines::send(reports, &Report::Trouble { cause: cause.to_owned() });
 }
 
-/// Returns the worker and its command pipe.
+/// Returns the worker, its command pipe, and the socket of the log file.
 fn set_up(
     start: &Start,
     spawn: &Spawn,
     mut inheritance: Inheritance,
     reports: File,
     settings: Settings,
-) -> Result<(Worker, File)> {
+) -> Result<(Worker, File, Option<OwnedFd>)> {
     if getppid() != Pid::from_raw(start.master) {
         return Err("the master is gone".into());
     }
@@ -117,6 +113,12 @@ fn set_up(
     let bulletin = bulletin.as_ref().map(sys::map_shared).transpose()?;
     let series = inheritance.take(&Descriptor::Series).ok();
     let series = series.as_ref().map(sys::map_shared).transpose()?;
+    let in_flight = inheritance.take(&Descriptor::InFlight).ok();
+    let in_flight = in_flight.as_ref().map(sys::map_shared).transpose()?;
+    let log = inheritance.take(&Descriptor::Log).ok();
+    log.as_ref().map(log_file::follow).transpose()?;
+    journal::become_worker();
+    journal::count_losses_in(&row.lost_log_lines);
     let Spawn { index, is_smoke_tested, .. } = *spawn;
     let place = Place {
         generation: start.generation,
@@ -125,6 +127,7 @@ fn set_up(
         row,
         bulletin,
         series,
+        in_flight,
         is_smoke_tested,
     };
     let cluster = Cluster::new(
@@ -147,7 +150,7 @@ fn set_up(
             })
             .collect(),
     });
-    Ok((worker, commands))
+    Ok((worker, commands, log))
 }
 
 /// Returns `true` in a grandchild, once the exit of its parent has had the master adopt it.

@@ -9,6 +9,7 @@ mod privileges;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 pub use before_release::Hook;
@@ -24,8 +25,8 @@ use tine_shared::message::{
     FORMAT_VERSION, FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
     ToTemplate,
 };
-use tine_shared::settings::{Files, Loaded, SystemdSockets};
-use tine_shared::{Ability, lines, packet, sys, title};
+use tine_shared::settings::{Files, Loaded, LogFormat, SystemdSockets};
+use tine_shared::{Ability, lines, log_file, log_line, packet, sys, title};
 
 use crate::process::worker::shorten;
 use crate::{Result, Worker, catch_handler};
@@ -100,6 +101,7 @@ impl Template {
     ) -> ! {
         let prepared = catch_handler(|| {
             let Loaded { settings, mut warnings, .. } = self.prepare(load, release.version)?;
+            log_line::set_json(settings.log_format == LogFormat::Json);
             install_logger();
             let lacks = |ability| !self.start.abilities.contains(&ability);
             if !lacks(Ability::Warnings) {
@@ -112,7 +114,7 @@ impl Template {
                 warnings.push(HURRIED_HOOK.to_owned());
             }
             for warning in warnings {
-                log::warn!(target: journal::TARGET, "{}: {warning}", journal::identity());
+                journal::write_now(log::Level::Warn, format_args!("{warning}"));
             }
             if let Some(hook) = release.before_release.filter(|_| !self.start.skips_hook) {
                 self.run_hook(hook, &settings)?;
@@ -194,5 +196,17 @@ impl Template {
             }
         }
         Ok(())
+    }
+}
+
+/// Waits for the master's next message, with its descriptors. That of a new log file is dealt with here.
+fn next_message(socket: &Socket) -> Result<(ToTemplate, Vec<OwnedFd>)> {
+    loop {
+        let packet =
+            packet::receive(socket, TEMPLATE_MESSAGE_LIMIT)?.ok_or("the master is gone")?;
+        match (serde_json::from_slice(&packet.payload)?, packet.descriptors.first()) {
+            (ToTemplate::ReopenLog, Some(file)) => log_file::switch_to(file)?,
+            (message, _) => return Ok((message, packet.descriptors)),
+        }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ffi::{CString, OsStr};
 
-use nix::unistd::{Gid, Group, Uid, User, initgroups, setgroups, setresgid, setresuid};
-use tine_shared::sys;
+use nix::unistd::{Gid, Uid, User, initgroups, setgroups, setresgid, setresuid};
+use tine_shared::{find_group, sys};
 
 use crate::Result;
 
@@ -11,7 +11,7 @@ use crate::Result;
 pub(super) fn drop_to(user: Option<&str>, group: Option<&str>) -> Result<()> {
     let (uid, account) = user.map(find_user).transpose()?.unwrap_or((Uid::effective(), None));
     let gid = match (group, &account, user) {
-        (Some(group), _, _) => find_group(group)?,
+        (Some(group), _, _) => find_group(group, "--group")?,
         (None, Some(account), _) => account.gid,
         (None, None, Some(user)) => {
             return Err(
@@ -51,13 +51,4 @@ fn find_user(name: &str) -> Result<(Uid, Option<User>)> {
     let account = User::from_name(name)?
         .ok_or_else(|| format!("there is no user {name:?} (check --user)"))?;
     Ok((account.uid, Some(account)))
-}
-
-fn find_group(name: &str) -> Result<Gid> {
-    match name.parse() {
-        Ok(number) => Ok(Gid::from_raw(number)),
-        Err(_) => Ok(Group::from_name(name)?
-            .ok_or_else(|| format!("there is no group {name:?} (check --group)"))?
-            .gid),
-    }
 }

@@ -1,11 +1,14 @@
 //! A request and its response while either is under way. The two directions run independently,
 //! so a handler can answer before it has read the body, or stream one into the other.
 
+mod giving_up;
+
 use std::task::Poll;
 use std::time::Duration;
 
 use tine_shared::Moment;
-use tine_worker::{ActiveRequest, HangUp, Lane, Link, Protocol};
+use tine_shared::in_flight::Activity;
+use tine_worker::{ActiveRequest, Lane, Link, Listing, Protocol};
 
 use super::decode::Decoder;
 use super::encode::CONTINUE;
@@ -19,7 +22,7 @@ use crate::body::Content;
 use crate::budget::Account;
 use crate::handler::{Action, Blocking};
 use crate::upload::{self, Demand};
-use crate::{IntoResponse, Refusal, Request, Response, Upload, rules};
+use crate::{IntoResponse, Refusal, Request, Response, Upload};
 
 enum Answer {
     /// It is being made on another thread, or its body is being gathered.
@@ -42,11 +45,15 @@ pub(super) struct Exchange {
     queued: Option<Queued>,
     /// Set while the client is expected to send more of the body.
     body_due: Option<Moment>,
+    /// Set while a handler has `request-timeout` to answer.
+    answer_due: Option<Moment>,
     /// The threads of its handler, which its response's body uses too.
     lane: Lane,
     /// That of its request's body, which may live on in its response.
     account: Option<Account>,
     has_input_ended: bool,
+    /// A handler on another thread has it meanwhile, so that it is listed even if its client goes.
+    listing: Listing,
     _active: ActiveRequest,
 }
 
@@ -60,7 +67,8 @@ impl Http {
         let Mode::Exchange(exchange) = &mut self.mode else { return T::default() };
         let outcome = change(exchange, link);
         if let Answer::Polled(call) = &mut exchange.answer
-            && let Poll::Ready(ready) = call.poll()
+            && let Poll::Ready(ready) =
+                exchange.reply.tally.poll(&exchange.listing, link.now(), || call.poll())
         {
             if ready.stream.is_some() {
                 let (reply, has_input_ended) = (exchange.reply.clone(), exchange.has_input_ended);
@@ -96,7 +104,9 @@ impl Http {
 impl Exchange {
     pub fn new(reply: Reply, link: &mut Link<'_, Http>) -> Self {
         Self {
+            listing: reply.tally.list(Activity::Waiting, link.worker()),
             reply,
+            answer_due: None,
             inbound: Inbound::Over,
             answer: Answer::Awaited,
             queued: None,
@@ -163,6 +173,7 @@ impl Exchange {
 
     pub fn await_service(&mut self, call: ServiceCall, link: &mut Link<'_, Http>) {
         self.answer = Answer::Polled(call);
+        self.await_answer(link);
         self.keep_watch(link);
     }
 
@@ -179,12 +190,16 @@ impl Exchange {
         };
         request.body = body.into();
         match action {
-            Action::Inline(handler) => self.on_response(handler.borrow_mut()(request), account),
+            Action::Inline(handler) => {
+                self.listing.set(Activity::OnLoop(link.now()));
+                self.on_response(handler.borrow_mut()(request), account)
+            }
             Action::Pooled(handler) | Action::Streamed { handler, .. } => {
                 self.offload(&**handler, request, account, link)
             }
             Action::Deferred(handler) => {
-                let call = handler(request, link.defer(on_return(account)));
+                let call = handler(request, link.defer(self.on_return(account)));
+                self.await_answer(link);
                 self.wait_for(Need::Serial(call), Duration::ZERO, link);
             }
             Action::Session(_) => {
@@ -200,8 +215,37 @@ impl Exchange {
         account: Option<Account>,
         link: &mut Link<'_, Http>,
     ) {
-        let ticket = link.offload_to(self.lane, move || handler(request), on_return(account));
+        let begin = self.listing.on_thread();
+        let job = move || {
+            begin();
+            handler(request)
+        };
+        let ticket = link.offload_to(self.lane, job, self.on_return(account));
+        self.await_answer(link);
         self.wait_for(Need::Pool(ticket), Duration::ZERO, link);
+    }
+
+    /// The account and the listing go along, so that they last until the handler is done, even if its
+    /// client has gone by then.
+    fn on_return(
+        &mut self,
+        account: Option<Account>,
+    ) -> impl FnOnce(&mut Http, tine_worker::Result<Response>, &mut Link<'_, Http>) + Send + use<>
+    {
+        let listing = std::mem::take(&mut self.listing);
+        |http, response, link| {
+            http.step(link, |exchange, _| {
+                // Otherwise it has timed out.
+                if matches!(exchange.answer, Answer::Awaited | Answer::Withdrawn(_)) {
+                    exchange.listing = listing;
+                    exchange.on_response(response.into_response(), account);
+                }
+            })
+        }
+    }
+
+    fn await_answer(&mut self, link: &Link<'_, Http>) {
+        self.answer_due = link.settings().request_timeout.map(|limit| link.now() + limit);
     }
 
     fn wait_for(&mut self, need: Need, waited: Duration, link: &Link<'_, Http>) {
@@ -220,6 +264,8 @@ impl Exchange {
     }
 
     pub fn respond(&mut self, mut response: Response) {
+        self.answer_due = None;
+        self.listing.set(Activity::Responding);
         self.reply.vet(&mut response);
         self.answer = Answer::Known(response);
     }
@@ -285,84 +331,6 @@ impl Exchange {
         }
     }
 
-    /// Answers with `instead`, unless the request has begun.
-    fn withdraw(&mut self, instead: Response, link: &mut Link<'_, Http>) {
-        let Some(queued) = self.queued.take() else { return };
-        if let Need::Memory = queued.need {
-            self.inbound = Inbound::Over;
-            self.respond(instead);
-        } else if queued.withdraw(link) {
-            self.answer = Answer::Withdrawn(instead);
-        }
-    }
-
-    pub fn timer(&mut self, link: &mut Link<'_, Http>) {
-        if self.body_due.is_some_and(|due| due <= link.now()) {
-            self.end_body(Err(rules::body_too_slow()), link);
-        }
-        if self.queued.as_ref().is_some_and(|queued| queued.is_overdue(link.now())) {
-            self.withdraw(rules::refuse(rules::overloaded()), link);
-        }
-    }
-
-    pub fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
-        self.has_input_ended = true;
-        self.end_body(Err(rules::body_cut_short()), link);
-    }
-
-    /// Frees what waits for a client that has gone, and sets the timer.
-    fn keep_watch(&mut self, link: &mut Link<'_, Http>) {
-        if let Some(hang_up) = link.hang_up().or(self.has_input_ended.then_some(HangUp::Finished)) {
-            self.on_hang_up(hang_up, link);
-        }
-        let due = [self.body_due, self.queued.as_ref().map(Queued::deadline)];
-        link.set_timer(due.into_iter().flatten().min());
-    }
-
-    /// A client that has gone and one that has only stopped sending both look like the end of the
-    /// input. Writing tells them apart, since a closed socket answers with a reset.
-    fn on_hang_up(&mut self, hang_up: HangUp, link: &mut Link<'_, Http>) {
-        // A reset may destroy what the kernel holds of the body, which a call that goes on needs.
-        let is_body_safe = match hang_up {
-            HangUp::Finished => matches!(self.inbound, Inbound::Over),
-            HangUp::Gone => matches!(self.inbound, Inbound::Over) || link.is_paused(),
-        };
-        let is_waiting = match &self.answer {
-            Answer::Polled(call) => call.is_cancellable || is_body_safe,
-            Answer::Sending(..) | Answer::Sent(_) => is_body_safe,
-            Answer::Awaited | Answer::Withdrawn(_) | Answer::Known(_) => {
-                self.queued.as_mut().is_some_and(|queued| queued.is_stuck(link))
-            }
-        };
-        match (hang_up, &mut self.answer) {
-            _ if !is_waiting => {}
-            (HangUp::Gone, _) => link.reset(),
-            (HangUp::Finished, Answer::Sending(outbound, _)) => outbound.probe(link),
-            (HangUp::Finished, Answer::Sent(_)) => {}
-            (HangUp::Finished, _) => {
-                // It has sent all that it will, and nothing may come before the status line now.
-                self.inbound.take_owed_continue();
-                self.reply.begin_status_line(link);
-            }
-        }
-    }
-
-    /// A request that has not begun never will. A response that was broken off still counts, with
-    /// what was sent of it.
-    pub fn closed(&mut self, link: &mut Link<'_, Http>) {
-        if let Some(queued) = self.queued.take() {
-            queued.withdraw(link);
-        }
-        match std::mem::replace(&mut self.answer, Answer::Awaited) {
-            Answer::Polled(call) => call.abandon(self.reply.tally.clone(), link),
-            Answer::Sending(mut outbound, _) => {
-                outbound.abandon(link);
-                self.reply.record(outbound.status, outbound.sent, link);
-            }
-            Answer::Awaited | Answer::Withdrawn(_) | Answer::Known(_) | Answer::Sent(_) => {}
-        }
-    }
-
     /// Sends what can be sent of the response. Once the exchange is over, says what comes after.
     fn send(&mut self, pipelined: &mut Option<u32>, link: &mut Link<'_, Http>) -> Option<After> {
         let (mut outbound, after) = match std::mem::replace(&mut self.answer, Answer::Awaited) {
@@ -412,15 +380,5 @@ impl Exchange {
         } else {
             after
         })
-    }
-}
-
-/// The account goes along, so that a body is charged until its handler is done, even if its client
-/// has gone by then.
-fn on_return(
-    account: Option<Account>,
-) -> impl FnOnce(&mut Http, tine_worker::Result<Response>, &mut Link<'_, Http>) + Send {
-    |http, response, link| {
-        http.step(link, |exchange, _| exchange.on_response(response.into_response(), account))
     }
 }

@@ -1,0 +1,82 @@
+//! Opening `log-file`, and having every process write to it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+use tine_shared::message::{Command, Descriptor, Plan, ToTemplate};
+use tine_shared::{lines, log_file, log_line, packet};
+
+use super::Shell;
+use crate::inherited::{Fd, Kept};
+
+/// Where the workers find the file. With [`Fd`]s this is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct LogSockets<S = Socket> {
+    sender: S,
+    receiver: S,
+}
+
+impl LogSockets {
+    pub fn new() -> io::Result<Self> {
+        let (sender, receiver) = packet::pair()?;
+        receiver.set_nonblocking(true)?;
+        Ok(Self { sender, receiver })
+    }
+
+    pub fn for_worker(&self) -> (Descriptor, BorrowedFd<'_>) {
+        (Descriptor::Log, self.receiver.as_fd())
+    }
+
+    /// Has the master log as `plan` says. Returns whether there is another file for the others.
+    pub fn apply(&self, plan: &Plan) -> Result<bool, String> {
+        log_line::set_json(plan.logs_json);
+        let opened = open(plan)?;
+        let Some(file) = opened.as_ref().or(log_file::original()) else { return Ok(false) };
+        log_file::share(file, &self.sender, &self.receiver)
+            .map_err(|error| format!("cannot pass the log file on: {error}"))?;
+        Ok(true)
+    }
+
+    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> LogSockets<Fd> {
+        LogSockets { sender: kept.add(&self.sender), receiver: kept.add(&self.receiver) }
+    }
+}
+
+impl LogSockets<Fd> {
+    pub fn restore(self) -> io::Result<LogSockets> {
+        Ok(LogSockets { sender: self.sender.adopt()?, receiver: self.receiver.adopt()? })
+    }
+}
+
+/// The file that `plan` names, if it names one.
+pub(super) fn open(plan: &Plan) -> Result<Option<File>, String> {
+    let open = |path| {
+        log_file::open(path)
+            .map_err(|error| format!("cannot open the --log-file {}: {error}", path.display()))
+    };
+    plan.log_file.as_deref().map(open).transpose()
+}
+
+impl Shell {
+    /// If this fails, all write on to the file that they have.
+    pub(super) fn reopen_log(&mut self) {
+        match self.log.apply(self.supervisor.plan()) {
+            Ok(false) => {}
+            Ok(true) => {
+                self.workers.values().for_each(|worker| worker.tell(Command::ReopenLog));
+                for template in self.templates.values().filter(|template| template.has_spoken) {
+                    // One that does not hear only keeps the old file open: its workers look for themselves.
+                    let _ = packet::send(
+                        &template.socket,
+                        &lines::encode(&ToTemplate::ReopenLog),
+                        &[io::stderr().as_fd()],
+                    );
+                }
+            }
+            Err(cause) => self.warn(&cause),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What a template tells the master of its settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{Address, LogFormat, Settings};
+
+/// The [`Settings`] that the master acts on; each field is described there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Plan {
+    pub bindings: Vec<Binding>,
+    pub workers: usize,
+    pub surge: Option<usize>,
+    pub probation: Duration,
+    pub start_timeout: Duration,
+    pub worker_timeout: Option<Duration>,
+    pub drain_delay: Duration,
+    pub drain_timeout: Duration,
+    pub retire_timeout: Duration,
+    pub cleanup_timeout: Duration,
+    pub allow_state_loss: bool,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub control: Option<PathBuf>,
+    pub pidfile: Option<PathBuf>,
+    #[serde(default)]
+    pub max_error_rate: Option<f64>,
+    /// Whether its workers count errors. Those of the first release count only the class 5xx.
+    #[serde(default)]
+    pub counts_errors: bool,
+    /// The application's, as given to the builder.
+    #[serde(default)]
+    pub version: Option<String>,
+    #[serde(default)]
+    pub log_file: Option<PathBuf>,
+    #[serde(default)]
+    pub logs_json: bool,
+    #[serde(default)]
+    pub socket_mode: Option<u32>,
+    #[serde(default)]
+    pub socket_group: Option<String>,
+    #[serde(default)]
+    pub watch: bool,
+}
+
+/// A listener as configured. Generations match their listeners by it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    /// Where it listens.
+    pub address: Address,
+    /// Whether it comes from `plain-bind`.
+    pub is_plain: bool,
+    /// It is no part of the match, so a listener can be renamed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl Binding {
+    /// Whether the two are the same listener.
+    pub fn matches(&self, other: &Self) -> bool {
+        self.address == other.address && self.is_plain == other.is_plain
+    }
+}
+
+impl From<&Settings> for Plan {
+    fn from(settings: &Settings) -> Self {
+        let lists = [(&settings.bind, false), (&settings.plain_bind, true)];
+        let bindings = lists.into_iter().flat_map(|(list, is_plain)| {
+            list.iter().map(move |address| Binding {
+                address: address.bare().clone(),
+                is_plain,
+                name: address.name().map(str::to_owned),
+            })
+        });
+        Self {
+            bindings: bindings.collect(),
+            workers: settings.workers,
+            surge: settings.surge,
+            probation: settings.probation,
+            start_timeout: settings.start_timeout,
+            worker_timeout: settings.worker_timeout,
+            drain_delay: settings.drain_delay,
+            drain_timeout: settings.drain_timeout,
+            retire_timeout: settings.retire_timeout,
+            cleanup_timeout: settings.cleanup_timeout,
+            allow_state_loss: settings.allow_state_loss,
+            user: settings.user.clone(),
+            group: settings.group.clone(),
+            control: settings.control.clone(),
+            pidfile: settings.pidfile.clone(),
+            max_error_rate: settings.max_error_rate,
+            counts_errors: true,
+            version: None,
+            log_file: settings.log_file.clone(),
+            logs_json: settings.log_format == LogFormat::Json,
+            socket_mode: settings.socket_mode,
+            socket_group: settings.socket_group.clone(),
+            watch: settings.watch,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Requests and latency by route pattern, which all workers count together.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use tine_shared::Moment;
+use tine_shared::in_flight::OTHER_ROUTE;
+use tine_shared::prometheus::Page;
+use tine_shared::scoreboard::{LATENCY_BOUNDS, latency_bucket, status_class};
+use tine_shared::series::{List, SeriesId};
+
+use super::metrics::CLASSES;
+use crate::{Worker, lock};
+
+/// The most patterns that a server keeps apart. Later ones count as `other`.
+const ROUTE_LIMIT: usize = 1000;
+/// A route's counters are a stored format: responses by class, the sum of their microseconds, and buckets.
+const SUM: usize = CLASSES.len();
+const BUCKETS: usize = SUM + 1;
+const COUNTERS: usize = BUCKETS + LATENCY_BOUNDS.len() + 1;
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Where the responses of one route are counted.
+#[derive(Debug)]
+pub struct RouteMeter {
+    /// As the application has written it.
+    pub pattern: &'static str,
+    pub(super) series: Option<SeriesId>,
+    counters: Option<&'static [AtomicU64; COUNTERS]>,
+    quiet_until: Mutex<Moment>,
+}
+
+#[derive(Default)]
+pub(crate) struct RouteMeters {
+    by_pattern: Mutex<HashMap<&'static str, &'static RouteMeter>>,
+    other: OnceLock<&'static RouteMeter>,
+}
+
+impl RouteMeter {
+    #[inline]
+    pub(crate) fn count(&self, responses: u64, status: u16, latency: Duration) {
+        if let Some(counters) = self.counters {
+            let (bucket, micros) = latency_bucket(latency);
+            counters[status_class(status)].fetch_add(responses, Relaxed);
+            counters[SUM].fetch_add(micros.wrapping_mul(responses), Relaxed);
+            counters[BUCKETS + bucket].fetch_add(responses, Relaxed);
+        }
+    }
+
+    /// Whether to log about this route now. That is at most once a second.
+    pub fn allows_warning(&self, now: Moment) -> bool {
+        let mut quiet_until = lock(&self.quiet_until);
+        let is_due = *quiet_until <= now;
+        if is_due {
+            *quiet_until = now + WARNING_INTERVAL;
+        }
+        is_due
+    }
+}
+
+impl Worker {
+    /// The meter of a pattern, which must be the application's, and never a client's choice.
+    #[doc(hidden)]
+    pub fn route_meter(self, pattern: &str) -> &'static RouteMeter {
+        let (mut known, table) = (lock(&self.0.routes.by_pattern), &self.0.series);
+        if let Some(meter) = known.get(pattern) {
+            return meter;
+        }
+        let series = table
+            .find(List::Routes, pattern, ROUTE_LIMIT)
+            .or_else(|| table.find(List::Routes, OTHER_ROUTE, ROUTE_LIMIT + 1));
+        let (pattern, counters) =
+            (&*pattern.to_owned().leak(), series.and_then(|series| table.shard(series)));
+        let meter = Box::leak(Box::new(RouteMeter {
+            pattern,
+            series,
+            counters,
+            quiet_until: Mutex::default(),
+        }));
+        known.insert(pattern, meter);
+        meter
+    }
+
+    /// The meter of the requests that have no route.
+    #[doc(hidden)]
+    #[inline]
+    pub fn other_route_meter(self) -> &'static RouteMeter {
+        self.0.routes.other.get_or_init(|| self.route_meter(OTHER_ROUTE))
+    }
+
+    pub(super) fn write_route_metrics(self, page: &mut Page) {
+        let series = &self.0.series;
+        let mut routes: Vec<_> =
+            series.table.list(List::Routes).map(|id| (series.table.key(id), id)).collect();
+        routes.sort_by(|(first, _), (second, _)| first.cmp(second));
+
+        page.family("route_requests_total", "counter", "Responses, by route and status class.");
+        for (route, id) in &routes {
+            for (place, class) in CLASSES.iter().enumerate() {
+                if let count @ 1.. = series.sum::<COUNTERS>(*id, place) {
+                    page.sample(&[("route", route), ("class", class)], count);
+                }
+            }
+        }
+        page.family(
+            "route_request_duration_seconds",
+            "histogram",
+            "Time from a request's head to the end of its response, by route.",
+        );
+        for (route, id) in &routes {
+            let sum = |counter| series.sum::<COUNTERS>(*id, counter);
+            page.latencies(&[("route", route)], |bucket| sum(BUCKETS + bucket), sum(SUM));
+        }
+    }
+}
