@@ -41,3 +41,9 @@ groups:
         expr: increase(tine_log_lines_lost_total[15m]) > 0
         labels: { severity: warning }
         annotations: { summary: "The log of {{ $labels.instance }} is full or blocked" }
+
+      - alert: TineFleetIsCutOff
+        expr: tine_fleet_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.instance }} cannot use the Redis of its fleet" }

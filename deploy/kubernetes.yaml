@@ -28,8 +28,12 @@ spec:
           env:
             # Without this or a CPU limit, there is a worker for each of the node's CPUs.
             - { name: TINE_WORKERS, value: "2" }
+            # One worker that runs out of memory takes the whole pod. So it is replaced before that:
+            # two workers and a successor fit into the limit below.
+            - { name: TINE_MAX_MEMORY, value: 150MiB }
           resources:
-            requests: { cpu: "1", memory: 128Mi }
+            # A rollout needs room for one more pod. Raise this only where the nodes have that.
+            requests: { cpu: 250m, memory: 128Mi }
             limits: { memory: 512Mi }
           # 130 s: the template and then the workers each have the start timeout of 60 s.
           startupProbe:

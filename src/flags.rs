@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use tine_master::Request;
+use tine_master::{Request, View};
 use tine_shared::settings::{Form, KEYS, Key, Settings, WORKER_LIMIT};
 
 const AFTER_HELP: &str = "\
@@ -57,7 +57,7 @@ pub(crate) enum Task {
     Check,
     Control {
         request: Request,
-        json: bool,
+        view: View,
     },
 }
 
@@ -123,6 +123,8 @@ fn control_command() -> Command {
         .subcommands([
             Command::new("status").about("Show the master and its workers").arg(json.clone()),
             Command::new("requests").about("Show the requests in flight, oldest first").arg(json),
+            Command::new("health")
+                .about("Exit 0 if the server takes clients, for a container's health check"),
             Command::new("reload").about("Roll over to the binary and settings on disk").args([
                 switch(
                     "canary",
@@ -147,7 +149,7 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
     let (name, matches) = matches.subcommand_matches("ctl")?.subcommand()?;
     let has = |name| matches.get_flag(&id(name));
     let request = match name {
-        "status" => Request::Status,
+        "status" | "health" => Request::Status,
         "requests" => Request::Requests,
         "reload" if has("canary") => Request::Canary { is_forced: has("force") },
         "reload" if has("force") => Request::ForcedReload,
@@ -158,7 +160,12 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
         "scale" => Request::Scale { workers: (*matches.get_one::<u16>("N")?).into() },
         _ => Request::Stop,
     };
-    Some(Task::Control { request, json: matches!(name, "status" | "requests") && has("json") })
+    let view = match name {
+        "health" => View::Health,
+        "status" | "requests" if has("json") => View::Json,
+        _ => View::Table,
+    };
+    Some(Task::Control { request, view })
 }
 
 fn add_arguments(command: Command, owner: Owner) -> Command {

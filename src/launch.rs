@@ -6,7 +6,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Termination};
 
-use tine_master::{Master, Request};
+#[cfg(feature = "redis")]
+use tine_fleet::check as check_fleet;
+use tine_master::{Master, Request, View};
+use tine_shared::message::Fleet;
 use tine_shared::settings::{BufferLimit, Files, Loaded, SettingsError, Sources, SystemdSockets};
 use tine_shared::{journal, sys, title};
 #[cfg(feature = "tls")]
@@ -78,7 +81,7 @@ pub(crate) fn run(server: Server) -> Exit {
     match flags.task {
         Task::Serve => run_master(&server, Some(&loader)),
         Task::Check => check(&loader),
-        Task::Control { request, json } => control(&loader, request, json),
+        Task::Control { request, view } => control(&loader, request, view),
     }
 }
 
@@ -111,8 +114,17 @@ impl Loader<'_> {
     fn load(&self, files: &mut Files) -> Result<Loaded, SettingsError> {
         let mut loaded = self.with_sources(|sources| sources.load(files))?;
         loaded.warnings.extend(load_tls(&loaded.settings, files)?);
+        if let Some(fleet) = Fleet::of(&loaded.settings) {
+            check_fleet(&fleet)
+                .map_err(|cause| SettingsError::Invalid { place: "--fleet".to_owned(), cause })?;
+        }
         Ok(loaded)
     }
+}
+
+#[cfg(not(feature = "redis"))]
+fn check_fleet(_: &Fleet) -> Result<(), String> {
+    Err("this binary has no Redis client (build it with tine's feature `redis`)".to_owned())
 }
 
 #[cfg(not(feature = "tls"))]
@@ -188,9 +200,9 @@ fn check(loader: &Loader<'_>) -> Exit {
     }
 }
 
-fn control(loader: &Loader<'_>, request: Request, json: bool) -> Exit {
+fn control(loader: &Loader<'_>, request: Request, view: View) -> Exit {
     let call = |path: &Path| {
-        tine_master::call(path, request, json)
+        tine_master::call(path, request, view)
             .map_or_else(|cause| Exit::FAILURE.because(cause), |()| Exit::SUCCESS)
     };
     match loader.with_sources(|sources| sources.control_path()) {

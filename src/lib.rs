@@ -31,7 +31,10 @@ pub use tine_http::{
     serial, streamed,
 };
 pub use tine_shared::Moment;
-pub use tine_shared::settings::{Address, CancelOnDisconnect, LogFormat, Settings, TrustedProxy};
+pub use tine_shared::numbering::MessageId;
+pub use tine_shared::settings::{
+    Address, CancelOnDisconnect, FleetUrl, LogFormat, Settings, TrustedProxy,
+};
 pub use tine_worker::{
     ClientCertificate, Completion, Error, Link, Listener, Missed, Phase, Protocol, PublishError,
     Published, Remote, Result, Save, SendError, Serial, SerialError, State, StopToken,
@@ -71,5 +74,6 @@ mod manual {
         releasing: "../docs/releasing.md",
         writing: "../docs/writing.md",
         shutdown: "../docs/shutdown.md",
+        fleet: "../docs/fleet.md",
     }
 }

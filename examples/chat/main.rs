@@ -1,10 +1,12 @@
 //! Chat rooms that span all workers, and lose no message at a reload. Run it with
 //! `cargo run --example chat`, and open <http://127.0.0.1:8080> in two windows, or post with
-//! `curl -d hello 127.0.0.1:8080/rooms/lobby`.
+//! `curl -d hello 127.0.0.1:8080/rooms/lobby`. With the feature `redis` and `--fleet redis://HOST`, the rooms
+//! span several servers.
 
 use serde::{Deserialize, Serialize};
 use tine::{
-    Client, PublishError, Refusal, Request, Response, Router, Server, Session, StatusCode, inline,
+    Client, Event, PublishError, Refusal, Request, Response, Router, Server, Session, StatusCode,
+    inline,
 };
 
 /// One listener in a room. A session passes what is published on to its client by default.
@@ -21,6 +23,35 @@ impl Session for Member {
     }
 }
 
+/// The same as an event stream, whose client can come back after a message, to whichever host.
+#[derive(Serialize, Deserialize)]
+struct Follower {
+    room: String,
+}
+
+impl Session for Follower {
+    type Context = ();
+
+    fn open(&mut self, client: &mut Client<'_, Self>) {
+        client.subscribe(&self.room);
+        let last = client.last_event_id().unwrap_or_default().to_owned();
+        client.resume_after(&last);
+    }
+
+    fn published(&mut self, _room: &str, text: &[u8], client: &mut Client<'_, Self>) {
+        let event = Event::new(String::from_utf8_lossy(text));
+        client.send_event(match client.message_id() {
+            Some(id) => event.id(id),
+            None => event,
+        });
+    }
+
+    /// The default would end the stream, and a browser would come back with the same id.
+    fn missed(&mut self, count: u64, client: &mut Client<'_, Self>) {
+        client.send_event(Event::new(format!("missed {count} messages")).name("missed"));
+    }
+}
+
 fn post(request: Request) -> tine::Result<StatusCode> {
     let text = str::from_utf8(request.body())
         .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "a message must be UTF-8 text"))?;
@@ -28,6 +59,9 @@ fn post(request: Request) -> tine::Result<StatusCode> {
         Ok(()) => Ok(StatusCode::NO_CONTENT),
         Err(error @ PublishError::TooLarge(_)) => {
             Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()).into())
+        }
+        Err(error @ PublishError::Backlog) => {
+            Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into())
         }
         Err(error) => Err(error.into()),
     }
@@ -42,6 +76,8 @@ fn routes() -> Router {
         .get("/", inline(|_request| Response::html(include_str!("page.html"))))
         .post("/rooms/{room}", post)
         .websocket("/rooms/{room}/ws", |request| request.param("room").map(|room| Member { room }))
+        .sse("/rooms/{room}/events", |request| request.param("room").map(|room| Follower { room }))
+        .get("/metrics", inline(tine::metrics))
 }
 
 #[test]
@@ -53,4 +89,18 @@ fn a_member_hears_its_own_room_before_and_after_a_move() {
     app.reload();
     app.worker().publish("tea", "after").unwrap();
     assert_eq!([member.text(), member.text()], ["before", "after"]);
+}
+
+#[test]
+fn a_follower_resumes_after_its_last_id_and_is_told_if_it_cannot() {
+    let app = tine::test::App::new(routes());
+    let follow = |id: &str| app.try_events("/rooms/tea/events", &[("last-event-id", id)]).unwrap();
+    let mut follower = follow("");
+    ["one", "two"].iter().for_each(|text| _ = app.post("/rooms/tea", text));
+    assert_eq!(follower.text(), "one");
+    let [mut resumed, mut lost] = [follower.last_event_id().unwrap(), "no id"].map(follow);
+    app.reload();
+    app.post("/rooms/tea", "three");
+    assert_eq!([resumed.text(), resumed.text()], ["two", "three"]);
+    assert_eq!([lost.text(), lost.text()], ["missed 1 messages", "three"]);
 }

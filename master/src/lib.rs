@@ -7,6 +7,8 @@ mod control;
 mod history;
 mod identity;
 mod inherited;
+#[cfg(not(feature = "redis"))]
+mod no_fleet;
 mod owned_file;
 mod release;
 mod shell;
@@ -15,6 +17,6 @@ mod supervisor;
 mod systemd;
 mod traffic;
 
-pub use control::{Request, call};
+pub use control::{Request, View, call};
 pub use shell::{Master, StartError, try_snapshot};
 pub use systemd::systemd_sockets;

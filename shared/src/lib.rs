@@ -19,8 +19,8 @@ pub mod title;
 pub use account::find_group;
 pub use format::ability::Ability;
 pub use format::{
-    broadcast, bulletin, cluster_memory, envelope, evictions, in_flight, lines, message, packet,
-    parcel, record, scoreboard, series,
+    broadcast, bulletin, cluster_memory, envelope, evictions, in_flight, lines, message, numbering,
+    packet, parcel, record, scoreboard, series,
 };
 pub use moment::Moment;
 pub use secret::Secret;

@@ -51,7 +51,7 @@ fn a_long_poll_hears_any_worker_and_holds_up_no_retirement() {
     let server = fixture("").start("--workers 3");
     let poll = || {
         let mut clients: Vec<_> = (0..12).map(|_| server.connect()).collect();
-        clients.iter_mut().for_each(|client| _ = client.ask("/poll"));
+        clients.iter_mut().for_each(|client| _ = client.ask("/next-news"));
         server.await_total("active_requests", 12);
         clients
     };

@@ -130,3 +130,11 @@ fn only_the_masters_user_and_root_may_use_the_socket() {
         assert_contains(&output.text, "permission denied");
     }
 }
+
+#[test]
+fn health_fails_from_the_stop_signal_on() {
+    let server = fixture("").start("--drain-delay 10m");
+    assert_eq!(server.ctl("health").code, 0);
+    server.begin_stop(tine_tests::Signal::SIGTERM);
+    assert_eq!([server.ctl("health").code, server.ctl("status").code], [1, 0]);
+}

@@ -18,6 +18,8 @@ mod consumer;
 mod container;
 mod control;
 mod deploys;
+#[cfg(feature = "full")]
+mod fleet;
 mod forgery;
 mod hand_off;
 mod http;

@@ -90,3 +90,13 @@ fn the_flags_can_be_flattened_into_an_applications_own() {
     assert_eq!((server.workers().len(), site.read("events").as_str()), (3, "hello\nhello\n"));
     assert_eq!(site.run(&mut site.app("ctl reload")).code, 0);
 }
+
+#[test]
+#[cfg(not(feature = "full"))]
+fn the_default_build_has_no_redis_and_says_so() {
+    let site = fixture("");
+    assert_contains(
+        &site.run(&mut site.app("--fleet redis://127.0.0.1:1")).text,
+        "feature `redis`",
+    );
+}

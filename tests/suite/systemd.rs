@@ -344,7 +344,7 @@ fn a_certificate_serves_the_passed_sockets_that_plain_bind_does_not_name() {
 #[ignore = "needs systemd-socket-activate"]
 fn named_sockets_are_picked_by_name_and_an_unused_one_waits_for_a_reload() {
     let site = fixture("");
-    let names = ["web", "api", "admin"];
+    let names = ["web", "api", "spare"];
     let mut command = site.command("systemd-socket-activate");
     command.args(names.map(|name| format!("--listen={}", site.path(name).display())));
     command.arg(format!("--fdname={}", names.join(":")));
@@ -357,17 +357,17 @@ fn named_sockets_are_picked_by_name_and_an_unused_one_waits_for_a_reload() {
     let connect = |name| Connection::open_unix(&site.path(name));
     let generation = |name| connect(name).unwrap().get("/whoami").json()["generation"].clone();
 
-    wait_until("the last socket", || connect("admin").is_ok());
-    let mut waiting = connect("admin").unwrap();
+    wait_until("the last socket", || connect("spare").is_ok());
+    let mut waiting = connect("spare").unwrap();
     waiting.ask("/whoami");
     assert_eq!(["web", "api"].map(generation), [1, 1]);
 
-    site.write("app.toml", "bind = ['systemd:web', 'systemd:admin']");
+    site.write("app.toml", "bind = ['systemd:web', 'systemd:spare']");
     server.reload();
     assert_eq!(waiting.reply().unwrap().json()["generation"], 2);
 
     site.write("app.toml", "bind = 'systemd:wbe'");
-    assert_contains(&server.try_reload().unwrap_err(), r#"only ["web", "api", "admin"]"#);
+    assert_contains(&server.try_reload().unwrap_err(), r#"only ["web", "api", "spare"]"#);
 
     // The socket that was given up still listens.
     site.write("app.toml", "");

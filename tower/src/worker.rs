@@ -3,16 +3,21 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::pin::{Pin, pin};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use http::StatusCode;
 use tine_worker::{Listener, Phase, Result, Serial, SerialError, Worker};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
 use crate::catch_future;
+
+/// How often a singleton's token is looked at.
+const LEASE_CHECK: Duration = Duration::from_millis(100);
 
 /// A [`Worker`] whose hooks, tasks and timers are futures, which run on the worker's runtime.
 #[derive(Clone, Copy, Debug)]
@@ -65,13 +70,24 @@ impl AsyncWorker {
         self.0.worker.every(period, self.blocking(tick));
     }
 
-    /// Like [`Worker::singleton`]. The future is polled only in the worker that holds the name.
+    /// Like [`Worker::singleton`]. The future is polled only in the worker that holds the name. In a
+    /// `fleet`, it is dropped if its lease cannot be renewed.
     pub fn singleton(
         self,
         name: impl Into<String>,
         task: impl Future<Output = Result<()>> + Send + 'static,
     ) {
-        self.0.worker.singleton(name, move |_| self.run(task)?);
+        self.0.worker.singleton(name, move |token| {
+            let (outcome, running) = self.spawn(task);
+            loop {
+                match outcome.recv_timeout(LEASE_CHECK) {
+                    Ok(outcome) => return outcome?,
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                    Err(RecvTimeoutError::Timeout) if token.has_lost_lease() => running.abort(),
+                    Err(RecvTimeoutError::Timeout) => {}
+                }
+            }
+        });
     }
 
     /// Like [`Worker::singleton_every`].
@@ -157,9 +173,18 @@ impl AsyncWorker {
 
     /// Waits, on another thread, for a future on the runtime.
     fn run<T: Send + 'static>(self, future: impl Future<Output = T> + Send + 'static) -> Result<T> {
+        self.spawn(future).0.recv()?
+    }
+
+    fn spawn<T: Send + 'static>(
+        self,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> (mpsc::Receiver<Result<T>>, JoinHandle<()>) {
         let (done, outcome) = mpsc::sync_channel(1);
-        self.0.runtime.spawn(async move { drop(done.send(catch_future(pin!(future)).await)) });
-        outcome.recv()?
+        (
+            outcome,
+            self.0.runtime.spawn(async move { drop(done.send(catch_future(pin!(future)).await)) }),
+        )
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use tine_shared::numbering::MessageId;
 use tine_worker::{Completion, Link, Remote, Result, SendError, Worker};
 
 use super::live::Live;
@@ -78,6 +79,19 @@ impl<S: Session> Client<'_, S> {
     /// from now on. The subscription moves with the session.
     pub fn subscribe(&mut self, topic: &str) {
         self.link.subscribe(topic);
+    }
+
+    /// Has the subscriptions made so far go on after the message `id`, in place of from now on: for a
+    /// client that has reconnected, to whichever host, with its [last id](Self::last_event_id).
+    ///
+    /// If that is too long ago, or no id, [`Session::missed`] is called first. An empty one changes nothing.
+    pub fn resume_after(&mut self, id: &str) {
+        self.link.resume_after(id);
+    }
+
+    /// Within [`Session::published`], that message's id. There is none under a master of the first release.
+    pub fn message_id(&self) -> Option<MessageId> {
+        self.link.message_id()
     }
 
     /// Ends a subscription.

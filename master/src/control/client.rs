@@ -15,10 +15,21 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Room for the status of as many workers as the scoreboard has rows.
 const REPLY_LIMIT: usize = 4 << 20;
 
-/// Sends a request to the master at `path`, and prints its progress and result. `json` applies to
-/// the status and the requests. The error is the cause of a failure, for people.
-pub fn call(path: &Path, request: Request, json: bool) -> Result<(), String> {
-    converse(path, request, json).unwrap_or_else(|error| {
+/// What to make of the master's answer, if that is a status or a list of requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    /// A table, for people.
+    Table,
+    /// All of it, for programs.
+    Json,
+    /// Only whether the server takes clients. If it does not, that is a failure.
+    Health,
+}
+
+/// Sends a request to the master at `path`, and prints its progress and result. The error is
+/// the cause of a failure, for people.
+pub fn call(path: &Path, request: Request, view: View) -> Result<(), String> {
+    converse(path, request, view).unwrap_or_else(|error| {
         let cause = match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 format!("{error} (is the server running, with this --control?)")
@@ -33,7 +44,8 @@ pub fn call(path: &Path, request: Request, json: bool) -> Result<(), String> {
     })
 }
 
-fn converse(path: &Path, request: Request, json: bool) -> io::Result<Result<(), String>> {
+fn converse(path: &Path, request: Request, view: View) -> io::Result<Result<(), String>> {
+    let json = view == View::Json;
     let stream = UnixStream::connect(path)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     // A master that refuses at once has already hung up. Its reply says why.
@@ -48,6 +60,9 @@ fn converse(path: &Path, request: Request, json: bool) -> io::Result<Result<(), 
         {
             Reply::Accepted => stream.set_read_timeout(None)?,
             Reply::Progress { text } => print(&OneLine(text)),
+            Reply::Status { status } if view == View::Health => {
+                return Ok(status.health().map(|()| print(&"healthy")));
+            }
             Reply::Status { status } => {
                 let text =
                     if json { serde_json::to_string_pretty(&status)? } else { status.to_string() };

@@ -9,7 +9,7 @@ mod requests;
 mod server;
 mod status;
 
-pub use client::call;
+pub use client::{View, call};
 pub use requests::RequestStatus;
 use serde::{Deserialize, Serialize};
 pub use server::{Awaited, ControlServer, SavedControl};

@@ -56,6 +56,7 @@ impl Shell {
             Notice::ReloadStarted { .. } => self.reopen_log(),
             Notice::ReloadSucceeded { .. } => {
                 self.reopen_log();
+                self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
                 if let Err(cause) = Access::of(self.supervisor.plan())
                     .and_then(|access| self.sockets.set_access(access))
                 {

@@ -1,4 +1,5 @@
-//! Putting what the workers publish into the broadcast log, which gives it its one order.
+//! Putting what the workers publish into the broadcast log, which gives it its one order. In a fleet it
+//! goes there by way of Redis.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -8,24 +9,32 @@ use mio::Registry;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
+#[cfg(feature = "redis")]
+use tine_fleet::{Member, SavedMember};
 use tine_shared::broadcast::{Books, DATAGRAM_LIMIT, Writer};
 use tine_shared::cluster_memory::ClusterMemory;
 use tine_shared::evictions::Evictions;
-use tine_shared::message::Descriptor;
+use tine_shared::message::{Descriptor, Fleet, Plan};
+use tine_shared::numbering::Numbering;
+use tine_shared::scoreboard::FleetCells;
 use tine_shared::{packet, sys};
 
 use super::{READ_BUDGET, Source};
 use crate::inherited::{Fd, Kept};
+#[cfg(not(feature = "redis"))]
+use crate::no_fleet::{Member, SavedMember};
 
 #[derive(Debug)]
 pub(super) struct Broadcaster {
     cluster_memory: File,
     evictions: File,
+    numbering: File,
     writer: Writer,
     publisher: Socket,
     published: Socket,
     /// An eventfd.
     bell: File,
+    member: Option<Member>,
 }
 
 /// This is a stored format.
@@ -33,80 +42,151 @@ pub(super) struct Broadcaster {
 pub(super) struct SavedBroadcaster {
     cluster_memory: Fd,
     evictions: Fd,
+    numbering: Fd,
     books: Books,
     publisher: Fd,
     published: Fd,
     bell: Fd,
+    #[serde(default)]
+    member: Option<SavedMember>,
 }
 
 impl SavedBroadcaster {
-    pub fn restore(self, registry: &Registry) -> io::Result<Broadcaster> {
-        let files = [self.cluster_memory.adopt()?, self.evictions.adopt()?, self.bell.adopt()?];
+    pub fn restore(
+        self,
+        plan: &Plan,
+        cells: &'static FleetCells,
+        registry: &Registry,
+    ) -> io::Result<Broadcaster> {
+        let files = [
+            self.cluster_memory.adopt()?,
+            self.evictions.adopt()?,
+            self.numbering.adopt()?,
+            self.bell.adopt()?,
+        ];
+        let member =
+            plan.fleet.clone().map(|fleet| Member::join(fleet, self.member, cells)).transpose()?;
         Broadcaster::with(
             files,
             (self.publisher.adopt()?, self.published.adopt()?),
             self.books,
+            member,
             registry,
         )
     }
 }
 
 impl Broadcaster {
-    pub fn new(registry: &Registry) -> io::Result<Self> {
+    pub fn new(plan: &Plan, cells: &'static FleetCells, registry: &Registry) -> io::Result<Self> {
         let files = [
             sys::shared_file::<ClusterMemory>("tine-commons")?,
             sys::shared_file::<Evictions>("tine-evictions")?,
+            sys::shared_file::<Numbering>("tine-numbering")?,
             OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?)
                 .into(),
         ];
-        Self::with(files, packet::pair()?, Books::default(), registry)
+        let member =
+            plan.fleet.clone().map(|fleet| Member::join(fleet, None, cells)).transpose()?;
+        let mut broadcaster =
+            Self::with(files, packet::pair()?, Books::default(), member, registry)?;
+        if broadcaster.member.is_none() {
+            broadcaster.writer.number_by_itself();
+        }
+        Ok(broadcaster)
     }
 
     fn with(
-        [cluster_memory, evictions, bell]: [File; 3],
+        [cluster_memory, evictions, numbering, bell]: [File; 4],
         (publisher, published): (Socket, Socket),
         books: Books,
+        member: Option<Member>,
         registry: &Registry,
     ) -> io::Result<Self> {
         let log = &sys::map_shared::<ClusterMemory>(&cluster_memory)?.log;
-        let writer = Writer::new(log, sys::map_shared(&evictions)?, books);
+        let writer =
+            Writer::new(log, sys::map_shared(&evictions)?, sys::map_shared(&numbering)?, books);
         published.set_nonblocking(true)?;
-        Source::Publishers.watch(registry, &published)?;
-        Ok(Self { cluster_memory, evictions, writer, publisher, published, bell })
+        for descriptor in member.iter().map(Member::as_fd).chain([published.as_fd()]) {
+            Source::Publishers.watch(registry, descriptor)?;
+        }
+        Ok(Self {
+            cluster_memory,
+            evictions,
+            numbering,
+            writer,
+            publisher,
+            published,
+            bell,
+            member,
+        })
     }
 
     pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedBroadcaster {
         SavedBroadcaster {
             cluster_memory: kept.add(&self.cluster_memory),
             evictions: kept.add(&self.evictions),
+            numbering: kept.add(&self.numbering),
             books: self.writer.books().clone(),
             publisher: kept.add(&self.publisher),
             published: kept.add(&self.published),
             bell: kept.add(&self.bell),
+            member: self.member.as_ref().map(Member::save),
         }
     }
 
-    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 4] {
+    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 5] {
         [
             (Descriptor::Commons, self.cluster_memory.as_fd()),
             (Descriptor::Evictions, self.evictions.as_fd()),
+            (Descriptor::Numbering, self.numbering.as_fd()),
             (Descriptor::Publisher, self.publisher.as_fd()),
             (Descriptor::BroadcastBell, self.bell.as_fd()),
         ]
     }
 
-    pub fn append_published(&mut self, registry: &Registry) {
-        let has_more =
-            (0..READ_BUDGET).all(|_| match packet::receive(&self.published, DATAGRAM_LIMIT) {
-                Ok(packet) => {
-                    packet.inspect(|packet| self.writer.append(&packet.payload)).is_some()
-                }
-                Err(error) => error.kind() != ErrorKind::WouldBlock,
-            });
-        // Each write is an edge for every worker's epoll instance.
-        let _ = self.bell.write(&1_u64.to_ne_bytes());
-        if has_more {
+    pub fn set_password(&self, fleet: Option<Fleet>) {
+        if let Some((member, fleet)) = self.member.as_ref().zip(fleet) {
+            member.set_password(fleet);
+        }
+    }
+
+    /// Takes what the workers and the fleet have sent.
+    pub fn advance(&mut self, registry: &Registry) {
+        let has_more = (0..READ_BUDGET).all(|_| self.take_published());
+        let (has_news, has_room) = match &mut self.member {
+            None => (true, false),
+            Some(member) => {
+                let was_full = !member.has_room();
+                (member.advance(&mut self.writer), was_full && member.has_room())
+            }
+        };
+        if has_news {
+            // Each write is an edge for every worker's epoll instance.
+            let _ = self.bell.write(&1_u64.to_ne_bytes());
+        }
+        if has_more || has_room {
             Source::Publishers.watch_again(registry, &self.published);
         }
+    }
+
+    /// At the exit. Returns how many messages the fleet will never get.
+    pub fn finish(&mut self) -> usize {
+        // Every worker has gone, so this ends.
+        while self.member.is_some() && self.take_published() {}
+        self.member.as_mut().map_or(0, |member| member.leave(&mut self.writer))
+    }
+
+    /// Returns whether there may be more.
+    fn take_published(&mut self) -> bool {
+        if self.member.as_ref().is_some_and(|member| !member.has_room()) {
+            return false;
+        }
+        match (packet::receive(&self.published, DATAGRAM_LIMIT), &mut self.member) {
+            (Ok(Some(packet)), Some(member)) => member.publish(&packet.payload),
+            (Ok(Some(packet)), None) => self.writer.append(&packet.payload),
+            (Ok(None), _) => return false,
+            (Err(error), _) => return error.kind() != ErrorKind::WouldBlock,
+        }
+        true
     }
 }

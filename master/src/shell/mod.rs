@@ -33,7 +33,7 @@ use tine_shared::in_flight::InFlight;
 use tine_shared::message::{Command, ToTemplate};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
 use tine_shared::series::SeriesTable;
-use tine_shared::{Moment, journal, note};
+use tine_shared::{Moment, count, journal, note};
 
 use self::announce::Progress;
 use self::boards::Boards;
@@ -130,7 +130,7 @@ impl Shell {
             for event in &ready {
                 match event.token().into() {
                     Source::Signals => self.on_signals(),
-                    Source::Publishers => self.broadcaster.append_published(self.poll.registry()),
+                    Source::Publishers => self.broadcaster.advance(self.poll.registry()),
                     Source::Template(generation) => self.read_template(generation),
                     Source::Worker(id) => self.read_reports(id),
                     Source::ControlListener => self.control.accept(self.poll.registry()),
@@ -251,6 +251,12 @@ impl Shell {
                 if let unserved @ 1.. = self.sockets.cut_unserved() {
                     summary.failures.push(format!(
                         "{unserved} clients were cut before a worker could serve them"
+                    ));
+                }
+                if let lost @ 1.. = self.broadcaster.finish() {
+                    summary.failures.push(format!(
+                        "{} may not have reached the fleet's Redis",
+                        count(lost, "published message")
                     ));
                 }
                 self.exit = Some(summary.is_clean());

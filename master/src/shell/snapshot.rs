@@ -13,6 +13,7 @@ use nix::unistd::{Pid, fchdir};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use tine_shared::message::{FORMAT_VERSION, FromTemplate};
+use tine_shared::scoreboard::Scoreboard;
 use tine_shared::{Moment, journal, lines, packet, sys};
 
 use super::announce::Progress;
@@ -158,8 +159,15 @@ impl Shell {
             .map(|(number, template)| Ok((number, template.restore(number, registry)?)));
         let workers =
             saved.workers.into_iter().map(|(id, worker)| Ok((id, worker.restore(id, registry)?)));
+        let supervisor = Supervisor::restore(saved.supervisor, now);
+        let scoreboard: &Scoreboard = sys::map_shared(&boards.scoreboard)?;
         let mut shell = Self {
-            supervisor: Supervisor::restore(saved.supervisor, now),
+            broadcaster: saved.broadcaster.restore(
+                supervisor.plan(),
+                &scoreboard.header.fleet,
+                registry,
+            )?,
+            supervisor,
             events: VecDeque::new(),
             program,
             own: saved.own,
@@ -171,14 +179,13 @@ impl Shell {
             unjudged: BTreeMap::new(),
             groups: Groups(saved.killed_groups.into_iter().map(Pid::from_raw).collect()),
             sockets: saved.sockets.restore()?,
-            scoreboard: sys::map_shared(&boards.scoreboard)?,
+            scoreboard,
             bulletin: sys::map_shared(&boards.bulletin)?,
             series: sys::map_shared(&boards.series)?,
             in_flight: sys::map_shared(&boards.in_flight)?,
             boards,
             log: saved.log.restore()?,
             watch: Default::default(),
-            broadcaster: saved.broadcaster.restore(registry)?,
             notifier: Notifier::from_environment(now)?,
             progress: Progress::default(),
             history: saved.history,

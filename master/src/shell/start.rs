@@ -135,7 +135,10 @@ impl Shell {
         scoreboard.header.set_started(now);
         journal::count_losses_in(&scoreboard.header.lost_log_lines);
         scoreboard.header.generation.set(1);
-        let broadcaster = attempt("create the broadcast log", Broadcaster::new(poll.registry()))?;
+        let broadcaster = attempt(
+            "create the broadcast log",
+            Broadcaster::new(&plan, &scoreboard.header.fleet, poll.registry()),
+        )?;
 
         let launch = attempt("find the binary", Launch::detect())?;
         let mut first = attempt(

@@ -171,7 +171,10 @@ impl Shell {
             files: release.files.clone(),
             socket_activated: !socket_names.is_empty(),
             socket_names,
-            abilities: Ability::ALL.into(),
+            abilities: Ability::ALL
+                .into_iter()
+                .filter(|&ability| ability != Ability::Fleet || cfg!(feature = "redis"))
+                .collect(),
             skips_hook: release.skips_hook,
             captured_stderr: inode
                 .map(|inode| CapturedStderr { inode, original: original.as_raw_fd() }),
@@ -307,11 +310,16 @@ impl Shell {
             return Ok(());
         };
         let running = self.supervisor.plan();
+        let is_same_fleet = match (&plan.fleet, &running.fleet) {
+            (Some(new), Some(old)) => new.matches(old),
+            (new, old) => new == old,
+        };
         let fixed = [
             ("user", plan.user != running.user),
             ("group", plan.group != running.group),
             ("control", plan.control != running.control),
             ("pidfile", plan.pidfile != running.pidfile),
+            ("fleet", !is_same_fleet),
         ];
         if let Some((setting, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
             return Err(format!("the setting {setting} has changed, which needs a restart"));

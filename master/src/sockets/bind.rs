@@ -49,6 +49,9 @@ fn remedy(address: &Address, error: &io::Error) -> &'static str {
         (Address::Unix(_), ErrorKind::PermissionDenied) => {
             " (use a directory that this user can write to)"
         }
+        (Address::Unix(_), ErrorKind::ReadOnlyFilesystem) => {
+            " (mount a writable directory there, with Docker's --tmpfs or an emptyDir, or choose another path)"
+        }
         (Address::Unix(_), ErrorKind::NotFound) => " (create its directory)",
         _ => "",
     }

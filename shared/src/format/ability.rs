@@ -29,6 +29,8 @@ pub enum Ability {
     SocketAccess,
     /// It reloads when the binary changes.
     Watch,
+    /// It can be a member of a fleet. A master that is built without the feature `redis` cannot.
+    Fleet,
     /// An ability of a later release.
     #[serde(other)]
     Unknown,
@@ -36,7 +38,7 @@ pub enum Ability {
 
 impl Ability {
     /// Those of this release's master.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::AbstractSockets,
         Self::Warnings,
         Self::ErrorRate,
@@ -46,6 +48,7 @@ impl Ability {
         Self::LogFile,
         Self::SocketAccess,
         Self::Watch,
+        Self::Fleet,
     ];
 
     /// The setting that depends on it, if one does, as the user wrote it.
@@ -63,6 +66,7 @@ impl Ability {
                 .or_else(|| flag("--log-format", settings.log_format != LogFormat::Text)),
             Self::SocketAccess => flag("--socket-mode", settings.socket_mode.is_some())
                 .or_else(|| flag("--socket-group", settings.socket_group.is_some())),
+            Self::Fleet => flag("--fleet", settings.fleet.is_some()),
             Self::Watch => flag("--watch", settings.watch),
             Self::ErrorRate => (settings.max_error_rate)
                 .filter(|&rate| Some(rate) != Settings::default().max_error_rate)

@@ -10,11 +10,13 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
+use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Moment;
 use crate::evictions::{Evictions, TopicKey};
+use crate::numbering::{MessageId, Numbering};
 
 /// The most bytes in a message's topic and payload together.
 pub const MESSAGE_LIMIT: usize = 1 << 20;
@@ -37,7 +39,7 @@ pub struct Log {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub(crate) offset: u64,
-    sequence: u64,
+    pub(crate) sequence: u64,
 }
 
 /// What moves with a subscriber.
@@ -47,6 +49,9 @@ pub struct Subscriptions {
     pub topics: Vec<(String, Moment)>,
     /// How far the subscriber has read.
     pub position: Position,
+    /// The message after which it is to go on, and when it has said so, until that has been found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume: Option<(MessageId, Moment)>,
 }
 
 /// The outcome of [`Log::read`].
@@ -66,6 +71,16 @@ pub enum Reading<'a> {
 pub fn encode(topic: &str, payload: &[u8], now: Moment) -> Vec<u8> {
     let lengths = (topic.len() as u64) << 32 | payload.len() as u64;
     [&now.0.to_ne_bytes(), &lengths.to_ne_bytes(), topic.as_bytes(), payload].concat()
+}
+
+/// The reverse of [`encode`]: the topic, the payload and the time.
+pub fn decode(datagram: &[u8]) -> Option<(&[u8], &[u8], Moment)> {
+    let ([time, lengths, ..], _) = datagram.as_chunks() else { return None };
+    let (topic, payload) = split_lengths(u64::from_ne_bytes(*lengths));
+    let is_whole = 16 + topic + payload == datagram.len() && topic + payload <= MESSAGE_LIMIT;
+    is_whole.then(|| {
+        (&datagram[16..16 + topic], &datagram[16 + topic..], Moment(u64::from_ne_bytes(*time)))
+    })
 }
 
 fn split_lengths(word: u64) -> (usize, usize) {
@@ -91,6 +106,11 @@ impl Log {
                 return Position { offset, sequence };
             }
         }
+    }
+
+    /// Where the oldest message is.
+    pub fn start(&self) -> Position {
+        self.position_of(&self.tail)
     }
 
     /// Where the next message will be.
@@ -147,6 +167,7 @@ impl Log {
 pub struct Writer {
     log: &'static Log,
     evictions: &'static Evictions,
+    numbering: &'static Numbering,
     books: Books,
 }
 
@@ -161,8 +182,13 @@ pub struct Books {
 
 impl Writer {
     /// Goes on where `books` end.
-    pub fn new(log: &'static Log, evictions: &'static Evictions, books: Books) -> Self {
-        Self { log, evictions, books }
+    pub fn new(
+        log: &'static Log,
+        evictions: &'static Evictions,
+        numbering: &'static Numbering,
+        books: Books,
+    ) -> Self {
+        Self { log, evictions, numbering, books }
     }
 
     /// For the master that takes over.
@@ -170,13 +196,40 @@ impl Writer {
         &self.books
     }
 
+    /// Has the ids begin now, in a log that gets its messages from nowhere else.
+    pub fn number_by_itself(&mut self) {
+        let epoch = UNIX_EPOCH.elapsed().map_or(0, |age| age.as_micros() as u64).max(1);
+        self.begin_run(MessageId { epoch, number: 1 }, 0);
+        self.set_complete_until(Moment(u64::MAX));
+    }
+
+    /// The next message has the id `first`. If some are `missing` before it, the log is emptied, so that
+    /// every reader finds that it has missed them.
+    pub fn begin_run(&mut self, first: MessageId, missing: u64) {
+        if missing > 0 {
+            let Position { offset, sequence } = self.books.head;
+            let head =
+                Position { offset: offset + 1, sequence: sequence + missing.min(u32::MAX.into()) };
+            self.books = Books { head, tail: head.offset, entries: VecDeque::new() };
+            self.evictions.record_all(head.offset);
+            // The word may be the oldest entry's.
+            self.log.tail.store(offset, Release);
+            fence(Release);
+            self.log.word(head.offset).store(head.sequence, Relaxed);
+            self.log.tail.store(head.offset, Release);
+            self.log.head.store(head.offset, Release);
+        }
+        self.numbering.begin_run(self.books.head.sequence, first);
+    }
+
+    /// Says that the log has every message that had an id before `moment`.
+    pub fn set_complete_until(&self, moment: Moment) {
+        self.numbering.set_complete_until(moment);
+    }
+
     /// Appends a datagram from [`encode`]. Anything else is ignored.
     pub fn append(&mut self, datagram: &[u8]) {
-        let [_, lengths, ..] = datagram.as_chunks().0 else { return };
-        let (topic, payload) = split_lengths(u64::from_ne_bytes(*lengths));
-        if 16 + topic + payload != datagram.len() || topic + payload > MESSAGE_LIMIT {
-            return;
-        }
+        let Some((topic, ..)) = decode(datagram) else { return };
         let size = 1 + datagram.len().div_ceil(8) as u64;
         let next = Position {
             offset: self.books.head.offset + size,
@@ -196,8 +249,9 @@ impl Writer {
             self.log.word(offset).store(u64::from_ne_bytes(word), Relaxed);
         }
         self.log.word(next.offset).store(next.sequence, Relaxed);
+        self.numbering.note(next);
         self.log.head.store(next.offset, Release);
-        self.books.entries.push_back((size as u32, TopicKey::of(&datagram[16..16 + topic])));
+        self.books.entries.push_back((size as u32, TopicKey::of(topic)));
         self.books.head = next;
     }
 }
@@ -218,7 +272,7 @@ mod tests {
         let payload = |number: u64| vec![number as u8; (number * 37 % 30_000) as usize];
         let evictions = sys::map_shared(&sys::shared_file::<Evictions>("test").unwrap()).unwrap();
         let (mut position, mut buffer) = (log.end(), Vec::new());
-        let mut writer = Writer::new(log, evictions, Default::default());
+        let mut writer = Writer::new(log, evictions, sys::private(), Default::default());
         let mut write = move |number: u64| {
             writer.append(&encode(&number.to_string(), &payload(number), Moment::default()))
         };
@@ -235,7 +289,10 @@ mod tests {
                     );
                     next += 1;
                 }
-                Reading::Missed(count) => (next, missed) = (next + count, missed + count),
+                Reading::Missed(count) => {
+                    next += count;
+                    missed += count;
+                }
                 Reading::End => std::thread::yield_now(),
                 Reading::Skipped => panic!("message {next} was skipped"),
             }

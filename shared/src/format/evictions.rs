@@ -34,6 +34,11 @@ impl Evictions {
         }
     }
 
+    /// Every topic may have lost a message before `end`.
+    pub(crate) fn record_all(&self, end: u64) {
+        self.0.iter().for_each(|cell| cell.store(end, Relaxed));
+    }
+
     /// Whether a message of `topic` at or after `position` may have been overwritten.
     pub fn has_lost(&self, topic: &[u8], position: Position) -> bool {
         let is_later = |cell: u16| self.0[usize::from(cell)].load(Relaxed) > position.offset;
@@ -55,7 +60,7 @@ mod tests {
         let evictions = sys::map_shared(&sys::shared_file::<Evictions>("b").unwrap()).unwrap();
         let (start, mut writer) = (
             cluster_memory.log.end(),
-            Writer::new(&cluster_memory.log, evictions, Default::default()),
+            Writer::new(&cluster_memory.log, evictions, sys::private(), Default::default()),
         );
         writer.append(&encode("quiet", b"", Moment::default()));
         let after_quiet = cluster_memory.log.end();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::plan::{Binding, Plan};
+pub use super::plan::{Binding, Fleet, Plan};
 use crate::settings::{Files, SystemdSockets};
 use crate::{Ability, Moment, count};
 
@@ -139,6 +139,8 @@ pub enum Descriptor {
     InFlight,
     /// The socket that holds the log file.
     Log,
+    /// The file that gives the broadcast log's messages their ids.
+    Numbering,
     /// A listening socket.
     Listener(ListenerInfo),
     /// A descriptor from a later release.

@@ -12,6 +12,7 @@ mod format_1;
 pub mod in_flight;
 pub mod lines;
 pub mod message;
+pub mod numbering;
 pub mod packet;
 pub mod parcel;
 mod plan;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Address, LogFormat, Settings};
+use crate::settings::{Address, FleetUrl, LogFormat, Settings};
 
 /// The [`Settings`] that the master acts on; each field is described there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,30 @@ pub struct Plan {
     pub socket_group: Option<String>,
     #[serde(default)]
     pub watch: bool,
+    #[serde(default)]
+    pub fleet: Option<Fleet>,
+}
+
+/// The servers that share their broadcast and their singletons.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fleet {
+    /// Their Redis.
+    pub url: FleetUrl,
+    /// Their part of it.
+    pub name: String,
+}
+
+impl Fleet {
+    /// The one that `settings` name, if any.
+    pub fn of(settings: &Settings) -> Option<Self> {
+        Some(Self { url: settings.fleet.clone()?, name: settings.fleet_name.clone() })
+    }
+
+    /// Whether the two differ in no more than a password.
+    pub fn matches(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.url.to_string().replace("***@", "") == other.url.to_string().replace("***@", "")
+    }
 }
 
 /// A listener as configured. Generations match their listeners by it.
@@ -99,6 +123,7 @@ impl From<&Settings> for Plan {
             socket_mode: settings.socket_mode,
             socket_group: settings.socket_group.clone(),
             watch: settings.watch,
+            fleet: Fleet::of(settings),
         }
     }
 }

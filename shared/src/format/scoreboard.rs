@@ -111,6 +111,27 @@ pub struct Header {
     pub workers: Cell,
     /// The master's own log lines that were dropped, or could not be written.
     pub lost_log_lines: Cell,
+    /// The server as a member of a fleet.
+    pub fleet: FleetCells,
+}
+
+/// What the master tells of its fleet. Without one, all are 0.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct FleetCells {
+    /// What tells this server from the others.
+    pub host: Cell,
+    /// 1 while Redis takes and gives messages.
+    pub is_up: Cell,
+    /// The bytes of the messages that Redis has yet to take.
+    pub queued: Cell,
+    /// How often this server has had to tell its subscribers that messages were lost.
+    pub gaps: Cell,
+}
+
+impl FleetCells {
+    /// With so many bytes [`queued`](Self::queued), publishing fails.
+    pub const QUEUE_LIMIT: u64 = 8 << 20;
 }
 
 impl Header {
@@ -354,7 +375,8 @@ mod tests {
             words!(Row: active_requests, responses, latency_sum, latencies),
             [16, 17, 22, 23]
         );
-        assert_eq!(words!(Header: workers, lost_log_lines), [22, 23]);
+        assert_eq!(words!(Header: workers, lost_log_lines, fleet), [22, 23, 24]);
+        assert_eq!(words!(FleetCells: host, is_up, queued, gaps), [0, 1, 2, 3]);
         assert_eq!(words!(Row: generation, accepted, queued, arriving), [39, 40, 41, 42]);
         assert_eq!(words!(Row: task_panics, departing, cargo), [43, 44, 45]);
         assert_eq!(

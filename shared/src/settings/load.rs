@@ -230,7 +230,7 @@ impl Sources<'_> {
         (key.set)(settings, text.trim(), self.default_host()).map_err(|expected| {
             SettingsError::Invalid {
                 place: place(),
-                cause: format!("bad value {text:?} for {}: {expected}", key.name()),
+                cause: format!("bad value {:?} for {}: {expected}", key.censor(text), key.name()),
             }
         })
     }
@@ -246,8 +246,10 @@ impl Sources<'_> {
         let table: BTreeMap<toml::Spanned<String>, toml::Spanned<toml::Value>> =
             toml::from_str(text).map_err(|error| {
                 let number = line_number(error.span().map_or(0, |span| span.start));
+                let line = text.lines().nth(number - 1).unwrap_or("");
+                // A URL may hold a password.
                 let line: String =
-                    text.lines().nth(number - 1).unwrap_or("").chars().take(80).collect();
+                    line.split("://").next().unwrap_or("").chars().take(80).collect();
                 let cause = format!(
                     "{line:?} is not TOML: {} (write lines such as: drain-timeout = \"20s\")",
                     error.message()

@@ -3,6 +3,7 @@
 mod address;
 mod env_file;
 mod files;
+mod fleet;
 mod listeners;
 mod load;
 mod memory;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use address::{Address, abstract_name};
 pub use files::Files;
+pub use fleet::FleetUrl;
 pub use load::{Loaded, SettingsError, Sources};
 pub use memory::BufferLimit;
 use platform::Interfaces;
@@ -50,6 +52,15 @@ impl Key {
     /// Its name as a flag and in the settings file.
     pub fn name(&self) -> String {
         self.field.replace('_', "-")
+    }
+
+    /// One of its values, as it may be printed.
+    fn censor(&self, text: &str) -> String {
+        if self.field == "fleet" && text != "off" {
+            FleetUrl::from(text).to_string()
+        } else {
+            text.to_owned()
+        }
     }
 
     /// Its name in the environment.
@@ -223,6 +234,15 @@ settings! {
         /// Where to listen without TLS, even with a certificate; repeatable. By default nowhere.
         plain_bind: Vec<Address> as Addresses = Vec::new(),
     }
+    "Several hosts" {
+        /// A Redis, as in `redis://HOST:PORT`, through which broadcast and singletons span all servers
+        /// that have it. It needs the feature `redis`.
+        fleet: Option<FleetUrl> as Off<FleetUrl> = None,
+        /// Tells applications on one Redis apart.
+        fleet_name: String as Name = "tine".into(),
+        /// How long a singleton's holder keeps the others out once it has fallen silent.
+        fleet_lease: Duration as Timeout = Duration::from_secs(10),
+    }
     "Operating" {
         /// The socket for `ctl`; by default `control.sock` in `$RUNTIME_DIRECTORY`.
         control: Option<PathBuf> as Off<Path> = None,
@@ -251,7 +271,7 @@ impl std::fmt::Display for Settings {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         KEYS.iter().try_for_each(|key| {
             // JSON's strings and arrays are TOML's too.
-            let text = (key.show)(self);
+            let text = key.censor(&(key.show)(self));
             let value = match key.form {
                 Form::List => serde_json::json!(text.split_terminator(',').collect::<Vec<_>>()),
                 Form::Switch => serde_json::json!(text == "true"),

@@ -33,6 +33,9 @@ unsafe impl Shareable for crate::series::SeriesTable {}
 // SAFETY: `InFlight` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
 unsafe impl Shareable for crate::in_flight::InFlight {}
 
+// SAFETY: `Numbering` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
+unsafe impl Shareable for crate::numbering::Numbering {}
+
 // SAFETY: an array has nothing but its elements.
 unsafe impl<const N: usize> Shareable for [std::sync::atomic::AtomicU64; N] {}
 
@@ -49,6 +52,12 @@ pub fn shared_file<T: Shareable>(name: &str) -> io::Result<File> {
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
     fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
     Ok(file)
+}
+
+/// A zeroed `T` that no other process sees.
+#[cfg(test)]
+pub fn private<T: Shareable>() -> &'static T {
+    map_shared(&shared_file::<T>("test").unwrap()).unwrap()
 }
 
 /// Maps a file from [`shared_file`] for the rest of the process's life.

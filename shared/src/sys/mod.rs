@@ -8,6 +8,8 @@ mod terminal;
 mod threads;
 
 pub use descriptors::are_last_unused;
+#[cfg(test)]
+pub use memory::private;
 pub use memory::{Shareable, map_shared, shared_file};
 pub use process::{
     Fork, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,

@@ -270,7 +270,7 @@ fn a_stream_is_listed_timed_out_and_logged_with_its_real_client_while_its_connec
     peer.call(3, "/hang");
     assert_eq!(crate::stuck::await_requests(&server, 2)[0]["route"], "/hang");
     server.reload();
-    assert_eq!(peer.body(1).unwrap(), "the request took too long");
+    assert_eq!(peer.body(1).unwrap(), "the request took too long\n");
     server.await_log("tine::access: 192.0.2.1:0 GET \"/hang\" 504");
     server.await_log("POST /test.Service/hang has timed out");
     assert_contains(&peer.get(5, "/whoami"), r#""client":"127.0.0.1""#);

@@ -105,6 +105,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Looping<T> {
                 Order::Send(message) => client.send(message),
                 Order::SendEvent(event) => client.send_event(event),
                 Order::Subscribe(topic) => client.subscribe(&topic),
+                Order::ResumeAfter(id) => client.resume_after(&id),
                 Order::Unsubscribe(topic) => client.unsubscribe(&topic),
                 Order::SetTimer(delay) => client.set_timer(delay),
                 Order::Close(code, reason) => client.close(code, &reason),
@@ -134,7 +135,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Session for Looping<T> {
     }
 
     fn published(&mut self, topic: &str, payload: &[u8], client: &mut Client<'_, Self>) {
-        self.give(Received::Published(Published::new(topic, payload)), client);
+        self.give(Received::Published(Published::new(topic, payload, client.message_id())), client);
     }
 
     fn missed(&mut self, count: u64, client: &mut Client<'_, Self>) {

@@ -34,6 +34,7 @@ pub(super) enum Order {
     Send(Message),
     SendEvent(Event),
     Subscribe(String),
+    ResumeAfter(String),
     Unsubscribe(String),
     SetTimer(Duration),
     Close(u16, String),
@@ -110,6 +111,12 @@ impl<T> Socket<T> {
     /// Has [`recv`](Self::recv) give what any worker publishes on `topic` from now on. A repeat changes nothing.
     pub fn subscribe(&mut self, topic: &str) {
         self.order(Order::Subscribe(topic.to_owned()));
+    }
+
+    /// Like [`Client::resume_after`](tine_http::Client::resume_after). Call it right after `subscribe`, and
+    /// not when the socket [is resumed](Self::is_resumed).
+    pub fn resume_after(&mut self, id: &str) {
+        self.order(Order::ResumeAfter(id.to_owned()));
     }
 
     /// Ends a subscription.

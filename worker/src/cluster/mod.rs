@@ -1,11 +1,13 @@
 //! Workers as one cluster: publishing, singleton jobs, and state that is not thread-safe.
 
+#[cfg(feature = "redis")]
+mod leased;
 mod publish;
 mod serial;
 mod singleton;
 mod subscription;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::sync::Mutex;
 
@@ -17,20 +19,24 @@ pub use subscription::{Missed, Published, Subscription};
 use tine_shared::broadcast::{Position, Writer};
 use tine_shared::cluster_memory::ClusterMemory;
 use tine_shared::evictions::Evictions;
-use tine_shared::sys;
+use tine_shared::numbering::{MessageId, Numbering, Sequel};
+use tine_shared::{Moment, sys};
 
 use crate::Result;
 
 pub(crate) struct Cluster {
     pub cluster_memory: &'static ClusterMemory,
-    /// A master of the first release has none.
+    /// A master of the first release has neither of these two.
     evictions: Option<&'static Evictions>,
+    numbering: Option<&'static Numbering>,
     /// Never closed or copied: closing any copy would release this process's fcntl(2) locks.
     file: File,
     publisher: Publisher,
     pub waiters: Waiters,
     /// The singletons' slots that this worker competes for.
     singletons: Mutex<BTreeSet<usize>>,
+    /// The fencing number of each singleton that this worker has held on a lease.
+    fences: Mutex<BTreeMap<String, u64>>,
 }
 
 enum Publisher {
@@ -41,16 +47,29 @@ enum Publisher {
 
 impl Cluster {
     pub fn detached() -> Result<Self> {
-        let evictions = sys::shared_file::<Evictions>("tine-detached")?;
+        let evictions = sys::map_shared(&sys::shared_file::<Evictions>("tine-detached")?)?;
+        let numbering = sys::map_shared(&sys::shared_file::<Numbering>("tine-detached")?)?;
         let file = sys::shared_file::<ClusterMemory>("tine-detached")?;
         let cluster =
-            Self::new(file, tine_shared::packet::pair()?.0, Some(evictions.try_clone()?))?;
-        let writer = Writer::new(
-            &cluster.cluster_memory.log,
-            sys::map_shared(&evictions)?,
-            Default::default(),
-        );
+            Self::new(file, tine_shared::packet::pair()?.0, Some(evictions), Some(numbering))?;
+        let mut writer =
+            Writer::new(&cluster.cluster_memory.log, evictions, numbering, Default::default());
+        writer.number_by_itself();
         Ok(Self { publisher: Publisher::Own(Mutex::new(writer)), ..cluster })
+    }
+
+    /// The id of the message that has just been read at `position`.
+    pub fn id_at(&self, position: Position) -> Option<MessageId> {
+        self.numbering?.id_at(position)
+    }
+
+    /// See [`Numbering::find_sequel`].
+    pub fn find_sequel(&self, id: MessageId, asked_at: Moment) -> Sequel {
+        let log = &self.cluster_memory.log;
+        self.numbering.map_or_else(
+            || Sequel::After(1, log.end()),
+            |numbering| numbering.find_sequel(log, id, asked_at),
+        )
     }
 
     /// Whether a reader that was overtaken at `position` may have missed a message of `topic`.
@@ -58,13 +77,19 @@ impl Cluster {
         self.evictions.is_none_or(|evictions| evictions.has_lost(topic, position))
     }
 
-    pub fn new(file: File, publisher: Socket, evictions: Option<File>) -> Result<Self> {
-        let evictions = evictions.as_ref().map(sys::map_shared).transpose()?;
+    pub fn new(
+        file: File,
+        publisher: Socket,
+        evictions: Option<&'static Evictions>,
+        numbering: Option<&'static Numbering>,
+    ) -> Result<Self> {
         let cluster_memory: &ClusterMemory = sys::map_shared(&file)?;
         Ok(Self {
             cluster_memory,
             waiters: Waiters::new(&cluster_memory.log),
             evictions,
+            numbering,
+            fences: Mutex::default(),
             file,
             publisher: Publisher::Master(publisher),
             singletons: Mutex::default(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use tine_shared::broadcast::{self, MESSAGE_LIMIT};
+use tine_shared::scoreboard::FleetCells;
 use tine_shared::{Moment, packet};
 
 use super::Publisher;
@@ -25,6 +26,9 @@ pub enum PublishError {
     /// The master is gone, or has taken nothing for 5 s.
     #[error("cannot reach the master to publish: {0}")]
     Unreachable(#[source] io::Error),
+    /// 8 MiB of earlier messages are waiting for the Redis of `fleet`.
+    #[error("too many messages are waiting for the fleet's Redis")]
+    Backlog,
 }
 
 impl Worker {
@@ -34,13 +38,17 @@ impl Worker {
         self.0.cluster.cluster_memory.log.end()
     }
 
-    /// Sends `payload` to every subscriber of `topic`, on all workers of this server, in one order.
+    /// Sends `payload` to every subscriber of `topic`, on all workers of this server or its `fleet`, in one order.
     ///
-    /// It waits only while a few hundred earlier messages are still on their way to the master.
+    /// It waits only while a few hundred earlier messages are still on their way to the master, and never
+    /// for Redis. In a fleet, `Ok` means that the master has the message, and sends it until Redis has.
     pub fn publish(self, topic: &str, payload: impl AsRef<[u8]>) -> Result<(), PublishError> {
         let (payload, began) = (payload.as_ref(), Moment::now());
         if topic.len() + payload.len() > MESSAGE_LIMIT {
             return Err(PublishError::TooLarge(topic.len() + payload.len()));
+        }
+        if self.scoreboard().header.fleet.queued.get() >= FleetCells::QUEUE_LIMIT {
+            return Err(PublishError::Backlog);
         }
         let socket = match &self.0.cluster.publisher {
             Publisher::Master(socket) => socket,

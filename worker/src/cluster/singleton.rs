@@ -11,6 +11,8 @@ use nix::libc;
 use tine_shared::cluster_memory::{SINGLETON_LIMIT, Singleton};
 use tine_shared::{Moment, note};
 
+#[cfg(feature = "redis")]
+use super::leased::Contender;
 use crate::{Result, StopToken, Worker, catch_handler, lock};
 
 /// A wait for the lock itself could not be ended by the stop token.
@@ -22,17 +24,27 @@ impl Worker {
     /// When that worker retires or dies, another starts the task, but only after it has returned
     /// there or that process has ended. One that returns `Ok` unasked is not started again for as
     /// long as its worker serves.
+    ///
+    /// With `fleet` it runs on one worker of all the servers, on a lease. If that cannot be renewed, its token
+    /// is set, and it has two fifths of `fleet-lease` to return before another may begin.
     pub fn singleton(
         self,
         name: impl Into<String>,
         task: impl FnOnce(StopToken) -> Result<()> + Send + 'static,
     ) {
-        self.compete(name.into(), |stop, _| task(stop));
+        self.compete(name.into(), move |name, stop, _| {
+            #[cfg(feature = "redis")]
+            if let Some(contender) = Contender::new(self, name) {
+                return contender.run(task);
+            }
+            note!(Info, "running the singleton {name:?}");
+            task(stop).map(|()| _ = stop.wait(Duration::MAX))
+        });
     }
 
-    /// Calls `tick` once per `period`, on exactly one worker of the server.
+    /// Calls `tick` once per `period`, on exactly one worker of the server, or of its `fleet`.
     ///
-    /// The schedule belongs to the server, so reloads and crashes neither shift nor repeat a
+    /// The schedule belongs to that, so reloads and crashes neither shift nor repeat a
     /// call. One that falls due while no worker can make it is made late, once.
     pub fn singleton_every(
         self,
@@ -41,7 +53,12 @@ impl Worker {
         mut tick: impl FnMut() + Send + 'static,
     ) {
         let period = period.max(Duration::from_millis(1));
-        self.compete(name.into(), move |stop, schedule| {
+        self.compete(name.into(), move |name, stop, schedule| {
+            #[cfg(feature = "redis")]
+            if let Some(contender) = Contender::new(self, name) {
+                return contender.run_every(period, tick);
+            }
+            note!(Info, "running the singleton {name:?}");
             let mut last = schedule.last_due().unwrap_or_else(Moment::now);
             schedule.set_last_due(last);
             while !stop.wait(last + period - Moment::now()) {
@@ -54,10 +71,18 @@ impl Worker {
         });
     }
 
+    /// For a singleton in a `fleet`: a number that is higher for each of its holders than for those before.
+    ///
+    /// A holder that was frozen may act once more after its lease has run out. So send this number with
+    /// each write, and have the store refuse one that is lower than the highest that it has seen.
+    pub fn fence(self, singleton: &str) -> Option<u64> {
+        lock(&self.0.cluster.fences).get(singleton).copied()
+    }
+
     fn compete(
         self,
         name: String,
-        task: impl FnOnce(StopToken, &Singleton) -> Result<()> + Send + 'static,
+        task: impl FnOnce(&str, StopToken, &Singleton) -> Result<()> + Send + 'static,
     ) {
         self.task(name.clone(), move |stop| {
             let cluster = &self.0.cluster;
@@ -73,11 +98,7 @@ impl Worker {
                     return Ok(());
                 }
             }
-            note!(Info, "running the singleton {name:?}");
-            let outcome = catch_handler(|| task(stop, schedule)).flatten();
-            if outcome.is_ok() {
-                stop.wait(Duration::MAX);
-            }
+            let outcome = catch_handler(|| task(&name, stop, schedule)).flatten();
             self.set_lock(slot, libc::F_UNLCK)?;
             outcome
         });

@@ -11,6 +11,7 @@ use futures_core::Stream;
 use slab::Slab;
 use tine_shared::Moment;
 use tine_shared::broadcast::{Log, Position, Reading};
+use tine_shared::numbering::MessageId;
 
 use crate::{Worker, lock};
 
@@ -22,12 +23,14 @@ pub struct Published {
     pub topic: String,
     /// What was published.
     pub payload: Vec<u8>,
+    /// What a client can name to go on after it. There is none under a master of the first release.
+    pub id: Option<MessageId>,
 }
 
 impl Published {
     #[doc(hidden)]
-    pub fn new(topic: &str, payload: &[u8]) -> Self {
-        Self { topic: topic.to_owned(), payload: payload.to_vec() }
+    pub fn new(topic: &str, payload: &[u8], id: Option<MessageId>) -> Self {
+        Self { topic: topic.to_owned(), payload: payload.to_vec(), id }
     }
 }
 
@@ -84,7 +87,11 @@ impl Subscription {
                 topic == self.topic && self.since <= time
             }) {
                 Reading::Message(topic, payload) => {
-                    return Poll::Ready(Some(Ok(Published::new(topic, payload))));
+                    return Poll::Ready(Some(Ok(Published::new(
+                        topic,
+                        payload,
+                        cluster.id_at(before),
+                    ))));
                 }
                 Reading::Missed(count) if cluster.has_lost(&self.topic, before) => {
                     return Poll::Ready(Some(Err(Missed(count))));

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use tine_shared::Moment;
 use tine_shared::broadcast::{Log, Position, Reading, Subscriptions};
+use tine_shared::numbering::{MessageId, Sequel};
 
 use super::connection::Connection;
 use super::state::{EngineState, Life};
@@ -30,6 +32,10 @@ pub(super) struct Subscribers {
     cluster: &'static Cluster,
     scanned: Position,
     slots: HashMap<Vec<u8>, BTreeSet<u32>>,
+    /// Those that wait for this host to get as far as the message after which they resume.
+    resuming: BTreeSet<u32>,
+    /// Where the message is that is being delivered.
+    delivering: Option<Position>,
     buffer: Vec<u8>,
 }
 
@@ -41,6 +47,8 @@ impl Subscribers {
             cluster: &worker.0.cluster,
             scanned: log.end(),
             slots: HashMap::new(),
+            resuming: BTreeSet::new(),
+            delivering: None,
             buffer: Vec::new(),
         }
     }
@@ -60,6 +68,7 @@ impl Subscribers {
     }
 
     pub fn forget(&mut self, subscriber: &Subscriber, slot: u32) {
+        self.resuming.remove(&slot);
         subscriber.subscriptions.topics.iter().for_each(|(topic, _)| self.remove(topic, slot));
     }
 
@@ -105,7 +114,8 @@ impl Subscribers {
                 break;
             }
         }
-        let mut slots = BTreeMap::<u32, Position>::new();
+        let mut slots: BTreeMap<_, _> =
+            std::mem::take(&mut self.resuming).into_iter().map(|slot| (slot, end)).collect();
         for (topic, first) in firsts {
             for &slot in &self.slots[topic] {
                 slots.entry(slot).and_modify(|known| *known = first.min(*known)).or_insert(first);
@@ -134,6 +144,7 @@ impl<P: Protocol> Link<'_, P> {
                 subscriptions: Subscriptions {
                     topics: Vec::new(),
                     position: subscribers.log.end(),
+                    resume: None,
                 },
                 is_behind: false,
             })
@@ -143,6 +154,21 @@ impl<P: Protocol> Link<'_, P> {
             topics.push((topic.to_owned(), self.engine.now));
             subscribers.add(topic, slot);
         }
+    }
+
+    /// Has the subscriptions made so far go on after the message `id`, in place of from now on. If that is
+    /// too long ago, or no id, [`Protocol::missed`] is called first. An empty one changes nothing.
+    pub fn resume_after(&mut self, id: &str) {
+        if let Some(subscriber) = self.state.subscriber.as_mut().filter(|_| !id.is_empty()) {
+            subscriber.subscriptions.resume = Some((MessageId::from_text(id), self.engine.now));
+            subscriber.is_behind = true;
+        }
+    }
+
+    /// Within [`Protocol::published`], that message's id. There is none under a master of the first release.
+    pub fn message_id(&self) -> Option<MessageId> {
+        let subscribers = &self.engine.subscribers;
+        subscribers.cluster.id_at(subscribers.delivering?)
     }
 
     /// Ends a subscription.
@@ -171,6 +197,32 @@ impl<P: Protocol> Connection<P> {
         }
     }
 
+    /// Moves to where the subscriber has asked to resume, once that is known.
+    fn find_place(&mut self, engine: &mut EngineState<P>) {
+        let Some(Subscriber { subscriptions, is_behind }) = self.state.subscriber.as_deref_mut()
+        else {
+            return;
+        };
+        let Some((id, asked_at)) = subscriptions.resume else { return };
+        let (missed, position) = match engine.subscribers.cluster.find_sequel(id, asked_at) {
+            Sequel::At(position) => (None, position),
+            Sequel::After(count, position) => (Some(count), position),
+            Sequel::NotYet => {
+                *is_behind = false;
+                engine.subscribers.resuming.insert(self.state.id.slot);
+                return;
+            }
+        };
+        subscriptions.resume = None;
+        subscriptions.position = position;
+        for (_, since) in subscriptions.topics.iter_mut().filter(|(_, since)| *since <= asked_at) {
+            *since = Moment::default();
+        }
+        if let Some(count) = missed {
+            self.call(engine, |protocol, link| protocol.missed(count, link));
+        }
+    }
+
     fn catch_up(&mut self, engine: &mut EngineState<P>) -> bool {
         let (log, mut buffer) =
             (engine.subscribers.log, std::mem::take(&mut engine.subscribers.buffer));
@@ -184,14 +236,20 @@ impl<P: Protocol> Connection<P> {
             else {
                 break;
             };
-            let Subscriptions { topics, position } = &mut subscriber.subscriptions;
+            let Subscriptions { topics, position, resume: None } = &mut subscriber.subscriptions
+            else {
+                self.find_place(engine);
+                continue;
+            };
             let before = *position;
             let is_wanted = |topic: &[u8], time| {
                 topics.iter().any(|(known, since)| known.as_bytes() == topic && *since <= time)
             };
             match log.read(position, &mut buffer, is_wanted) {
                 Reading::Message(topic, payload) => {
-                    self.call(engine, |protocol, link| protocol.published(topic, payload, link))
+                    engine.subscribers.delivering = Some(before);
+                    self.call(engine, |protocol, link| protocol.published(topic, payload, link));
+                    engine.subscribers.delivering = None;
                 }
                 Reading::Missed(count)
                     if topics.iter().any(|(topic, _)| {

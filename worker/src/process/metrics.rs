@@ -81,6 +81,24 @@ impl Worker {
             &[],
             board.sum(|row| row.lost_log_lines.get()).wrapping_add(header.lost_log_lines.get()),
         );
+        if header.fleet.host.get() != 0 {
+            page.gauge(
+                "fleet_up",
+                "Whether the fleet's Redis takes and gives messages.",
+                header.fleet.is_up.get(),
+            );
+            page.gauge(
+                "fleet_queued_bytes",
+                "Published messages that wait for Redis.",
+                header.fleet.queued.get(),
+            );
+            page.family(
+                "fleet_gaps_total",
+                "counter",
+                "Losses in the fleet's stream that subscribers were told of.",
+            );
+            page.sample(&[], header.fleet.gaps.get());
+        }
         // One worker's share would jump from scrape to scrape.
         if self.0.series.is_shared {
             self.write_route_metrics(&mut page);

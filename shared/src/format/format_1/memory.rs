@@ -66,7 +66,7 @@ fn a_published_message_and_its_entry_in_the_log() {
     let sample = [&words(&[5, 0, 0])[..], &datagram, &[0; 7], &words(&[1])].concat();
     let (file, written) = cluster_memory();
     let evictions = sys::map_shared(&sys::shared_file::<Evictions>("test").unwrap()).unwrap();
-    Writer::new(&written.log, evictions, Default::default()).append(&datagram);
+    Writer::new(&written.log, evictions, sys::private(), Default::default()).append(&datagram);
     assert_eq!(read(&file, LOG_OFFSET, sample.len()), sample);
 
     let ((file, earlier), mut position) = (cluster_memory(), Position::default());

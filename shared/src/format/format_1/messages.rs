@@ -72,9 +72,9 @@ fn to_a_template() {
         listener(0, true),
         listener(62, false),
     ];
-    assert_covers!([&descriptors[..], &[Evictions, Bulletin, Series, InFlight, Log]].concat(), Descriptor: Commands, Reports,
+    assert_covers!([&descriptors[..], &[Evictions, Bulletin, Series, InFlight, Log, Numbering]].concat(), Descriptor: Commands, Reports,
         Scoreboard, QueueSender, QueueReceiver, Samples, Commons, Publisher, BroadcastBell,
-        Evictions, Bulletin, Series, InFlight, Log, Listener; Unknown);
+        Evictions, Bulletin, Series, InFlight, Log, Numbering, Listener; Unknown);
 
     let start = |files, captured_stderr: Option<_>| {
         let (program, socket_activated) = ("shop".into(), captured_stderr.is_none());
@@ -116,7 +116,7 @@ fn to_a_template() {
 
     let abilities = Vec::from(Ability::ALL);
     assert_covers!(abilities, Ability: AbstractSockets, Warnings, ErrorRate, SmokeTest, BeforeRelease, ListenerNames,
-        LogFile, SocketAccess, Watch; Unknown);
+        LogFile, SocketAccess, Watch, Fleet; Unknown);
     let for_deploys = [
         ToTemplate::Start(Start { skips_hook: true, abilities, ..start(Files::default(), None) }),
         ToTemplate::Spawn(Spawn {
@@ -127,6 +127,7 @@ fn to_a_template() {
                 Series,
                 InFlight,
                 Log,
+                Numbering,
                 Listener(ListenerInfo {
                     id: 1,
                     is_plain: false,
@@ -175,6 +176,7 @@ fn from_a_template() {
         socket_mode: None,
         socket_group: None,
         watch: false,
+        fleet: None,
     };
     let bare = Plan {
         bindings: Vec::new(),
@@ -213,6 +215,7 @@ fn from_a_template() {
         socket_mode: Some(0o660),
         socket_group: Some("www".into()),
         watch: true,
+        fleet: Some(Fleet { url: "redis://:secret@cache".into(), name: "shop".into() }),
         ..bare
     };
     let for_deploys = [

@@ -34,7 +34,11 @@ fn a_batch_of_records() {
         farewell: b"goodbye".into(),
         timer: Some(second(1)),
         stall: Some(second(2)),
-        subscriptions: Some(Subscriptions { topics: vec![("news".into(), second(3))], position }),
+        subscriptions: Some(Subscriptions {
+            topics: vec![("news".into(), second(3))],
+            position,
+            resume: None,
+        }),
         opened: None,
         listener: None,
         certificates: Vec::new(),

@@ -12,7 +12,7 @@ use nix::unistd::{Pid, close, getppid, setpgid};
 use tine_shared::message::{Descriptor, FromTemplate, Report, Spawn, Start, ToTemplate};
 use tine_shared::scoreboard::Scoreboard;
 use tine_shared::settings::Settings;
-use tine_shared::sys::{self, Fork};
+use tine_shared::sys::{self, Fork, Shareable};
 use tine_shared::{journal, lines, log_file, title};
 
 use super::{Engine, Template, next_message};
@@ -37,6 +37,11 @@ impl Inheritance {
             )
             .1
             .into())
+    }
+
+    /// Maps a file that an older master does not have.
+    fn map<T: Shareable>(&mut self, wanted: &Descriptor) -> Result<Option<&'static T>> {
+        Ok(self.take(wanted).ok().as_ref().map(sys::map_shared).transpose()?)
     }
 }
 
@@ -109,12 +114,6 @@ fn set_up(
     let scoreboard: &Scoreboard = sys::map_shared(&inheritance.take(&Descriptor::Scoreboard)?)?;
     let row =
         scoreboard.rows.get(spawn.row).ok_or("the master named a row outside the scoreboard")?;
-    let bulletin = inheritance.take(&Descriptor::Bulletin).ok();
-    let bulletin = bulletin.as_ref().map(sys::map_shared).transpose()?;
-    let series = inheritance.take(&Descriptor::Series).ok();
-    let series = series.as_ref().map(sys::map_shared).transpose()?;
-    let in_flight = inheritance.take(&Descriptor::InFlight).ok();
-    let in_flight = in_flight.as_ref().map(sys::map_shared).transpose()?;
     let log = inheritance.take(&Descriptor::Log).ok();
     log.as_ref().map(log_file::follow).transpose()?;
     journal::become_worker();
@@ -125,15 +124,16 @@ fn set_up(
         index,
         scoreboard,
         row,
-        bulletin,
-        series,
-        in_flight,
+        bulletin: inheritance.map(&Descriptor::Bulletin)?,
+        series: inheritance.map(&Descriptor::Series)?,
+        in_flight: inheritance.map(&Descriptor::InFlight)?,
         is_smoke_tested,
     };
     let cluster = Cluster::new(
         inheritance.take(&Descriptor::Commons)?,
         inheritance.take(&Descriptor::Publisher)?,
-        inheritance.take(&Descriptor::Evictions).ok(),
+        inheritance.map(&Descriptor::Evictions)?,
+        inheritance.map(&Descriptor::Numbering)?,
     )?;
     let worker = Worker::new(settings, place, reports, cluster)?;
     worker.clear_gauges();

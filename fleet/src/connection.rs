@@ -1,0 +1,87 @@
+//! A connection to Redis that is made when it is needed, and made again after any failure.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use redis::{Client, RedisResult};
+use tine_shared::message::Fleet;
+
+/// Says what is wrong with a fleet's address, without connecting.
+pub fn check(fleet: &Fleet) -> Result<(), String> {
+    Client::open(fleet.url.with_password())
+        .map(drop)
+        .map_err(|error| format!("{error} (write any special character of a password as %XX)"))
+}
+
+/// A fleet's settings, whose password a reload may change.
+#[derive(Clone, Debug)]
+pub(crate) struct Address(Arc<Mutex<Fleet>>);
+
+impl Address {
+    pub fn new(fleet: Fleet) -> Self {
+        Self(Arc::new(Mutex::new(fleet)))
+    }
+
+    pub fn get(&self) -> Fleet {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set(&self, fleet: Fleet) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = fleet;
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("tine:{{{}}}:{name}", self.get().name)
+    }
+}
+
+pub(crate) struct Connection {
+    pub address: Address,
+    /// For each step, so that a frozen Redis is noticed.
+    timeout: Duration,
+    open: Option<redis::Connection>,
+}
+
+impl Connection {
+    pub fn new(address: Address, timeout: Duration) -> Self {
+        Self { address, timeout, open: None }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// After an error, Redis may or may not carry the commands out, even much later.
+    pub fn call<T>(
+        &mut self,
+        commands: impl FnOnce(&mut redis::Connection) -> RedisResult<T>,
+    ) -> Result<T, String> {
+        let attempt = || {
+            let mut connection = self.open.take().map_or_else(|| self.connect(), Ok)?;
+            let outcome = commands(&mut connection)?;
+            self.open = Some(connection);
+            RedisResult::Ok(outcome)
+        };
+        attempt().map_err(|error| {
+            if error.is_timeout() {
+                format!("no answer within {:?}", self.timeout)
+            } else {
+                error.to_string()
+            }
+        })
+    }
+
+    fn connect(&self) -> RedisResult<redis::Connection> {
+        let url = self.address.get().url;
+        if url.with_password().starts_with("rediss:") {
+            // With two providers in the binary and no default, rustls would panic.
+            #[allow(deprecated)]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+        }
+        let connection =
+            Client::open(url.with_password())?.get_connection_with_timeout(self.timeout)?;
+        connection.set_read_timeout(Some(self.timeout))?;
+        connection.set_write_timeout(Some(self.timeout))?;
+        Ok(connection)
+    }
+}

@@ -1,0 +1,207 @@
+//! A master's part in a fleet: its outbox, and its copy of the stream.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use serde::{Deserialize, Serialize};
+use tine_shared::broadcast::{self, Writer};
+use tine_shared::message::Fleet;
+use tine_shared::scoreboard::FleetCells;
+use tine_shared::{Moment, Throttle, note};
+
+use crate::connection::Address;
+use crate::cursor::{Break, Cursor};
+use crate::outbox::{Batch, Message, Outbox};
+use crate::stream::{Entry, News, Setup};
+
+/// How long an exit waits for Redis to take one more batch.
+const PARTING_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What crosses an upgrade of the master. This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedMember {
+    host: u64,
+    outbox: Outbox,
+    cursor: Cursor,
+}
+
+/// Its methods never wait for Redis, but for [`leave`](Self::leave).
+#[derive(Debug)]
+pub struct Member {
+    state: SavedMember,
+    address: Address,
+    cells: &'static FleetCells,
+    batches: Sender<Batch>,
+    is_sending: bool,
+    news: Receiver<News>,
+    bell: Arc<EventFd>,
+    /// Why appending fails, and why reading does.
+    failures: [Option<String>; 2],
+    warnings: Throttle,
+}
+
+impl Member {
+    /// Joins a fleet, or goes on where the master before has left off.
+    pub fn join(
+        fleet: Fleet,
+        saved: Option<SavedMember>,
+        cells: &'static FleetCells,
+    ) -> io::Result<Self> {
+        let fresh = || SavedMember {
+            host: RandomState::new().hash_one(Moment::now()) | 1,
+            outbox: Outbox::default(),
+            cursor: Cursor::default(),
+        };
+        let (state, address) = (saved.unwrap_or_else(fresh), Address::new(fleet));
+        let ((batches, to_append), (tell, news)) = (bounded(1), bounded(2));
+        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        Setup { address: address.clone(), host: state.host, news: tell, bell: Arc::clone(&bell) }
+            .spawn(to_append, state.cursor.clone())?;
+        cells.host.set(state.host);
+        let mut member = Self {
+            state,
+            address,
+            cells,
+            batches,
+            is_sending: false,
+            news,
+            bell,
+            failures: Default::default(),
+            warnings: Throttle::default(),
+        };
+        member.send();
+        Ok(member)
+    }
+
+    /// For the master that takes over.
+    pub fn save(&self) -> SavedMember {
+        self.state.clone()
+    }
+
+    /// Connects with another password from now on.
+    pub fn set_password(&self, fleet: Fleet) {
+        self.address.set(fleet);
+    }
+
+    /// Workers stop publishing at half of this. Only what was on its way by then comes on top.
+    pub fn has_room(&self) -> bool {
+        self.state.outbox.bytes() < 2 * FleetCells::QUEUE_LIMIT
+    }
+
+    /// Queues what a worker has published.
+    pub fn publish(&mut self, datagram: &[u8]) {
+        if let Some((topic, payload, time)) = broadcast::decode(datagram)
+            && let Ok(topic) = str::from_utf8(topic)
+        {
+            self.state.outbox.push(Message {
+                topic: topic.to_owned(),
+                payload: payload.to_vec(),
+                time,
+            });
+            self.cells.queued.set(self.state.outbox.bytes());
+        }
+    }
+
+    /// Sends what is queued, and copies what has arrived into the log. Returns whether its readers have news.
+    pub fn advance(&mut self, log: &mut Writer) -> bool {
+        let mut has_news = false;
+        for news in self.news.clone().try_iter().take(self.news.len()) {
+            has_news |= matches!(news, News::Read(Ok(_)));
+            self.on_news(news, log);
+        }
+        self.send();
+        has_news
+    }
+
+    /// Before the exit: waits for Redis to take what is queued, unless that is away. Returns what is left.
+    pub fn leave(&mut self, log: &mut Writer) -> usize {
+        let deadline = Moment::now() + PARTING_PATIENCE;
+        self.send();
+        while self.is_sending
+            && self.failures[0].is_none()
+            && let Ok(news) = self.news.recv_timeout(deadline - Moment::now())
+            && Moment::now() < deadline
+        {
+            self.on_news(news, log);
+            self.send();
+        }
+        self.state.outbox.len()
+    }
+
+    fn send(&mut self) {
+        if !self.is_sending
+            && let Some(batch) = self.state.outbox.batch()
+        {
+            self.is_sending = self.batches.try_send(batch).is_ok();
+        }
+    }
+
+    fn on_news(&mut self, news: News, log: &mut Writer) {
+        match news {
+            News::Appended(outcome) => {
+                if outcome.is_ok() {
+                    self.state.outbox.confirm();
+                    self.is_sending = false;
+                    self.cells.queued.set(self.state.outbox.bytes());
+                }
+                self.failures[0] = outcome.err();
+            }
+            News::Read(Ok((entries, complete_until))) => {
+                entries.into_iter().for_each(|entry| self.copy(entry, log));
+                if let Some(moment) = complete_until {
+                    log.set_complete_until(moment);
+                }
+                self.failures[1] = None;
+            }
+            News::Read(Err(cause)) => self.failures[1] = Some(cause),
+        }
+        self.report();
+    }
+
+    fn copy(&mut self, Entry { cursor, messages }: Entry, log: &mut Writer) {
+        if let Some(Break { first, missing }) =
+            self.state.cursor.advance(cursor, messages.len() as u64)
+        {
+            if missing > 0 {
+                note!(
+                    Warn,
+                    "the fleet's stream has lost messages that this server had not read, or has begun again; its subscribers are told"
+                );
+                self.cells.gaps.add(1);
+            }
+            log.begin_run(first, missing);
+        }
+        for Message { topic, payload, time } in messages {
+            log.append(&broadcast::encode(&topic, &payload, time));
+        }
+    }
+
+    fn report(&mut self) {
+        let (failure, was_up) =
+            (self.failures.iter().flatten().next(), self.cells.is_up.get() != 0);
+        self.cells.is_up.set(failure.is_none().into());
+        match failure {
+            Some(cause) if self.warnings.allows(Moment::now()) || was_up => {
+                note!(
+                    Warn,
+                    "the fleet's Redis at {} is away: {cause} (requests are served, and published messages wait)",
+                    self.address.get().url
+                )
+            }
+            None if !was_up => note!(Info, "the fleet's Redis at {} is up", self.address.get().url),
+            Some(_) | None => {}
+        }
+    }
+}
+
+/// Each time that it is written, [`advance`](Member::advance) has work. Nobody reads it.
+impl AsFd for Member {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}

@@ -1,0 +1,100 @@
+//! The messages that this host has published, until Redis has taken them.
+//!
+//! They leave in numbered batches, one at a time. A batch is sent again, unchanged, until that is confirmed,
+//! and Redis ignores a number that it has seen. So none is lost, doubled or overtaken.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use tine_shared::Moment;
+
+/// A batch ends once it has this many bytes.
+const BATCH_SIZE: u64 = 256 << 10;
+/// What a message counts for beside its topic and payload.
+const OVERHEAD: u64 = 128;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Message {
+    pub topic: String,
+    #[serde(with = "serde_bytes")]
+    pub payload: Vec<u8>,
+    /// When it was published, by its own host's clock.
+    pub time: Moment,
+}
+
+impl Message {
+    fn size(&self) -> u64 {
+        (self.topic.len() + self.payload.len()) as u64 + OVERHEAD
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outbox {
+    /// The first `sending` of them are the batch of this `serial`.
+    messages: VecDeque<Message>,
+    sending: usize,
+    serial: u64,
+    bytes: u64,
+}
+
+/// A batch's serial number, and its messages.
+pub(crate) type Batch = (u64, Vec<Message>);
+
+impl Outbox {
+    pub fn push(&mut self, message: Message) {
+        self.bytes += message.size();
+        self.messages.push_back(message);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    /// The batch that is under way, or else the next.
+    pub fn batch(&mut self) -> Option<Batch> {
+        if self.sending == 0 && !self.messages.is_empty() {
+            let mut size = 0;
+            let has_room = |message: &&Message| {
+                size += message.size();
+                size - message.size() < BATCH_SIZE
+            };
+            self.sending = self.messages.iter().take_while(has_room).count();
+            self.serial += 1;
+        }
+        (self.sending > 0)
+            .then(|| (self.serial, self.messages.iter().take(self.sending).cloned().collect()))
+    }
+
+    /// Redis has taken the batch.
+    pub fn confirm(&mut self) {
+        let taken = self.messages.drain(..std::mem::take(&mut self.sending));
+        self.bytes -= taken.map(|message| message.size()).sum::<u64>();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_stays_as_it_is_until_it_is_confirmed() {
+        let (mut outbox, message) = (Outbox::default(), |size| Message {
+            topic: String::new(),
+            payload: vec![0; size],
+            time: Moment::default(),
+        });
+        outbox.push(message(1));
+        let first = outbox.batch();
+        [1 << 20, 2, 3].into_iter().for_each(|size| outbox.push(message(size)));
+        assert_eq!(outbox.batch(), first);
+        for wanted in [Some((2, 1)), Some((3, 2)), None] {
+            outbox.confirm();
+            assert_eq!(outbox.batch().map(|(serial, messages)| (serial, messages.len())), wanted);
+        }
+        assert_eq!(outbox.bytes(), 0);
+    }
+}

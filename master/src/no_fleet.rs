@@ -1,0 +1,57 @@
+//! Stands in for `tine-fleet` in a build without the feature `redis`. No value of these types can exist.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use tine_shared::broadcast::Writer;
+use tine_shared::message::Fleet;
+use tine_shared::scoreboard::FleetCells;
+
+const NO_REDIS: &str =
+    "this binary cannot be part of a fleet (build it with tine's feature `redis`)";
+
+#[derive(Debug, Serialize)]
+pub enum SavedMember {}
+
+/// So the trial before an upgrade fails.
+impl<'de> Deserialize<'de> for SavedMember {
+    fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        Err(de::Error::custom(NO_REDIS))
+    }
+}
+
+#[derive(Debug)]
+pub enum Member {}
+
+impl Member {
+    pub fn join(_: Fleet, _: Option<SavedMember>, _: &FleetCells) -> io::Result<Self> {
+        Err(io::Error::other(NO_REDIS))
+    }
+
+    pub fn save(&self) -> SavedMember {
+        match *self {}
+    }
+
+    pub fn set_password(&self, _: Fleet) {}
+
+    pub fn has_room(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn publish(&mut self, _: &[u8]) {}
+
+    pub fn advance(&mut self, _: &mut Writer) -> bool {
+        match *self {}
+    }
+
+    pub fn leave(&mut self, _: &mut Writer) -> usize {
+        match *self {}
+    }
+}
+
+impl AsFd for Member {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match *self {}
+    }
+}

@@ -1,0 +1,86 @@
+//! The address of a fleet's Redis, whose password is never shown.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::syntax::Syntax;
+
+const SCHEMES: [&str; 3] = ["redis://", "rediss://", "redis+unix://"];
+
+/// The value of `fleet`, such as `redis://:PASSWORD@HOST:6379`. Make one from text. Neither `Display` nor
+/// `Debug` shows its password.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FleetUrl(String);
+
+impl FleetUrl {
+    /// The whole of it.
+    #[doc(hidden)]
+    pub fn with_password(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for FleetUrl {
+    fn from(url: String) -> Self {
+        Self(url)
+    }
+}
+
+impl From<&str> for FleetUrl {
+    fn from(url: &str) -> Self {
+        Self(url.to_owned())
+    }
+}
+
+impl FromStr for FleetUrl {
+    type Err = Infallible;
+
+    fn from_str(url: &str) -> Result<Self, Infallible> {
+        Ok(url.into())
+    }
+}
+
+/// It leaves out all that can hold a password: what is before the host, and the query.
+impl fmt::Display for FleetUrl {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(scheme) = SCHEMES.into_iter().find(|scheme| self.0.starts_with(scheme)) else {
+            return out.write_str("***");
+        };
+        let rest = &self.0[scheme.len()..];
+        let (user, place) = rest.rsplit_once('@').map_or(("", rest), |(_, place)| ("***@", place));
+        let (place, query) =
+            place.split_once('?').map_or((place, ""), |(place, _)| (place, "?***"));
+        // An `@` after the `?` may be within either of the two.
+        let is_ambiguous = rest.split_once('?').is_some_and(|(_, after)| after.contains('@'));
+        if is_ambiguous {
+            write!(out, "{scheme}***")
+        } else {
+            write!(out, "{scheme}{user}{place}{query}")
+        }
+    }
+}
+
+impl fmt::Debug for FleetUrl {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+impl Syntax for FleetUrl {
+    type Value = Self;
+    const PLACEHOLDER: &str = "URL";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let is_redis = SCHEMES.iter().any(|scheme| text.starts_with(scheme));
+        is_redis.then(|| text.into()).ok_or_else(|| {
+            "expected redis://HOST:PORT, rediss://HOST:PORT or redis+unix://PATH".to_owned()
+        })
+    }
+
+    fn show(url: &Self) -> String {
+        url.0.clone()
+    }
+}
