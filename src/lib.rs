@@ -69,11 +69,13 @@ mod manual {
     }
 
     pages! {
-        readme: "../README.md",
+        tls: "../docs/tls.md",
+        cluster: "../docs/cluster.md",
         reload: "../docs/reload.md",
         releasing: "../docs/releasing.md",
         writing: "../docs/writing.md",
         shutdown: "../docs/shutdown.md",
+        fork_safety: "../docs/fork-safety.md",
         fleet: "../docs/fleet.md",
     }
 }

@@ -20,11 +20,13 @@ from .paths import (
 )
 from .progress import Failure, progress
 
-TLS_SECTIONS = {"https", "tls-memory", "tls-download"}
+TLS_SECTIONS = set("https tls-memory tls-download reload-tls reload-http2 hand-off-tls work".split())
 # A program or a file, its Debian package, and the servers or sections that need it (None for all).
 DEBIAN = [
     ("wrk", "wrk", None),
-    ("h2load", "nghttp2-client", {"http2"}),
+    ("h2load", "nghttp2-client", {"http2", "grpc", "work"}),
+    ("valgrind", "valgrind", {"work"}),
+    ("redis-server", "redis-server", {"fleet"}),
     ("openssl", "openssl", TLS_SECTIONS),
     ("nginx", "nginx-light", {"nginx"}),
     ("haproxy", "haproxy", {"haproxy", "haproxy-idle-close"}),
@@ -84,7 +86,10 @@ def build(options):
             (EXAMPLES / "demo").rename(EXAMPLES / "demo-tls")
         call(*demo)
         if "axum_demo" in options.only:
-            call(*cargo, TARGET, *"--package tine-axum-demo --example axum_demo -F tower".split())
+            axum_demo = "--package tine-axum-demo --example axum_demo -F tower,tine/tls"
+            call(*cargo, TARGET, *axum_demo.split())
+        if "fleet" in options.sections:
+            call(*cargo, TARGET, *"--package tine --example chat -F redis".split())
 
 
 def make_certificate():

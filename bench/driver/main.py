@@ -31,7 +31,7 @@ def positive(text):
 
 
 def parse():
-    sections = (f"  {name:10} {run.__doc__.splitlines()[0]}" for name, run in SECTIONS.items())
+    sections = (f"  {name:14} {run.__doc__.splitlines()[0]}" for name, run in SECTIONS.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=DESCRIPTION,
@@ -45,7 +45,7 @@ def parse():
     add("--reloads", metavar="N", type=positive, default=10, help="in `reload` (default: 10)")
     add("--only", metavar="SERVER,...", default=",".join(SERVERS), help="leave out other servers")
     add("--no-build", dest="build", action="store_false", help="install and build nothing")
-    add("--examples", metavar="DIR", type=Path, help="has demo, demo-tls and axum_demo, as built")
+    add("--examples", metavar="DIR", type=Path, help="has the examples, as built")
     add("--output", metavar="DIR", type=Path, default=OUTPUT, help="(default: target/bench)")
     options = parser.parse_intermixed_args()
 

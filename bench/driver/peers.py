@@ -42,6 +42,10 @@ class Tungstenite(RustPeer):
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
+class Tonic(Tungstenite):
+    label, binary = "tonic", "tonic"
+
+
 class Settings(string.Template):
     delimiter = "@"  # nginx has uses for $
 
@@ -65,11 +69,17 @@ class Proxy(Server):
 
 class Nginx(Proxy):
     label, file = "nginx", "nginx.conf"
+    access_log = "off"
 
     def install(self):
         tls = f'ssl_certificate "{CERTIFICATE}"; ssl_certificate_key "{KEY}";'
-        file = self.configure(ssl="ssl" if self.tls else "", certificate=tls if self.tls else "")
+        ssl, certificate = ("ssl http2", tls) if self.tls else ("", "")
+        file = self.configure(ssl=ssl, certificate=certificate, access_log=self.access_log)
         return [find("nginx"), "-p", self.folder, "-e", "stderr", "-c", file]
+
+
+class LoggingNginx(Nginx):
+    access_log = "access.log"
 
 
 class Haproxy(Proxy):
@@ -121,6 +131,7 @@ SERVERS = {
     "actix": Actix,
     "axum": Axum,
     "tungstenite": Tungstenite,
+    "tonic": Tonic,
     "nginx": Nginx,
     "haproxy": Haproxy,
     "haproxy-idle-close": HaproxyIdleClose,

@@ -15,6 +15,7 @@ TARGETS = {
     "axum-pipelined": ("the same, 16 pipelined", "at most 0.35 × `axum::serve`"),
     "axum-memory": ("the same, memory per idle connection", "at most 600 bytes"),
     "http2": ("`axum_demo` over HTTP/2, 128 connections", "at most 1.10 × `axum::serve`"),
+    "grpc": ("a unary gRPC call", "at most 1.10 × tonic's server"),
     "http2-memory": ("the same, memory per idle connection", "at most 2,000 bytes"),
     "https": ("CPU per request, `GET /` over TLS", "at most 0.7 × nginx"),
     "tls-memory": ("the same, memory per idle connection", "at most 2,000 bytes"),
@@ -23,6 +24,7 @@ TARGETS = {
     "pss": ("PSS of master, template and 2 idle workers", "at most 6 MB"),
     "idle": ("an idle server", "under 0.1% of a core"),
     "hand-off": ("moving 10,000 WebSockets", "at most 250 ms"),
+    "hand-off-tls": ("the same, over TLS", "at most 400 ms"),
     "latency": ("p99 latency while reloading every 2 s", "at most 1.5 × steady state"),
     "recovery": ("a killed worker's replacement serves", "within 10 ms"),
 }

@@ -11,12 +11,12 @@ from .server import Server
 
 class Demo(Server):
     label = "tine"
-    example = "demo"
+    example, tls_example = "demo", "demo-tls"
     complaint = "reload failed"
     generation = 1
 
     def install(self):
-        binary = self.options.examples / (f"{self.example}-tls" if self.tls else self.example)
+        binary = self.options.examples / (self.tls_example if self.tls else self.example)
         if not binary.exists():
             raise Failure(f"cannot find {binary}: build it, or give --examples")
         # A copy shares no pages with another server, and no build replaces it during a run.
@@ -62,4 +62,11 @@ class Demo(Server):
 
 class AxumDemo(Demo):
     label = "tine with axum"
-    example = "axum_demo"
+    example = tls_example = "axum_demo"
+
+
+class Chat(Demo):
+    example = "chat"
+
+    def is_ready(self):
+        return self.events(1, "is ready")

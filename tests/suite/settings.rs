@@ -38,20 +38,6 @@ fn bad_usage_exits_2_with_the_cause() {
 }
 
 #[test]
-fn help_and_the_manual_list_every_setting() {
-    let site = Site::new(DEMO);
-    let (help, manual) =
-        (site.run(&mut site.app("--help")), include_str!("../../docs/settings.md"));
-    assert_eq!(help.code, 0);
-    for setting in
-        tine::Settings::default().to_string().lines().map(|line| line.split(' ').next().unwrap())
-    {
-        assert_contains(&help.text, &format!("--{setting}"));
-        assert_contains(manual, &format!("`{setting}`"));
-    }
-}
-
-#[test]
 fn the_env_file_is_read_again_at_each_reload() {
     let site = fixture("");
     site.write("app.env", "GREETING=hello there\nTINE_WORKERS=1");

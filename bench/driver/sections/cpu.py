@@ -5,7 +5,7 @@ from functools import partial
 from statistics import median
 
 from ..loads import CONNECTIONS, Load, h2load, wrk
-from ..peers import SERVERS
+from ..peers import SERVERS, LoggingNginx
 from ..report import Result
 from ..rounds import interleave, number, ratios, spread
 
@@ -82,6 +82,28 @@ def http2(options):
             row += [f"{shape}: {ratio}", f"{shape}: µs"] if row is result.rows[0] else [ratio, cpu]
         result.samples = {1: result.samples, STREAMS: multiplexed.samples}
     return result
+
+
+def grpc(options):
+    """CPU per unary gRPC call: tonic under tine against its own server"""
+    samples = compare(options, ["tonic", "axum_demo"], program=h2load, is_grpc=True)
+    title = f"A unary gRPC call, {CONNECTIONS} connections"
+    return judge(title, samples, "axum_demo", "tonic", lambda ratio: ratio <= 1.10)
+
+
+def access_log(options):
+    """CPU per request with a line for each in a file"""
+    servers = {
+        "tine": SERVERS["tine"](options),
+        "tine, logging": SERVERS["tine"](options, "--access-log"),
+        "nginx": SERVERS["nginx"](options),
+        "nginx, logging": LoggingNginx(options),
+    }
+    with ExitStack() as stack:
+        chosen = (name for name in servers if name.split(",")[0] in options.only)
+        measures = {name: with_load(stack.enter_context(servers[name])) for name in chosen}
+        samples = interleave(options, measures)
+    return judge("The access log", samples, "tine, logging", "nginx, logging", lambda _: None)
 
 
 def https(options):

@@ -24,35 +24,46 @@ NOTE = (
 )
 
 
-def compare(options):
+def compare(options, names=NAMES, scheme="http"):
     """failed requests, reconnects and WebSockets over 10 reloads; a broken release"""
     samples = {}
     heading = ["", "requests", "failed", "reconnects", "WebSockets open", "on the new code"]
     rows = [[*heading, "after a broken release"]]
-    for name in filter(options.only.__contains__, NAMES):
-        sample = samples[name] = observe(SERVERS[name], options)
+    for name in filter(options.only.__contains__, names):
+        sample = samples[name] = observe(SERVERS[name], options, scheme)
         requests = sample["answered"] + sample["failed"]
         counts = [requests, *(sample[key] for key in ("failed", "reconnects", "open", "new"))]
         outcome = f"{fate(sample)}, {sample['broken']['failed']:,} failed"
         rows.append([SERVERS[name].label, *map(number, counts), outcome])
         progress(f"    {sample['failed']:,} failed, {sample['new']} moved; broken: {outcome}")
-    title = f"{options.reloads} reloads, under {CLIENTS} clients and {WEBSOCKETS} WebSockets"
+    title = f"{options.reloads} reloads: {CLIENTS} {scheme} clients, {WEBSOCKETS} WebSockets"
     return Result(title, rows, samples, note=NOTE) if samples else None
+
+
+def over_tls(options):
+    """the same, over TLS"""
+    return compare(options, ["tine", "axum_demo", "nginx"], "https")
+
+
+def over_http2(options):
+    """the same, with HTTP/2 over TLS"""
+    return compare(options, ["axum_demo", "nginx"], "h2")
 
 
 def fate(sample):
     return "serves on" if sample["broken"]["serves"] else "goes down"
 
 
-def observe(kind, options):
+def observe(kind, options, scheme):
     progress(f"  {kind.label}")
     with ExitStack() as stack:
         # A proxy runs no application, so one stands behind it, and is never reloaded.
         backend = stack.enter_context(Demo(options)) if kind.is_proxy else None
-        server = kind(options, workers=WORKERS, cores=machine.ALL_CORES, backend=backend)
+        tls = scheme != "http"
+        server = kind(options, workers=WORKERS, cores=machine.ALL_CORES, backend=backend, tls=tls)
         stack.enter_context(server)
         websockets = stack.enter_context(Load("hold", server, "/ws", WEBSOCKETS))
-        clients = stack.enter_context(Load("post", server, "/echo", CLIENTS))
+        clients = stack.enter_context(Load("post", server, "/echo", CLIENTS, scheme=scheme))
 
         time.sleep(CALM_SPELL)
         if (calm := counts(clients))["failed"] or calm["reconnects"] or not calm["answered"]:

@@ -18,31 +18,37 @@ from ..tine import Demo
 MOVED = 10_000
 RATE, PACED_CONNECTIONS = 10_000, 64
 RELOAD_PERIOD = 2  # seconds
+RELOADS = 3  # in a round
 # A worker that dies younger than a second is replaced only after a pause.
 WORKER_AGE = 1.2
 
 
-def hand_off(options):
+def hand_off(options, tls=False, target=250):
     """the time to move 10,000 connections to new workers"""
     if "tine" not in options.only:
         return None
     with ExitStack() as stack:
         paths = {"WebSockets": "/ws", "idle HTTP connections": "/whoami"}
-        measures = {name: moving(stack, options, path, MOVED) for name, path in paths.items()}
+        measures = {name: moving(stack, options, paths[name], MOVED, tls) for name in paths}
         samples = interleave(options, measures)
     rows = [["", "from the first retirement to the last exit, ms"]]
     rows += [[f"{MOVED:,} {name}", spread(sample["ms"])] for name, sample in samples.items()]
     times = samples["WebSockets"]["ms"]
-    title = "Hand-off, with 4 workers"
-    return Result(title, rows, samples, spread(times, "ms"), median(times) <= 250)
+    title = "Hand-off, with 4 workers" + ", over TLS" * tls
+    return Result(title, rows, samples, spread(times, "ms"), median(times) <= target)
 
 
-def moving(stack, options, path, count):
+def hand_off_tls(options):
+    """the same, over TLS"""
+    return hand_off(options, tls=True, target=400)
+
+
+def moving(stack, options, path, count, tls=False):
     """Open the connections, and return a measure that reloads and checks every one of them."""
     # No idle connection may time out, however many rounds there are.
     flags = "--keep-alive 1h --ping-interval 1h".split()
-    server = stack.enter_context(Demo(options, *flags, workers=4, cores=machine.ALL_CORES))
-    load = stack.enter_context(Load("hold", server, path, count))
+    server = stack.enter_context(Demo(options, *flags, workers=4, cores=machine.ALL_CORES, tls=tls))
+    load = stack.enter_context(Load("hold", server, path, count, patience=4 * PATIENCE))
 
     def is_from_new_code(answer, pids):
         if path == "/whoami":
@@ -69,9 +75,10 @@ def latency(options):
     """latency at a fixed rate, with a reload every 2 s and without"""
     if "tine" not in options.only:
         return None
-    reloads = options.seconds
+    reloads = RELOADS * options.seconds
     arguments = PACED_CONNECTIONS, reloads * RELOAD_PERIOD, RATE
     with Demo(options) as server, Load("paced", server, "/", *arguments) as load:
+        load.patience += reloads * RELOAD_PERIOD
 
         def measure(is_reloading):
             load.cue()

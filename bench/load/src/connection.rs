@@ -22,10 +22,9 @@ const TEXT: u8 = 0x81;
 const PING: u8 = 0x89;
 const PONG: u8 = 0x8a;
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 enum Scheme {
     Http,
-    Https(Arc<ClientConfig>),
     Http2,
     WebSocket,
 }
@@ -35,6 +34,7 @@ pub struct Target {
     address: SocketAddr,
     path: String,
     scheme: Scheme,
+    tls: Option<Arc<ClientConfig>>,
 }
 
 impl Target {
@@ -42,28 +42,52 @@ impl Target {
         let invalid = || Error::other(format!("cannot use the URL `{url}`\n{}", crate::USAGE));
         let (scheme, rest) = url.split_once("://").ok_or_else(invalid)?;
         let (address, path) = rest.split_at(rest.find('/').ok_or_else(invalid)?);
-        let scheme = match scheme {
-            "http" => Scheme::Http,
-            "https" => Scheme::Https(tls::config()?),
-            "h2c" => Scheme::Http2,
-            "ws" => Scheme::WebSocket,
+        let (scheme, tls) = match scheme {
+            "http" => (Scheme::Http, None),
+            "https" => (Scheme::Http, Some(tls::config("http/1.1")?)),
+            "h2c" => (Scheme::Http2, None),
+            "h2" => (Scheme::Http2, Some(tls::config("h2")?)),
+            "ws" => (Scheme::WebSocket, None),
+            "wss" => (Scheme::WebSocket, Some(tls::config("http/1.1")?)),
             _ => return Err(invalid()),
         };
-        Ok(Self { address: address.parse().map_err(|_| invalid())?, path: path.into(), scheme })
+        Ok(Self {
+            address: address.parse().map_err(|_| invalid())?,
+            path: path.into(),
+            scheme,
+            tls,
+        })
     }
 
     /// Returns a GET, or a text message.
-    pub fn question(&self) -> Vec<u8> {
+    pub fn question(&self) -> Question {
         match self.scheme {
-            Scheme::Http | Scheme::Https(_) => self.request("GET", "", ""),
-            Scheme::Http2 => http2::get(&self.address.to_string(), &self.path),
-            Scheme::WebSocket => frame(TEXT, GREETING.as_bytes()),
+            Scheme::Http => self.request("GET", ""),
+            Scheme::Http2 => Question {
+                head: http2::fields("GET", &self.address.to_string(), &self.path),
+                body: b"",
+            },
+            Scheme::WebSocket => Question { head: frame(TEXT, GREETING.as_bytes()), body: b"" },
         }
     }
 
-    pub fn request(&self, method: &str, headers: &str, body: &str) -> Vec<u8> {
+    /// Returns a POST of the greeting.
+    pub fn post(&self) -> Question {
+        let head = match self.scheme {
+            Scheme::Http2 => http2::fields("POST", &self.address.to_string(), &self.path),
+            Scheme::Http | Scheme::WebSocket => {
+                self.request("POST", &format!("Content-Length: {}\r\n", GREETING.len())).head
+            }
+        };
+        Question { head, body: GREETING.as_bytes() }
+    }
+
+    fn request(&self, method: &str, headers: &str) -> Question {
         let Self { address, path, .. } = self;
-        format!("{method} {path} HTTP/1.1\r\nHost: {address}\r\n{headers}\r\n{body}").into()
+        Question {
+            head: format!("{method} {path} HTTP/1.1\r\nHost: {address}\r\n{headers}\r\n").into(),
+            body: b"",
+        }
     }
 
     pub fn connect(&self) -> io::Result<Connection> {
@@ -72,19 +96,20 @@ impl Target {
         SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        let stream = match &self.scheme {
-            Scheme::Https(config) => Stream::Tls(tls::wrap(stream, config)?.into()),
-            Scheme::Http | Scheme::Http2 | Scheme::WebSocket => Stream::Plain(stream),
+        let stream = match &self.tls {
+            Some(config) => Stream::Tls(tls::wrap(stream, config)?.into()),
+            None => Stream::Plain(stream),
         };
         let mut connection = Connection { stream, input: Vec::new(), protocol: Protocol::Http1 };
         if let Scheme::Http2 = self.scheme {
             connection.stream.write_all(&http2::preface())?;
-            connection.protocol = Protocol::Http2 { next_stream: 1, body: Vec::new() };
+            connection.protocol =
+                Protocol::Http2 { next_stream: 1, body: Vec::new(), is_last: false };
         }
         if let Scheme::WebSocket = self.scheme {
             let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n\
                 Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
-            connection.ask(&self.request("GET", upgrade, ""))?;
+            connection.ask(&self.request("GET", upgrade))?;
             if !matches!(connection.protocol, Protocol::WebSocket) {
                 return Err(Error::other("the upgrade was refused"));
             }
@@ -106,10 +131,16 @@ impl Target {
     }
 }
 
+/// A request or a message. Over HTTP/2 its head is a header block.
+pub struct Question {
+    head: Vec<u8>,
+    body: &'static [u8],
+}
+
 /// A successful response, or a text message.
 pub struct Answer {
     pub body: Vec<u8>,
-    /// The server said `Connection: close`.
+    /// The server said `Connection: close`, or GOAWAY.
     pub is_last: bool,
 }
 
@@ -152,7 +183,7 @@ impl Stream {
 
 enum Protocol {
     Http1,
-    Http2 { next_stream: u32, body: Vec<u8> },
+    Http2 { next_stream: u32, body: Vec<u8>, is_last: bool },
     WebSocket,
 }
 
@@ -167,19 +198,19 @@ impl Connection {
         Ok(self.stream.socket().local_addr()?.port())
     }
 
-    /// Over HTTP/2 the bytes are a header block, and open the next stream.
-    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let Protocol::Http2 { next_stream, .. } = &mut self.protocol else {
-            return self.stream.write_all(bytes);
-        };
-        let flags = http2::END_HEADERS | http2::END_STREAM;
-        let headers = http2::frame(http2::HEADERS, flags, *next_stream, bytes);
-        *next_stream += 2;
-        self.stream.write_all(&headers)
+    pub fn send(&mut self, Question { head, body }: &Question) -> io::Result<()> {
+        match &mut self.protocol {
+            Protocol::Http2 { next_stream, .. } => {
+                *next_stream += 2;
+                self.stream.write_all(&http2::request(*next_stream - 2, head, body))
+            }
+            Protocol::Http1 | Protocol::WebSocket if body.is_empty() => self.stream.write_all(head),
+            Protocol::Http1 | Protocol::WebSocket => self.stream.write_all(&[head, *body].concat()),
+        }
     }
 
     /// Sends, and waits for the answer.
-    pub fn ask(&mut self, question: &[u8]) -> io::Result<Answer> {
+    pub fn ask(&mut self, question: &Question) -> io::Result<Answer> {
         self.send(question)?;
         self.receive()?.ok_or(ErrorKind::TimedOut.into())
     }
@@ -218,7 +249,7 @@ impl Connection {
             str::from_utf8(header?.value).ok()
         };
         let length = match head.code.unwrap_or_default() {
-            101 => Some(0),
+            101 | 204 => Some(0),
             200 => header("content-length").and_then(|length| length.parse::<usize>().ok()),
             status => return Err(Error::other(format!("status {status}"))),
         };
@@ -235,7 +266,9 @@ impl Connection {
 
     /// Headers are not decoded, so only the body tells a success from a failure.
     fn take_frames(&mut self) -> io::Result<Option<Answer>> {
-        let Protocol::Http2 { body, .. } = &mut self.protocol else { return Ok(None) };
+        let Protocol::Http2 { next_stream, body, is_last } = &mut self.protocol else {
+            return Ok(None);
+        };
         while let Some(http2::Frame { kind, flags, payload }) = http2::Frame::take(&mut self.input)
         {
             match kind {
@@ -247,11 +280,14 @@ impl Connection {
                     self.stream.write_all(&http2::frame(kind, http2::ACK, 0, &payload))?;
                 }
                 http2::RST_STREAM => return Err(Error::other("the stream was reset")),
-                http2::GOAWAY => return Err(Error::other("the server sent GOAWAY")),
+                http2::GOAWAY if payload[..] < (*next_stream - 2).to_be_bytes()[..] => {
+                    return Err(Error::other("GOAWAY refused the stream"));
+                }
+                http2::GOAWAY => *is_last = true,
                 _ => {}
             }
             if matches!(kind, http2::DATA | http2::HEADERS) && flags & http2::END_STREAM != 0 {
-                return Ok(Some(Answer { body: std::mem::take(body), is_last: false }));
+                return Ok(Some(Answer { body: std::mem::take(body), is_last: *is_last }));
             }
         }
         Ok(None)
@@ -267,7 +303,7 @@ impl Connection {
             if kind == TEXT {
                 return Ok(Some(Answer { body, is_last: false }));
             }
-            self.send(&frame(PONG, &body))?;
+            self.stream.write_all(&frame(PONG, &body))?;
         }
         Ok(None)
     }

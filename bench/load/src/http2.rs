@@ -1,4 +1,4 @@
-//! The frames of HTTP/2 (RFC 9113) that a client needs for one small GET at a time.
+//! The frames of HTTP/2 (RFC 9113) that a client needs for one small request at a time.
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -10,7 +10,7 @@ const WINDOW_UPDATE: u8 = 8;
 
 pub const ACK: u8 = 1;
 pub const END_STREAM: u8 = 1;
-pub const END_HEADERS: u8 = 4;
+const END_HEADERS: u8 = 4;
 
 pub struct Frame {
     pub kind: u8,
@@ -40,14 +40,24 @@ pub fn preface() -> Vec<u8> {
     [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &settings[..], &window].concat()
 }
 
-/// Returns the header block of a GET (RFC 7541), for an authority and a path of under 127 bytes.
-pub fn get(authority: &str, path: &str) -> Vec<u8> {
+/// Returns the frames that open and end a stream.
+pub fn request(stream: u32, fields: &[u8], body: &[u8]) -> Vec<u8> {
+    match body {
+        [] => frame(HEADERS, END_HEADERS | END_STREAM, stream, fields),
+        _ => [frame(HEADERS, END_HEADERS, stream, fields), frame(DATA, END_STREAM, stream, body)]
+            .concat(),
+    }
+}
+
+/// Returns the header block of a GET or a POST (RFC 7541), for an authority and a path of under 127 bytes.
+pub fn fields(method: &str, authority: &str, path: &str) -> Vec<u8> {
     const METHOD_GET: u8 = 0x82;
+    const METHOD_POST: u8 = 0x83;
     const SCHEME_HTTP: u8 = 0x86;
     const PATH: u8 = 0x04;
     // The server must keep this one in its dynamic table, as browsers have it do.
     const AUTHORITY: u8 = 0x41;
-    let mut block = vec![METHOD_GET, SCHEME_HTTP];
+    let mut block = vec![if method == "POST" { METHOD_POST } else { METHOD_GET }, SCHEME_HTTP];
     for (name, value) in [(PATH, path), (AUTHORITY, authority)] {
         block.extend([name, value.len() as u8]);
         block.extend(value.bytes());

@@ -3,6 +3,7 @@
 //! Each opens its connections, prints `"ready"`, and takes its cues as lines on standard input.
 //! Each report is a line of JSON. The end of the input ends the program.
 
+mod broadcast;
 mod connection;
 mod hold;
 mod http2;
@@ -24,8 +25,9 @@ const USAGE: &str = "usage: load COMMAND URL CONNECTIONS [ARGUMENTS]
   paced URL N SECONDS RATE    at each cue, send RATE requests a second, and time the answers
   hold URL N [RATE]           open at most RATE a second, stay idle, and at each cue ask on each
   post URL N                  POST all the time and never retry; at each cue, report the counts
-URL is SCHEME://IP:PORT/PATH, and SCHEME is http, https, ws, or h2c for plain-text HTTP/2.
-For https, SSL_CERT_FILE names the server's certificate";
+  broadcast URL N SECONDS WS  at each cue, POST to URL, and time and count what the WebSocket WS hears
+URL is SCHEME://IP:PORT/PATH, and SCHEME is http, https, ws, wss, h2, or h2c for plain-text HTTP/2.
+For TLS, SSL_CERT_FILE names the server's certificate";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -51,6 +53,9 @@ fn run(arguments: &[&str]) -> io::Result<()> {
             hold::run(&target, count, Duration::from_secs(1) / rate.get())
         }
         ("post", []) => post::run(&target, count),
+        ("broadcast", [time, listener]) => {
+            broadcast::run(&target, count, seconds(time)?, &Target::parse(listener)?)
+        }
         _ => Err(Error::other(USAGE)),
     }
 }

@@ -7,7 +7,7 @@ use std::{io, mem, thread};
 
 use serde_json::json;
 
-use crate::connection::{Connection, GREETING, Target};
+use crate::connection::{Connection, Target};
 
 /// Without it, a server that is down would fail as many requests as the client can attempt.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
@@ -34,8 +34,7 @@ pub fn run(target: &Target, count: usize) -> io::Result<()> {
 }
 
 fn client(first: Connection, target: &Target, tally: &Mutex<Tally>) {
-    let length = format!("Content-Length: {}\r\n", GREETING.len());
-    let request = target.request("POST", &length, GREETING);
+    let request = target.post();
     let mut kept = Some(first);
     loop {
         let reconnect = || target.connect().inspect(|_| lock(tally).reconnects += 1);

@@ -12,14 +12,15 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 /// Trusts only the certificate that `SSL_CERT_FILE` names.
-pub fn config() -> io::Result<Arc<ClientConfig>> {
+pub fn config(protocol: &str) -> io::Result<Arc<ClientConfig>> {
     let path = env::var("SSL_CERT_FILE")
-        .map_err(|_| Error::other("for https, set SSL_CERT_FILE to the server's certificate"))?;
+        .map_err(|_| Error::other("for TLS, set SSL_CERT_FILE to the server's certificate"))?;
     let certificate = CertificateDer::from_pem_file(&path)
         .map_err(|error| Error::other(format!("cannot read {path}: {error}")))?;
     let mut roots = RootCertStore::empty();
     roots.add(certificate).map_err(Error::other)?;
     let cipher_suites = vec![ring::cipher_suite::TLS13_AES_256_GCM_SHA384];
+    #[allow(deprecated)]
     let provider = CryptoProvider { cipher_suites, ..ring::default_provider() };
     let mut config = ClientConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -28,6 +29,7 @@ pub fn config() -> io::Result<Arc<ClientConfig>> {
         .with_no_client_auth();
     // Each connection stands for a client of its own.
     config.resumption = Resumption::disabled();
+    config.alpn_protocols = vec![protocol.into()];
     Ok(config.into())
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tine_tests::Signal::{SIGCONT, SIGHUP, SIGKILL, SIGSTOP, SIGTERM, SIGTTIN, SIGTTOU};
 use tine_tests::{Process, Server, Site, WebSocket, assert_contains, wait_until};
@@ -102,7 +102,18 @@ impl<'a> Havoc<'a> {
         Self { server, traffic, random, workers, pauses: Vec::new(), victim: Arc::default() }
     }
 
-    pub fn cause(&mut self, upset: Upset) {
+    /// Goes through the upsets in rounds, each in a new order, so that even a short run has them all.
+    pub fn run(mut self, upsets: &[Upset], time: Duration) {
+        let (end, mut round) = (Instant::now() + time, upsets.to_vec());
+        while Instant::now() < end {
+            self.random.shuffle(&mut round);
+            round.iter().for_each(|&upset| self.cause(upset));
+            self.traffic.await_progress();
+        }
+        self.end();
+    }
+
+    fn cause(&mut self, upset: Upset) {
         // The same numbers are drawn whatever the server does, so a seed gives one sequence.
         let (pick, millis) = (self.random.usize(..), self.random.u64(..300));
         thread::sleep(Duration::from_micros(self.random.u64(..80_000)));
@@ -144,7 +155,7 @@ impl<'a> Havoc<'a> {
     }
 
     /// Lets all processes run again, and sees that the server settles.
-    pub fn end(mut self) {
+    fn end(mut self) {
         self.pauses.drain(..).for_each(|pause| pause.join().unwrap());
         self.reload(GOOD).unwrap();
         assert_eq!(self.server.ctl("scale 2").code, 0);

@@ -7,11 +7,11 @@
 //! | `CHAOS_RELOADS` | 50 | Over how many reloads memory and descriptors are watched |
 
 mod clients;
-mod havoc;
-mod pressure;
-mod traffic;
+pub mod havoc;
+pub mod pressure;
+pub mod traffic;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use havoc::{GRACEFUL, Havoc, Upset};
 use tine_tests::{Process, Server, wait_for};
@@ -20,30 +20,22 @@ use traffic::{Kind, Traffic};
 use crate::fixture;
 use crate::hand_off::hand_offs;
 
-fn variable(name: &str, default: u64) -> u64 {
+pub fn variable(name: &str, default: u64) -> u64 {
     let value = std::env::var(name).map_or(default, |text| text.parse().expect(name));
     println!("{name}={value}");
     value
 }
 
-fn seeded() -> fastrand::Rng {
+pub fn seeded() -> fastrand::Rng {
     fastrand::Rng::with_seed(variable("CHAOS_SEED", fastrand::u64(..)))
 }
 
-/// Goes through the upsets in rounds, each in a new order, so that even a short run has them all.
 /// Returns how many connections broke with a worker that was killed. No other may.
 fn run(upsets: &[Upset], flags: &str, more: &[Kind]) -> u64 {
     let (mut random, seconds) = (seeded(), variable("CHAOS_SECONDS", 8));
     let mut server = havoc::site().start(&format!("--workers 3 --max-requests 200 {flags}"));
     let traffic = Traffic::start(server.target, more, &mut random);
-    let mut havoc = Havoc::new(&server, &traffic, random.fork());
-    let (end, mut round) = (Instant::now() + Duration::from_secs(seconds), upsets.to_vec());
-    while Instant::now() < end {
-        random.shuffle(&mut round);
-        round.iter().for_each(|&upset| havoc.cause(upset));
-        traffic.await_progress();
-    }
-    havoc.end();
+    Havoc::new(&server, &traffic, random.fork()).run(upsets, Duration::from_secs(seconds));
 
     let casualties = traffic.finish();
     assert_all_moved(&server);
@@ -51,7 +43,7 @@ fn run(upsets: &[Upset], flags: &str, more: &[Kind]) -> u64 {
     casualties
 }
 
-fn assert_all_moved(server: &Server) {
+pub fn assert_all_moved(server: &Server) {
     let [moved, closed @ ..] =
         ["moved", "unmovable", "lost"].map(|outcome| hand_offs(server, outcome));
     println!("connections moved {moved} times");
@@ -77,9 +69,9 @@ fn nothing_is_lost_under_overload_at_low_limits_beside_clients_that_leave() {
 
 /// What some processes hold together.
 #[derive(Clone, Copy, Debug)]
-struct Size {
-    descriptors: usize,
-    kibibytes: u64,
+pub struct Size {
+    pub descriptors: usize,
+    pub kibibytes: u64,
 }
 
 impl Size {
@@ -92,7 +84,7 @@ impl Size {
 }
 
 /// The sizes of the master, the template and the workers, once no older process is left.
-fn sizes(server: &Server, traffic: &Traffic) -> [Size; 3] {
+pub fn sizes(server: &Server, traffic: &Traffic) -> [Size; 3] {
     let workers = server.await_workers(2, &[]);
     let template =
         wait_for("one template", || Some(server.templates()).filter(|all| all.len() == 1));

@@ -5,6 +5,7 @@ mod floods;
 mod moving;
 mod peer;
 mod sessions;
+mod soak;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
