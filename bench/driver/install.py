@@ -20,12 +20,15 @@ from .paths import (
 )
 from .progress import Failure, progress
 
-TLS_SECTIONS = set("https tls-memory tls-download reload-tls reload-http2 hand-off-tls work".split())
+TLS_SECTIONS = set(
+    "https tls-memory tls-download reload-tls reload-http2 hand-off-tls work".split()
+)
 # A program or a file, its Debian package, and the servers or sections that need it (None for all).
 DEBIAN = [
     ("wrk", "wrk", None),
     ("h2load", "nghttp2-client", {"http2", "grpc", "work"}),
     ("valgrind", "valgrind", {"work"}),
+    ("strace", "strace", {"work"}),
     ("redis-server", "redis-server", {"fleet"}),
     ("openssl", "openssl", TLS_SECTIONS),
     ("nginx", "nginx-light", {"nginx"}),

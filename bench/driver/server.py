@@ -36,7 +36,7 @@ class Server:
     label = None
     is_proxy = False
     # What runs the command, if anything does.
-    wrapper = ()
+    wrapper = ""
     reload_signal = signal.SIGHUP
     # What the log says once the broken release has been tried.
     complaint = "broken"
@@ -60,7 +60,7 @@ class Server:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
             self.port = free_port()
             self.address = f"127.0.0.1:{self.port}"
-            command = [*self.wrapper, *map(str, self.install()), *self.flags]
+            command = [*self.wrapper.split(), *map(str, self.install()), *self.flags]
             self.started = time.time()
             self.process = subprocess.Popen(
                 command,

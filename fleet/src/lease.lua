@@ -31,7 +31,7 @@ end
 -- Returns when the last call was due, and how long it is until the next. With 0, that is the caller's to make.
 local function tick(fence, period, known)
     period = tonumber(period)
-    local last = math.min(stored('last', known or now), now)
+    local last = math.min(math.max(stored('last', known or now), tonumber(known or 0)), now)
     local wait = math.max(last + period - now, 0)
     if holder ~= host .. fence then return { last, math.max(wait, 100) } end
     if wait == 0 then last = now - (now - last) % period end

@@ -15,7 +15,7 @@ use crate::connection::{Address, Connection};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
 
-/// One contender's side of a lease. Each method waits for Redis, for a fifth of the lease's length at most.
+/// One contender's side of a lease. Its methods wait for Redis: at each step, for a fifth of the lease's length.
 pub struct Lease {
     connection: Connection,
     name: String,
@@ -78,6 +78,8 @@ impl Lease {
         let quarantine = if self.has_had_holder { self.length } else { grace };
         let fence: i64 = self.call("take", quarantine.as_millis() as u64)?;
         self.has_had_holder |= fence >= 0;
+        // Another holder moves the schedule on.
+        self.last_tick.take_if(|_| fence == 0);
         Ok((fence > 0).then(|| (fence.cast_unsigned(), self.trusted_until(asked_at))))
     }
 

@@ -19,7 +19,7 @@ use crate::cursor::{Break, Cursor};
 use crate::outbox::{Batch, Message, Outbox};
 use crate::stream::{Entry, News, Setup};
 
-/// How long an exit waits for Redis to take one more batch.
+/// How long an exit waits for Redis to take the whole queue.
 const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What crosses an upgrade of the master. This is a stored format.
@@ -38,6 +38,9 @@ pub struct Member {
     cells: &'static FleetCells,
     batches: Sender<Batch>,
     is_sending: bool,
+    joined_at: Moment,
+    /// Set once the master is about to exit.
+    leave_at: Option<Moment>,
     news: Receiver<News>,
     bell: Arc<EventFd>,
     /// Why appending fails, and why reading does.
@@ -69,6 +72,8 @@ impl Member {
             cells,
             batches,
             is_sending: false,
+            joined_at: Moment::now(),
+            leave_at: None,
             news,
             bell,
             failures: Default::default(),
@@ -118,12 +123,11 @@ impl Member {
         has_news
     }
 
-    /// Before the exit: waits for Redis to take what is queued, unless that is away. Returns what is left.
+    /// Before the exit: waits for Redis to take what is queued. Returns what is left.
     pub fn leave(&mut self, log: &mut Writer) -> usize {
-        let deadline = Moment::now() + PARTING_PATIENCE;
+        let deadline = *self.leave_at.get_or_insert(Moment::now() + PARTING_PATIENCE);
         self.send();
         while self.is_sending
-            && self.failures[0].is_none()
             && let Ok(news) = self.news.recv_timeout(deadline - Moment::now())
             && Moment::now() < deadline
         {
@@ -167,6 +171,10 @@ impl Member {
         if let Some(Break { first, missing }) =
             self.state.cursor.advance(cursor, messages.len() as u64)
         {
+            // A server that could not reach Redis at first may have come too late even for its own time.
+            let is_late = first.number > 1
+                && messages.first().is_some_and(|oldest| self.joined_at < oldest.time);
+            let missing = missing.max(is_late.into());
             if missing > 0 {
                 note!(
                     Warn,

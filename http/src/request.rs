@@ -30,7 +30,7 @@ pub struct Request {
 }
 
 impl Request {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(head: &[u8], line: Line, caller: Caller, worker: Worker) -> Self {
         Self {
             head: HeadCopy::new(head),

@@ -126,6 +126,8 @@ fn usr1_and_a_reload_open_the_file_again_and_a_failure_keeps_the_old_one() {
     fs::create_dir(site.path("app.log")).unwrap();
     server.master.signal(SIGUSR1);
     wait_until("the warning", || site.read("third").contains("cannot open the --log-file app.log"));
+    assert_eq!(server.ctl("upgrade").code, 0);
+    wait_until("the new master's line", || site.read("third").contains("upgrade complete"));
     site.write("tine.toml", "log-file = 'nowhere/app.log'");
     assert_contains(
         &server.try_reload().unwrap_err(),

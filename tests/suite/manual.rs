@@ -71,7 +71,7 @@ fn each_page_with_rust_on_it_is_compiled() {
         include_str!("../tutorial/deploy.rs"),
     ]
     .concat();
-    let example = include_str!("../../examples/database/main.rs");
+    let example = include_str!("../../examples/database/app/main.rs");
     for page in fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap()) {
         let text = String::from_utf8_lossy(&fs::read(page.path()).unwrap()).into_owned();
         for block in text.split("```rust").skip(1).map(|rest| rest.split("```").next().unwrap()) {

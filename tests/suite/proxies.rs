@@ -183,3 +183,18 @@ fn a_socket_file_has_its_mode_and_group_and_only_a_confirmed_reload_changes_them
     server.reload();
     assert_eq!(access().0, 0o600);
 }
+
+#[test]
+fn clients_in_the_backlog_of_a_listener_that_is_removed_still_have_their_header_read() {
+    let site = fixture("");
+    site.write("tine.toml", "bind = ['127.0.0.1:0', 'edge=unix:edge.sock']\nproxy-protocol = 'edge'\nmax-connections = 1");
+    let server =
+        site.spawn(site.app("--config tine.toml --workers 1").env_remove("TINE_BIND")).ready();
+    let mut occupant = server.connect();
+    occupant.get("/");
+    let mut waiting = Connection::open_unix(&site.path("edge.sock")).unwrap();
+    waiting.send(HEADER).ask("/whoami");
+    site.write("tine.toml", "bind = '127.0.0.1:0'\nmax-connections = 1");
+    server.reload();
+    assert_eq!(waiting.reply().unwrap().json()["client"], "192.0.2.1");
+}

@@ -1,9 +1,11 @@
 //! Learning which route of an axum router a request is on, for the metrics, the log and `ctl requests`.
 //!
-//! axum tells that only to what is inside the router, so each route gets a layer.
+//! axum tells that only to what is inside the router, so each route gets a layer. That is a tenth of a small
+//! request's work, so a path that has turned out to be a whole pattern goes to the router as it was.
 
 use std::any::Any;
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll};
 
 use axum::Router;
@@ -13,34 +15,81 @@ use tonic::service::Routes;
 use tower_layer::layer_fn;
 use tower_service::Service;
 
-/// Prepares an application that is axum's or tonic's router. Any other has no routes that tine could see.
-pub(crate) fn prepare_application(application: &mut dyn Any, worker: Worker) {
-    let router = match application.downcast_mut::<Routes>() {
-        Some(routes) => Some(routes.axum_router_mut()),
-        None => application.downcast_mut::<Router>(),
-    };
-    if let Some(router) = router {
-        *router = prepare(std::mem::take(router), worker);
+/// The patterns without a parameter that requests have met so far.
+#[derive(Debug, Default)]
+struct FixedPaths(Mutex<BTreeMap<&'static str, &'static RouteMeter>>);
+
+impl FixedPaths {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<&'static str, &'static RouteMeter>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-pub(crate) fn prepare(mut router: Router, worker: Worker) -> Router {
-    if router.has_routes() {
-        router = router.route_layer(layer_fn(move |route| Named {
-            route,
-            meter: Box::leak(Box::default()),
-            worker,
-        }));
+/// An application whose routes tine can see, if it is axum's or tonic's router.
+#[derive(Debug)]
+pub(crate) struct Routed<A> {
+    plain: A,
+    layered: A,
+    fixed: &'static FixedPaths,
+}
+
+impl<A: Any + Clone> Routed<A> {
+    pub fn new(mut plain: A, worker: Worker) -> Self {
+        // As in `axum::serve`: this builds the routes once, and not for each request. So the two copies also
+        // share the state of the application's own layers.
+        if let Some(router) = as_router(&mut plain) {
+            *router = std::mem::take(router).with_state(());
+        }
+        let (mut layered, fixed) = (plain.clone(), &*Box::leak(Box::default()));
+        if let Some(router) = as_router(&mut layered).filter(|router| router.has_routes()) {
+            let layer = layer_fn(move |route| Named {
+                route,
+                meter: Box::leak(Box::default()),
+                fixed,
+                worker,
+            });
+            *router = std::mem::take(router).route_layer(layer);
+        }
+        Self { plain, layered, fixed }
     }
-    // As in `axum::serve`: this builds the routes once, and not for each request.
-    router.with_state(())
+
+    /// The service to call for a path, and its route if that is known already.
+    #[inline]
+    pub fn for_path(&self, path: &str) -> (A, Option<&'static RouteMeter>) {
+        let meter = self.fixed.lock().get(path).copied();
+        (if meter.is_some() { self.plain.clone() } else { self.layered.clone() }, meter)
+    }
+}
+
+fn as_router(application: &mut dyn Any) -> Option<&mut Router> {
+    if application.is::<Routes>() {
+        application.downcast_mut().map(Routes::axum_router_mut)
+    } else {
+        application.downcast_mut()
+    }
 }
 
 #[derive(Clone)]
 struct Named<S> {
     route: S,
     meter: &'static OnceLock<&'static RouteMeter>,
+    fixed: &'static FixedPaths,
     worker: Worker,
+}
+
+impl<S> Named<S> {
+    #[cold]
+    fn find_meter(&self, request: &Request) -> &'static RouteMeter {
+        // Within a `nest_service` there is no pattern.
+        let Some(pattern) = request.extensions().get::<MatchedPath>() else {
+            return self.worker.other_route_meter();
+        };
+        let meter = self.worker.route_meter(pattern.as_str());
+        if !meter.pattern.contains('{') {
+            self.fixed.lock().insert(meter.pattern, meter);
+        }
+        meter
+    }
 }
 
 impl<S: Service<Request>> Service<Request> for Named<S> {
@@ -54,12 +103,7 @@ impl<S: Service<Request>> Service<Request> for Named<S> {
 
     #[inline]
     fn call(&mut self, request: Request) -> S::Future {
-        // Within a `nest_service` there is no pattern.
-        let find = || match request.extensions().get::<MatchedPath>() {
-            Some(pattern) => self.worker.route_meter(pattern.as_str()),
-            None => self.worker.other_route_meter(),
-        };
-        self.meter.get_or_init(find).claim_request();
+        self.meter.get_or_init(|| self.find_meter(&request)).claim_request();
         self.route.call(request)
     }
 }

@@ -17,12 +17,15 @@ use pin_project_lite::pin_project;
 use tine_http::{Account, IntoResponse, Stream, rules};
 use tine_shared::journal::Causes;
 use tine_shared::note;
-use tine_worker::{Adoptee, Caller, Error, Listener, Result, Seat, Seats, catch_handler};
+use tine_worker::{
+    Adoptee, Caller, Error, Listener, Result, RouteMeter, Seat, Seats, catch_handler,
+};
 use tower_service::Service;
 
+use crate::AsyncWorker;
 use crate::body::{BodyRules, ending_event_stream};
 use crate::grpc::{self, health};
-use crate::{AsyncWorker, routes};
+use crate::routes::Routed;
 
 /// A tower service for HTTP, such as an `axum::Router` or tonic's `Routes`.
 #[diagnostic::on_unimplemented(
@@ -52,7 +55,7 @@ pub(crate) const NO_ADDRESS: SocketAddr =
 /// The application, as the connections of a worker share it.
 pub(crate) struct Gateway<A> {
     pub worker: AsyncWorker,
-    application: RefCell<Option<A>>,
+    application: RefCell<Option<Routed<A>>>,
     /// The engine's task and its seats, once it runs.
     engine: OnceCell<(Waker, Seats)>,
     /// Socket pairs of HTTP/2, which the engine has yet to take up.
@@ -60,9 +63,8 @@ pub(crate) struct Gateway<A> {
 }
 
 impl<A: Application> Gateway<A> {
-    pub fn new(worker: AsyncWorker, mut application: A) -> &'static Self {
-        routes::prepare_application(&mut application, *worker);
-        let application = RefCell::new(Some(application));
+    pub fn new(worker: AsyncWorker, application: A) -> &'static Self {
+        let application = RefCell::new(Some(Routed::new(application, *worker)));
         Box::leak(Box::new(Self {
             worker,
             application,
@@ -119,24 +121,37 @@ impl<A: Application> Gateway<A> {
         if let Some(listener) = listener {
             request.extensions_mut().insert(listener);
         }
+        let mut route = None;
         let call = match health::overrule_check(&request, self.worker) {
             Some(response) => Call::ready(Ok(response)),
-            None => catch_handler(|| self.call(request, listener))
+            None => catch_handler(|| self.call(request, listener, &mut route))
                 .unwrap_or_else(|panic| Call::ready(Err(panic))),
         };
-        Responding { call, kind, body_rules, worker: self.worker }
+        Responding { call, route, kind, body_rules, worker: self.worker }
     }
 
     #[inline]
-    fn call(&self, request: Request<Body>, listener: Option<Listener>) -> Call<A::Future> {
-        if let Some(mut router) = listener.and_then(|listener| self.worker.routes_of(listener)) {
+    fn call(
+        &self,
+        request: Request<Body>,
+        listener: Option<Listener>,
+        route: &mut Option<&'static RouteMeter>,
+    ) -> Call<A::Future> {
+        let path = request.uri().path();
+        if let Some((mut router, known)) =
+            listener.and_then(|listener| self.worker.routes_of(listener, path))
+        {
+            *route = known;
             return Call::Boxed {
                 future: Box::pin(async move { Ok(router.call(request).await?) }),
             };
         }
-        let Some(mut service) = self.application.borrow().clone() else {
+        let Some((mut service, known)) =
+            self.application.borrow().as_ref().map(|routed| routed.for_path(path))
+        else {
             return Call::ready(Err("the worker has drained".into()));
         };
+        *route = known;
         match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Call::Direct { future: service.call(request) },
             Poll::Ready(Err(error)) => Call::ready(Err(error.into())),
@@ -165,6 +180,8 @@ pin_project! {
     pub(crate) struct Responding<F> {
         #[pin]
         call: Call<F>,
+        // Set if it was known before the call, until the first poll tells the engine.
+        route: Option<&'static RouteMeter>,
         kind: Kind,
         body_rules: Option<Arc<BodyRules>>,
         worker: AsyncWorker,
@@ -188,7 +205,13 @@ impl<F> Call<F> {
 impl<F> Responding<F> {
     /// For a response that is tine's own.
     pub fn ready(response: Response<Body>, worker: AsyncWorker) -> Self {
-        Self { call: Call::ready(Ok(response)), kind: Kind::Other, body_rules: None, worker }
+        Self {
+            call: Call::ready(Ok(response)),
+            route: None,
+            kind: Kind::Other,
+            body_rules: None,
+            worker,
+        }
     }
 
     /// The charge for the request's body, which may live on in the response.
@@ -208,6 +231,9 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response<Body>> {
         let this = self.project();
+        if let Some(route) = this.route.take() {
+            route.claim_request();
+        }
         let polled = catch_handler(|| match this.call.project() {
             PinnedCall::Direct { future } => {
                 future.poll(context).map_ok(|response| response.map(Body::new)).map_err(Into::into)

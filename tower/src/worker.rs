@@ -8,15 +8,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use http::StatusCode;
-use tine_worker::{Listener, Phase, Result, Serial, SerialError, Worker};
+use tine_worker::{Listener, Phase, Result, RouteMeter, Serial, SerialError, Worker};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
-use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
 use crate::catch_future;
+use crate::routes::Routed;
 
-/// How often a singleton's token is looked at.
+/// How often a singleton's lease is looked at.
 const LEASE_CHECK: Duration = Duration::from_millis(100);
 
 /// A [`Worker`] whose hooks, tasks and timers are futures, which run on the worker's runtime.
@@ -29,7 +29,7 @@ struct Inner {
     runtime: Handle,
     phase: watch::Sender<Phase>,
     must_streams_end: watch::Sender<bool>,
-    listener_routes: Mutex<BTreeMap<String, axum::Router>>,
+    listener_routes: Mutex<BTreeMap<String, Routed<axum::Router>>>,
 }
 
 impl AsyncWorker {
@@ -67,7 +67,7 @@ impl AsyncWorker {
         period: Duration,
         tick: impl FnMut() -> F + Send + 'static,
     ) {
-        self.0.worker.every(period, self.blocking(tick));
+        self.0.worker.every(period, self.blocking(tick, || false));
     }
 
     /// Like [`Worker::singleton`]. The future is polled only in the worker that holds the name. In a
@@ -77,16 +77,9 @@ impl AsyncWorker {
         name: impl Into<String>,
         task: impl Future<Output = Result<()>> + Send + 'static,
     ) {
-        self.0.worker.singleton(name, move |token| {
-            let (outcome, running) = self.spawn(task);
-            loop {
-                match outcome.recv_timeout(LEASE_CHECK) {
-                    Ok(outcome) => return outcome?,
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                    Err(RecvTimeoutError::Timeout) if token.has_lost_lease() => running.abort(),
-                    Err(RecvTimeoutError::Timeout) => {}
-                }
-            }
+        let name = name.into();
+        self.0.worker.singleton(name.clone(), move |_| {
+            self.run_unless(|| self.has_lost_lease(&name), task)?.unwrap_or(Ok(()))
         });
     }
 
@@ -97,24 +90,33 @@ impl AsyncWorker {
         period: Duration,
         tick: impl FnMut() -> F + Send + 'static,
     ) {
-        self.0.worker.singleton_every(name, period, self.blocking(tick));
+        let name = name.into();
+        let tick = self.blocking(tick, {
+            let name = name.clone();
+            move || self.has_lost_lease(&name)
+        });
+        self.0.worker.singleton_every(name, period, tick);
     }
 
     /// Gives the listeners called `name` routes of their own, as [`Router::listener`](tine_http::Router::listener)
     /// does. Call it during set-up. The application's middleware does not apply to them.
     pub fn listener(self, name: &str, routes: axum::Router) {
-        self.listener_routes().insert(name.to_owned(), crate::routes::prepare(routes, *self));
+        self.listener_routes().insert(name.to_owned(), Routed::new(routes, *self));
     }
 
-    pub(crate) fn routes_of(self, listener: Listener) -> Option<axum::Router> {
-        self.listener_routes().get(listener.name()).cloned()
+    pub(crate) fn routes_of(
+        self,
+        listener: Listener,
+        path: &str,
+    ) -> Option<(axum::Router, Option<&'static RouteMeter>)> {
+        Some(self.listener_routes().get(listener.name())?.for_path(path))
     }
 
     pub(crate) fn drop_listener_routes(self) {
         self.listener_routes().clear();
     }
 
-    fn listener_routes(self) -> MutexGuard<'static, BTreeMap<String, axum::Router>> {
+    fn listener_routes(self) -> MutexGuard<'static, BTreeMap<String, Routed<axum::Router>>> {
         self.0.listener_routes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -161,10 +163,11 @@ impl AsyncWorker {
     fn blocking<F: Future<Output = ()> + Send + 'static>(
         self,
         mut tick: impl FnMut() -> F + Send + 'static,
+        must_end: impl Fn() -> bool + Send,
     ) -> impl FnMut() + Send {
         move || {
             let _runtime = self.0.runtime.enter();
-            if let Err(panic) = self.run(tick()) {
+            if let Err(panic) = self.run_unless(&must_end, tick()) {
                 // The timer's thread ends with it, as if it had panicked itself.
                 std::panic::resume_unwind(Box::new(panic.to_string()));
             }
@@ -173,18 +176,28 @@ impl AsyncWorker {
 
     /// Waits, on another thread, for a future on the runtime.
     fn run<T: Send + 'static>(self, future: impl Future<Output = T> + Send + 'static) -> Result<T> {
-        self.spawn(future).0.recv()?
+        self.run_unless(|| false, future)?.ok_or_else(|| "its runtime has ended".into())
     }
 
-    fn spawn<T: Send + 'static>(
+    /// The same, but drops the future once it `must_end`, and then gives `None`.
+    fn run_unless<T: Send + 'static>(
         self,
+        must_end: impl Fn() -> bool,
         future: impl Future<Output = T> + Send + 'static,
-    ) -> (mpsc::Receiver<Result<T>>, JoinHandle<()>) {
+    ) -> Result<Option<T>> {
         let (done, outcome) = mpsc::sync_channel(1);
-        (
-            outcome,
-            self.0.runtime.spawn(async move { drop(done.send(catch_future(pin!(future)).await)) }),
-        )
+        let running =
+            self.0.runtime.spawn(async move { drop(done.send(catch_future(pin!(future)).await)) });
+        // Without a fleet nothing has to be looked at.
+        let pause = if self.settings().fleet.is_some() { LEASE_CHECK } else { Duration::MAX };
+        loop {
+            match outcome.recv_timeout(pause) {
+                Ok(outcome) => return outcome.map(Some),
+                Err(RecvTimeoutError::Disconnected) => return Ok(None),
+                Err(RecvTimeoutError::Timeout) if must_end() => running.abort(),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+        }
     }
 }
 

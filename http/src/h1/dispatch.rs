@@ -80,16 +80,13 @@ impl Http {
 
         reply.tally.route = found.meter(app.worker);
         let max_body = link.settings().max_body as u64;
-        let request = || {
-            let mut request = Request::new(&input[..length], head.line.clone(), caller, app.worker);
-            request.params = found.params;
-            request
-        };
+        let mut request = Request::new(&input[..length], head.line.clone(), caller, app.worker);
+        request.params = found.params;
         match found.action {
             Action::Inline(handler) if !reply.is_request_unread => {
                 let active = link.meter().begin_request();
                 let listing = reply.tally.list(Activity::OnLoop(link.now()), app.worker);
-                let response = handler.borrow_mut()(request());
+                let response = handler.borrow_mut()(request);
                 drop((active, listing));
                 self.answer(reply, response, link);
             }
@@ -97,13 +94,13 @@ impl Http {
                 self.answer(reply, rules::stream_with_body().into_response(), link);
             }
             Action::Session(opener) => {
-                self.conclude(reply, opener.open(request(), found.pattern), link)
+                self.conclude(reply, opener.open(request, found.pattern), link)
             }
             Action::Streamed { limit, .. } => {
-                self.begin(&head, *limit, reply, Purpose::Handle(found.action, request()), link)
+                self.begin(&head, *limit, reply, Purpose::Handle(found.action, request), link)
             }
             Action::Inline(_) | Action::Pooled(_) | Action::Deferred(_) => {
-                self.begin(&head, max_body, reply, Purpose::Handle(found.action, request()), link);
+                self.begin(&head, max_body, reply, Purpose::Handle(found.action, request), link);
             }
         }
         length

@@ -182,6 +182,11 @@ fn interpret<'a>(
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         if is("host") {
             hosts += if is_host(value) { 1 } else { 2 };
+        } else if is("connection") && value == b"keep-alive" {
+            // This and the next are nearly all that clients send, and need no splitting.
+            says_keep_alive = true;
+        } else if is("connection") && value == b"close" {
+            says_close = true;
         } else if is("connection") {
             says_close |= has_element(value, "close");
             says_keep_alive |= has_element(value, "keep-alive");

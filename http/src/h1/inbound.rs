@@ -40,7 +40,7 @@ pub(super) enum Inbound {
 }
 
 /// What became of the input that an [`Inbound`] was offered.
-pub(super) enum Intake {
+pub(super) enum Taken {
     /// So many bytes were of the body, and more are to come.
     Part(usize),
     /// So many bytes were the last of the body.
@@ -53,12 +53,12 @@ pub(super) enum Intake {
 }
 
 impl Inbound {
-    pub fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> Intake {
+    pub fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> Taken {
         let (outcome, decoder) = match self {
             Self::Gathering(gathering) => {
                 let Gathering { decoder, body, account, .. } = &mut **gathering;
                 if !account.may_grow(body.len(), input.len(), || wake(link)) {
-                    return Intake::NoMemory;
+                    return Taken::NoMemory;
                 }
                 (decoder.decode(input, body), decoder)
             }
@@ -69,12 +69,12 @@ impl Inbound {
                 *owes_continue = false;
                 (outcome, decoder)
             }
-            Self::Feeding { .. } | Self::Over => return Intake::NotWanted,
+            Self::Feeding { .. } | Self::Over => return Taken::NotWanted,
         };
         match outcome {
-            Ok(consumed) if decoder.is_done() => Intake::End(consumed),
-            Ok(consumed) => Intake::Part(consumed),
-            Err(refusal) => Intake::Refused(refusal),
+            Ok(consumed) if decoder.is_done() => Taken::End(consumed),
+            Ok(consumed) => Taken::Part(consumed),
+            Err(refusal) => Taken::Refused(refusal),
         }
     }
 

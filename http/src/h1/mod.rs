@@ -67,7 +67,7 @@ impl Http {
     }
 
     #[cold]
-    fn receive_other_than_http_1(
+    fn refuse_or_begin_http_2(
         &mut self,
         refusal: Refusal,
         input: &[u8],
@@ -137,7 +137,7 @@ impl Protocol for Http {
                         self.dispatch(head, input, began_after_stop, link)
                     }
                     Ok(None) => 0,
-                    Err(refusal) => self.receive_other_than_http_1(refusal, input, link),
+                    Err(refusal) => self.refuse_or_begin_http_2(refusal, input, link),
                 }
             }
             Mode::Exchange(_) => self.step(link, |exchange, link| exchange.receive(input, link)),

@@ -171,9 +171,19 @@ impl Broadcaster {
 
     /// At the exit. Returns how many messages the fleet will never get.
     pub fn finish(&mut self) -> usize {
-        // Every worker has gone, so this ends.
-        while self.member.is_some() && self.take_published() {}
-        self.member.as_mut().map_or(0, |member| member.leave(&mut self.writer))
+        let mut lost = 0;
+        while let Some(member) = &mut self.member {
+            lost = member.leave(&mut self.writer);
+            // Every worker has gone, so this ends.
+            if std::iter::repeat_with(|| self.take_published())
+                .take_while(|&has_taken| has_taken)
+                .count()
+                == 0
+            {
+                break;
+            }
+        }
+        lost
     }
 
     /// Returns whether there may be more.

@@ -40,6 +40,13 @@ impl LogSockets {
         Ok(true)
     }
 
+    /// Like [`apply`](Self::apply), with the file that is open already.
+    pub fn resume(&self, plan: &Plan) {
+        log_line::set_json(plan.logs_json);
+        // This fails only for want of a descriptor, and then the next USR1 mends it.
+        let _ = plan.log_file.as_ref().map(|_| log_file::resume(&self.receiver));
+    }
+
     pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> LogSockets<Fd> {
         LogSockets { sender: kept.add(&self.sender), receiver: kept.add(&self.receiver) }
     }

@@ -198,7 +198,7 @@ impl Shell {
         };
         journal::set_identity("master", shell.supervisor.generation());
         journal::count_losses_in(&shell.scoreboard.header.lost_log_lines);
-        shell.reopen_log();
+        shell.log.resume(shell.supervisor.plan());
         shell.post_bulletin();
         let text = format!("upgrade complete: the master is {}", shell.own.build);
         tine_shared::note!(Info, "{text}");

@@ -135,10 +135,10 @@ impl Shell {
                     let path = release.binary.path.display();
                     note!(Info, "upgrading: executing {path}");
                     journal::flush();
-                    // The new master opens the log file itself, and should know what stood in its place.
+                    // The new master finds the log file by itself, and should know what stood in its place.
                     let _ = log_file::original().map(log_file::switch_to);
                     let Err(error) = self.exec(release);
-                    let _ = self.log.apply(self.supervisor.plan());
+                    self.log.resume(self.supervisor.plan());
                     let _ = sys::close_inherited_on_exec();
                     Err(format!("cannot execute {path}: {error}"))
                 })

@@ -101,6 +101,7 @@ fn sweep(listener: &Listener, accepted: &mut Vec<(Record, Socket)>) -> bool {
             Ok((socket, peer)) => {
                 let mut record = Record::default();
                 record.is_plain = listener.info.is_plain;
+                record.has_proxy_header = listener.binding.has_proxy_header;
                 record.listener = listener.info.name.clone();
                 record.peer = peer.as_socket();
                 accepted.push((record, socket));

@@ -207,9 +207,11 @@ impl Sockets {
                 (Some(open), _) => {
                     return Err(BindError::Overlap { address, open: open.address.clone() });
                 }
-                (None, Ok(socket)) => {
-                    self.add(Binding { address, is_plain, name: None }, socket, None)?
-                }
+                (None, Ok(socket)) => self.add(
+                    Binding { address, is_plain, name: None, has_proxy_header: false },
+                    socket,
+                    None,
+                )?,
                 (None, Err(source)) => return Err(BindError::Failed { address, source }),
             }
         }
@@ -253,6 +255,10 @@ impl Sockets {
         };
         let unwanted: Vec<_> = self.listeners.extract_if(.., is_unwanted).collect();
         for (name, listener) in self.names(bindings).into_iter().zip(&mut self.listeners) {
+            let is_own =
+                |binding: &&Binding| binding.matches(&listener.binding) && binding.name == name;
+            listener.binding.has_proxy_header =
+                bindings.iter().find(is_own).is_some_and(|own| own.has_proxy_header);
             listener.info.name = name;
         }
         let close = |listener: Listener| {

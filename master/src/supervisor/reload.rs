@@ -23,7 +23,7 @@ pub(super) struct Reload {
     pub from: u64,
     pub to: u64,
     pub kind: ReloadKind,
-    /// The responses that were found then came before it.
+    /// When the responses were first read for this reload. Those belong to the time before it.
     pub first_look: Option<Moment>,
     /// Set from its probation on, if errors can roll it back.
     pub scrutiny: Option<Scrutiny>,
@@ -38,7 +38,7 @@ enum Stage {
     Probation { until: Moment, trial: Trial },
     /// They go on so, until a person decides.
     Canary,
-    /// A probation has run out, and counts once each new event loop has shown that it still turns.
+    /// Each new event loop has to show that it still turns: before the roll, and again before the confirmation.
     RollCall { awaited: BTreeSet<WorkerId>, until: Moment },
     /// The new generation is the current one, and old workers still serve.
     Rolling,

@@ -65,8 +65,7 @@ impl Fleet {
 
     /// Whether the two differ in no more than a password.
     pub fn matches(&self, other: &Self) -> bool {
-        self.name == other.name
-            && self.url.to_string().replace("***@", "") == other.url.to_string().replace("***@", "")
+        self.name == other.name && self.url.without_password() == other.url.without_password()
     }
 }
 
@@ -80,6 +79,9 @@ pub struct Binding {
     /// It is no part of the match, so a listener can be renamed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// Whether `proxy-protocol` has it. That is no part of the match either.
+    #[serde(default)]
+    pub has_proxy_header: bool,
 }
 
 impl Binding {
@@ -96,6 +98,7 @@ impl From<&Settings> for Plan {
             list.iter().map(move |address| Binding {
                 address: address.bare().clone(),
                 is_plain,
+                has_proxy_header: settings.expects_proxy_header(address.name()),
                 name: address.name().map(str::to_owned),
             })
         });

@@ -24,6 +24,10 @@ const QUEUE_MEMORY: u64 = 32 << 20;
 pub struct Record {
     /// For a connection straight from a backlog, whether its listener never serves TLS.
     pub is_plain: bool,
+    /// For such a one, whether its listener requires a PROXY header.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_proxy_header: bool,
     /// The client's address, unless it came over a unix socket.
     pub peer: Option<SocketAddr>,
     /// The name of the protocol that saved `state`. It is empty for a connection straight from a

@@ -5,7 +5,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::OnceLock;
@@ -52,9 +52,7 @@ pub fn original() -> Option<&'static File> {
 
 /// In the master: makes `file` the standard error, and what the workers find on the `receiver`.
 pub fn share(file: &File, sender: &Socket, receiver: &Socket) -> io::Result<()> {
-    if original().is_none() {
-        let _ = ORIGINAL.set(io::stderr().as_fd().try_clone_to_owned()?.into());
-    }
+    keep_original()?;
     // The last one is taken away only after this, so that a worker always finds one.
     let has_last = sys::peek_descriptor(receiver.as_fd()).is_ok();
     packet::send(sender, &[], &[file.as_fd()])?;
@@ -64,8 +62,21 @@ pub fn share(file: &File, sender: &Socket, receiver: &Socket) -> io::Result<()> 
     switch_to(file)
 }
 
+/// In a master that takes over: goes on with the file that the last one has shared.
+pub fn resume(receiver: &Socket) -> io::Result<()> {
+    keep_original()?;
+    follow(receiver)
+}
+
+fn keep_original() -> io::Result<()> {
+    if original().is_none() {
+        let _ = ORIGINAL.set(io::stderr().as_fd().try_clone_to_owned()?.into());
+    }
+    Ok(())
+}
+
 /// In a worker: takes the file that the master has shared, if it has.
-pub fn follow(receiver: &OwnedFd) -> io::Result<()> {
+pub fn follow(receiver: impl AsFd) -> io::Result<()> {
     match sys::peek_descriptor(receiver.as_fd()) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
         outcome => switch_to(outcome?.ok_or(nix::errno::Errno::EMFILE)?),

@@ -21,6 +21,19 @@ impl FleetUrl {
     pub fn with_password(&self) -> &str {
         &self.0
     }
+
+    /// The parts that say which database it is.
+    pub(crate) fn without_password(&self) -> Vec<&str> {
+        let (scheme, rest) = self.0.split_once("://").unwrap_or_default();
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let is_kept = |part: &&str| {
+            !part.is_empty() && !part.starts_with("pass=") && !part.starts_with("user=")
+        };
+        [scheme, place.rsplit('@').next().unwrap_or(place)]
+            .into_iter()
+            .chain(query.split('&').filter(is_kept))
+            .collect()
+    }
 }
 
 impl From<String> for FleetUrl {

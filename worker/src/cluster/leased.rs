@@ -64,7 +64,7 @@ impl<'a> Contender<'a> {
     fn hold(&mut self, work: impl FnOnce(StopToken, &mut Lease, u64) -> Result<()>) -> Result<()> {
         let Some((fence, until)) = self.await_lease() else { return Ok(()) };
         let (name, token) = (self.name, StopToken(self.worker.stop_token().0.follower(until)));
-        lock(&self.worker.0.cluster.fences).insert(name.to_owned(), fence);
+        lock(&self.worker.0.cluster.leases).insert(name.to_owned(), (fence, token));
         note!(Info, "running the singleton {name:?} for the fleet, with the fence {fence}");
 
         let ((working, ended), mut renewals) = (bounded::<()>(0), self.lease.for_another_thread());
@@ -81,7 +81,7 @@ impl<'a> Contender<'a> {
         let renewer = thread::Builder::new().name("lease".into()).spawn(renew)?;
         let outcome = catch_handler(|| work(token, &mut self.lease, fence)).flatten();
         drop(working);
-        if token.has_lost_lease() {
+        if token.0.has_expired() {
             note!(Warn, "the singleton {name:?} has stopped, since its lease could not be renewed");
         }
         let _ = renewer.join();

@@ -22,7 +22,7 @@ use tine_shared::evictions::Evictions;
 use tine_shared::numbering::{MessageId, Numbering, Sequel};
 use tine_shared::{Moment, sys};
 
-use crate::Result;
+use crate::{Result, StopToken};
 
 pub(crate) struct Cluster {
     pub cluster_memory: &'static ClusterMemory,
@@ -35,8 +35,8 @@ pub(crate) struct Cluster {
     pub waiters: Waiters,
     /// The singletons' slots that this worker competes for.
     singletons: Mutex<BTreeSet<usize>>,
-    /// The fencing number of each singleton that this worker has held on a lease.
-    fences: Mutex<BTreeMap<String, u64>>,
+    /// The fencing number and the token of each singleton that this worker has held on a lease.
+    leases: Mutex<BTreeMap<String, (u64, StopToken)>>,
 }
 
 enum Publisher {
@@ -89,7 +89,7 @@ impl Cluster {
             waiters: Waiters::new(&cluster_memory.log),
             evictions,
             numbering,
-            fences: Mutex::default(),
+            leases: Mutex::default(),
             file,
             publisher: Publisher::Master(publisher),
             singletons: Mutex::default(),

@@ -76,7 +76,13 @@ impl Worker {
     /// A holder that was frozen may act once more after its lease has run out. So send this number with
     /// each write, and have the store refuse one that is lower than the highest that it has seen.
     pub fn fence(self, singleton: &str) -> Option<u64> {
-        lock(&self.0.cluster.fences).get(singleton).copied()
+        lock(&self.0.cluster.leases).get(singleton).map(|(fence, _)| *fence)
+    }
+
+    /// Whether its lease has not been renewed in time.
+    #[doc(hidden)]
+    pub fn has_lost_lease(self, singleton: &str) -> bool {
+        lock(&self.0.cluster.leases).get(singleton).is_some_and(|(_, token)| token.0.has_expired())
     }
 
     fn compete(

@@ -158,6 +158,7 @@ impl<P: Protocol> Link<'_, P> {
 
     /// Has the subscriptions made so far go on after the message `id`, in place of from now on. If that is
     /// too long ago, or no id, [`Protocol::missed`] is called first. An empty one changes nothing.
+    #[doc(hidden)]
     pub fn resume_after(&mut self, id: &str) {
         if let Some(subscriber) = self.state.subscriber.as_mut().filter(|_| !id.is_empty()) {
             subscriber.subscriptions.resume = Some((MessageId::from_text(id), self.engine.now));
@@ -166,6 +167,7 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// Within [`Protocol::published`], that message's id. There is none under a master of the first release.
+    #[doc(hidden)]
     pub fn message_id(&self) -> Option<MessageId> {
         let subscribers = &self.engine.subscribers;
         subscribers.cluster.id_at(subscribers.delivering?)

@@ -10,6 +10,15 @@ use tine_shared::{Moment, note, port};
 
 use super::{Event, Incoming, Intake, Listener, STARVATION, Seat};
 
+/// How a connection has come.
+pub(super) struct Origin {
+    pub peer: Option<SocketAddr>,
+    pub listener: Option<Listener>,
+    pub is_plain: bool,
+    /// Whether that is still to be read.
+    pub has_proxy_header: bool,
+}
+
 impl Intake {
     pub(super) fn take_from(&mut self, source: u8, now: Moment) -> io::Result<()> {
         let Some((info, listener)) =
@@ -25,11 +34,11 @@ impl Intake {
             let _ = socket.set_tcp_nodelay(true);
         }
         self.worker.0.row.accepted.add(1);
+        let has_proxy_header = self.worker.settings().expects_proxy_header(info.name.as_deref());
+        let listener = info.name.as_deref().and_then(Listener::named);
         self.admit(
             socket,
-            peer,
-            info.is_plain,
-            info.name.as_deref().and_then(Listener::named),
+            Origin { peer, listener, is_plain: info.is_plain, has_proxy_header },
             None,
         );
         Ok(())
@@ -37,20 +46,17 @@ impl Intake {
 
     /// For a client that is this worker itself.
     pub(super) fn admit_own(&mut self, socket: Socket) {
-        self.admit(socket, Some((Ipv4Addr::LOCALHOST, 0).into()), true, None, None);
-        if let Some(Event::Connection(incoming)) = self.events.back_mut() {
-            incoming.has_proxy_header = false;
-        }
+        let origin = Origin {
+            peer: Some((Ipv4Addr::LOCALHOST, 0).into()),
+            listener: None,
+            is_plain: true,
+            has_proxy_header: false,
+        };
+        self.admit(socket, origin, None);
     }
 
-    pub(super) fn admit(
-        &mut self,
-        socket: Socket,
-        peer: Option<SocketAddr>,
-        is_plain: bool,
-        listener: Option<Listener>,
-        parcel: Option<Parcel>,
-    ) {
+    pub(super) fn admit(&mut self, socket: Socket, origin: Origin, parcel: Option<Parcel>) {
+        let Origin { peer, listener, is_plain, has_proxy_header } = origin;
         let takes_cargo = self.worker.0.row.cargo.get() != 0;
         let (record, parcel) = match parcel {
             Some(Parcel { record, enclosure: None, envelope: None }) => {
@@ -67,8 +73,6 @@ impl Intake {
             None => (None, None),
         };
         let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
-        let has_proxy_header = record.is_none()
-            && self.worker.settings().expects_proxy_header(listener.map(Listener::name));
         // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
         let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
         self.events.push_back(Event::Connection(Incoming {

@@ -15,7 +15,8 @@ use tine_shared::parcel::{self, Parcel};
 use tine_shared::scoreboard::{HandOff, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, count, note, packet};
 
-use super::Intake;
+use super::accept::Origin;
+use super::{Intake, Listener};
 use crate::Phase;
 
 /// How long connections wait on the queue while no worker has a descriptor, and none is starting.
@@ -97,10 +98,17 @@ impl Intake {
             }
         }
         for (parcel, socket) in batch {
-            let (peer, is_plain) = (parcel.record.peer, parcel.record.is_plain);
-            let is_in_mid_life = !parcel.record.protocol.is_empty();
-            let listener = parcel.record.listener.as_deref().and_then(super::Listener::named);
-            self.admit(socket, peer, is_plain, listener, is_in_mid_life.then_some(parcel));
+            let (record, is_in_mid_life) = (&parcel.record, !parcel.record.protocol.is_empty());
+            // The listener of a backlog may be gone from the settings, and an old master does not tell.
+            let is_proxied = record.has_proxy_header
+                || self.worker.settings().expects_proxy_header(record.listener.as_deref());
+            let origin = Origin {
+                peer: record.peer,
+                listener: record.listener.as_deref().and_then(Listener::named),
+                is_plain: record.is_plain,
+                has_proxy_header: is_proxied && !is_in_mid_life,
+            };
+            self.admit(socket, origin, is_in_mid_life.then_some(parcel));
         }
     }
 

@@ -12,7 +12,7 @@ use tine_worker::{ActiveRequest, Lane, Link, Listing, Protocol};
 
 use super::decode::Decoder;
 use super::encode::CONTINUE;
-use super::inbound::{Gathering, Inbound, Intake, Purpose};
+use super::inbound::{Gathering, Inbound, Purpose, Taken};
 use super::outbound::{Outbound, Progress};
 use super::queueing::{Need, Queued};
 use super::reply::{After, Reply};
@@ -279,22 +279,22 @@ impl Exchange {
     }
 
     pub fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
-        let intake = self.inbound.receive(input, link);
-        let consumed = match intake {
-            Intake::Part(consumed) | Intake::End(consumed) => consumed,
-            Intake::Refused(_) | Intake::NoMemory | Intake::NotWanted => 0,
+        let taken = self.inbound.receive(input, link);
+        let consumed = match taken {
+            Taken::Part(consumed) | Taken::End(consumed) => consumed,
+            Taken::Refused(_) | Taken::NoMemory | Taken::NotWanted => 0,
         };
         self.reply.length = self.reply.length.saturating_add(consumed);
         self.reply.following = input.len() - consumed;
-        match (intake, &self.inbound) {
-            (Intake::Part(_), _) => self.await_body(link),
-            (Intake::End(_), _) => self.end_body(Ok(()), link),
-            (Intake::Refused(refusal), _) => self.end_body(Err(refusal), link),
-            (Intake::NoMemory, Inbound::Gathering(gathering)) => {
+        match (taken, &self.inbound) {
+            (Taken::Part(_), _) => self.await_body(link),
+            (Taken::End(_), _) => self.end_body(Ok(()), link),
+            (Taken::Refused(refusal), _) => self.end_body(Err(refusal), link),
+            (Taken::NoMemory, Inbound::Gathering(gathering)) => {
                 self.wait_for(Need::Memory, gathering.waited, link);
                 self.pause(link);
             }
-            (Intake::NoMemory | Intake::NotWanted, _) => self.pause(link),
+            (Taken::NoMemory | Taken::NotWanted, _) => self.pause(link),
         }
         consumed
     }

@@ -150,8 +150,12 @@ fn from_a_template() {
     let addresses = ["127.0.0.1:80", "[::1]:443", "unix:/run/shop.sock", "systemd", "systemd:web"]
         .map(|text| text.parse::<Address>().unwrap());
     assert_covers!(addresses, Address: Tcp, Unix, Systemd; Named);
-    let binding =
-        |address| Binding { is_plain: matches!(address, Address::Unix(_)), address, name: None };
+    let binding = |address| Binding {
+        is_plain: matches!(address, Address::Unix(_)),
+        address,
+        name: None,
+        has_proxy_header: false,
+    };
     let full = Plan {
         bindings: addresses.map(binding).into(),
         workers: 4,

@@ -25,6 +25,7 @@ fn a_batch_of_records() {
     // No `..`, so that a new field has to be thought about here.
     let in_mid_life = Record {
         is_plain: false,
+        has_proxy_header: false,
         peer: "192.0.2.7:50002".parse().ok(),
         protocol: "tcp".into(),
         route: "/rooms/{name}".into(),

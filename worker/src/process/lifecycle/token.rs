@@ -28,7 +28,11 @@ struct State {
 
 impl Latch {
     pub fn is_set(&self) -> bool {
-        self.is_set.load(SeqCst) || (self.expires && lock(&self.state).has_expired())
+        self.is_set.load(SeqCst) || self.has_expired()
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expires && lock(&self.state).has_expired()
     }
 
     pub fn set(&self) {
@@ -82,12 +86,6 @@ impl StopToken {
     /// Whether the drain has begun.
     pub fn is_set(self) -> bool {
         self.0.is_set()
-    }
-
-    /// Whether it is a singleton's, whose lease has not been renewed in time.
-    #[doc(hidden)]
-    pub fn has_lost_lease(self) -> bool {
-        lock(&self.0.state).has_expired()
     }
 
     /// Sleeps for `timeout`, or until the drain begins. Returns whether it has.
