@@ -13,7 +13,7 @@
 //! - [`Router`], [`Request`] and [`Response`] are for HTTP.
 //! - [`Session`] is for WebSockets and server-sent events, and [`Protocol`] for raw TCP.
 //! - [`Worker`] has the hooks, timers and tasks of one process.
-//! - [`test`] is for your own tests.
+//! - [`mod@test`] is for your own tests.
 //! - [`engine`] is for bringing an event loop of your own.
 
 mod flags;

@@ -156,7 +156,9 @@ impl Member {
                 self.failures[0] = outcome.err();
             }
             News::Read(Ok((entries, complete_until))) => {
-                entries.into_iter().for_each(|entry| self.copy(entry, log));
+                for entry in entries {
+                    self.copy(entry, log);
+                }
                 if let Some(moment) = complete_until {
                     log.set_complete_until(moment);
                 }

@@ -89,7 +89,9 @@ mod tests {
         });
         outbox.push(message(1));
         let first = outbox.batch();
-        [1 << 20, 2, 3].into_iter().for_each(|size| outbox.push(message(size)));
+        for size in [1 << 20, 2, 3] {
+            outbox.push(message(size));
+        }
         assert_eq!(outbox.batch(), first);
         for wanted in [Some((2, 1)), Some((3, 2)), None] {
             outbox.confirm();

@@ -18,7 +18,7 @@ pub struct App {
 /// What answers the requests.
 #[derive(Debug)]
 pub(crate) enum Responder {
-    Router(Router),
+    Router(Box<Router>),
     Service {
         service: &'static dyn Service,
         /// The routes of sessions, to which the service passes requests on.
@@ -29,7 +29,7 @@ pub(crate) enum Responder {
 impl App {
     /// Fails if a route could not be added to `router`.
     pub fn new(worker: Worker, router: Router) -> Result<Self> {
-        Self::with(worker, Responder::Router(router))
+        Self::with(worker, Responder::Router(Box::new(router)))
     }
 
     /// Gives every request to `service`, which reaches `mounts` through [`open_mounted`](Self::open_mounted).
@@ -50,7 +50,7 @@ impl App {
 
     pub(crate) fn routers(&self) -> &[Router] {
         match &self.responder {
-            Responder::Router(router) => std::slice::from_ref(router),
+            Responder::Router(router) => std::slice::from_ref(&**router),
             Responder::Service { mounts, .. } => mounts,
         }
     }

@@ -63,7 +63,9 @@ fn handlers_whose_clients_have_left_are_overdue_too() {
         ));
     }
     await_requests(&server, 2);
-    clients.into_iter().for_each(|client| client.reset());
+    for client in clients {
+        client.reset();
+    }
     let worker = if HAS_THREADS {
         server.await_log(
             "half of its threads are held beyond --request-timeout, by POST /sleep (2 of them",

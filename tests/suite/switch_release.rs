@@ -73,7 +73,9 @@ fn a_deploy_keeps_others_out_and_outlasts_its_terminal() {
     assert_contains(&second.text, "another deploy is under way");
     assert_eq!(second.code, 1);
 
-    [SIGHUP, SIGINT, SIGTERM].into_iter().for_each(|signal| first.signal_group(signal));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        first.signal_group(signal);
+    }
     site.write("go", "");
     assert_eq!(first.await_master(), Some(1));
     assert_eq!(linked_release(site), Path::new("one"));

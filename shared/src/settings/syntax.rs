@@ -35,6 +35,11 @@ pub(super) trait Syntax {
     }
 }
 
+/// The one of `choices` that `text` names, in any case.
+fn choose<S: Syntax>(text: &str, choices: impl IntoIterator<Item = S::Value>) -> Option<S::Value> {
+    choices.into_iter().find(|choice| S::show(choice).eq_ignore_ascii_case(text))
+}
+
 pub(super) struct Count<const MOST: usize = { usize::MAX }>;
 
 impl<const MOST: usize> Syntax for Count<MOST> {
@@ -172,9 +177,8 @@ impl Syntax for CancelOnDisconnect {
     const PLACEHOLDER: &str = "WHICH";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let is_named = |choice: &Self| Self::show(choice).eq_ignore_ascii_case(text);
-        let choice = [Self::Safe, Self::All, Self::None].into_iter().find(is_named);
-        choice.ok_or_else(|| "expected safe, all or none".to_owned())
+        choose::<Self>(text, [Self::Safe, Self::All, Self::None])
+            .ok_or_else(|| "expected safe, all or none".to_owned())
     }
 
     fn show(choice: &Self) -> String {
@@ -197,10 +201,7 @@ impl Syntax for LogFormat {
     const PLACEHOLDER: &str = "FORMAT";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let is_named = |format: &Self| Self::show(format).eq_ignore_ascii_case(text);
-        [Self::Text, Self::Json]
-            .into_iter()
-            .find(is_named)
+        choose::<Self>(text, [Self::Text, Self::Json])
             .ok_or_else(|| "expected text or json".to_owned())
     }
 
