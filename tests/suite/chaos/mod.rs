@@ -11,6 +11,7 @@ pub mod havoc;
 pub mod pressure;
 pub mod traffic;
 
+use std::fs;
 use std::time::Duration;
 
 use havoc::{GRACEFUL, Havoc, Upset};
@@ -75,21 +76,28 @@ pub struct Size {
 }
 
 impl Size {
-    fn of(processes: &[Process]) -> Self {
-        Self {
-            descriptors: processes.iter().map(|process| process.descriptors()).sum(),
-            kibibytes: processes.iter().map(|process| process.number("status", "RssAnon:")).sum(),
+    /// Returns `None` if one of them has ended.
+    fn of(processes: &[Process]) -> Option<Self> {
+        let mut size = Self { descriptors: 0, kibibytes: 0 };
+        for process in processes {
+            size.descriptors += fs::read_dir(format!("/proc/{}/fd", process.0)).ok()?.count();
+            let status = process.read("status");
+            let memory = status.split_once("RssAnon:")?.1.split_whitespace().next()?;
+            size.kibibytes += memory.parse::<u64>().unwrap();
         }
+        Some(size)
     }
 }
 
 /// The sizes of the master, the template and the workers, once no older process is left.
 pub fn sizes(server: &Server, traffic: &Traffic) -> [Size; 3] {
-    let workers = server.await_workers(2, &[]);
+    server.await_workers(2, &[]);
     let template =
         wait_for("one template", || Some(server.templates()).filter(|all| all.len() == 1));
     traffic.await_progress();
-    [&[server.master][..], &template, &workers].map(Size::of)
+    // With `max-requests`, a worker can be replaced at any moment.
+    let workers = wait_for("workers that last", || Size::of(&server.await_workers(2, &[])));
+    [Size::of(&[server.master]).unwrap(), Size::of(&template).unwrap(), workers]
 }
 
 #[test]
