@@ -88,18 +88,26 @@ fn a_release_that_fails_everything_under_load_is_always_rolled_back() {
 
 #[test]
 fn errors_roll_nothing_back_when_forced_or_off_and_the_first_release_is_judged_by_its_5xx() {
-    let cause = |old, new, kind| {
-        let mut world = World::serving(old);
-        world.traffic.add(STEADY, world.now);
-        world.on_disk.1 = new;
-        deploy(&mut world, Build::Errors, kind);
-        outcome(&mut world)
-    };
-    let released = || Plan { counts_errors: false, max_error_rate: None, ..plan(2) };
-    assert_eq!(cause(plan(2), plan(2), ReloadKind::Forced), None);
-    assert_eq!(cause(plan(2), Plan { max_error_rate: None, ..plan(2) }, ReloadKind::Plain), None);
-    for (old, new) in [(released(), plan(2)), (plan(2), released())] {
-        assert!(cause(old, new, ReloadKind::Plain).unwrap().contains("5xx"));
+    for seed in 0..100 {
+        let cause = |old, new, kind| {
+            let mut world = World::serving(old);
+            world.traffic.random.seed(seed);
+            world.traffic.add(STEADY, world.now);
+            // The old generation has to have the client, or there is nothing to compare with.
+            world.run(millis(1000));
+            world.on_disk.1 = new;
+            deploy(&mut world, Build::Errors, kind);
+            outcome(&mut world)
+        };
+        let unjudged = || Plan { max_error_rate: None, ..plan(2) };
+        let released = || Plan { counts_errors: false, ..unjudged() };
+        assert!(cause(plan(2), plan(2), ReloadKind::Plain).is_some(), "seed {seed}");
+        assert_eq!(cause(plan(2), plan(2), ReloadKind::Forced), None);
+        assert_eq!(cause(plan(2), unjudged(), ReloadKind::Plain), None);
+        for (old, new) in [(released(), plan(2)), (plan(2), released())] {
+            let cause = cause(old, new, ReloadKind::Plain);
+            assert!(cause.is_some_and(|cause| cause.contains("5xx")), "seed {seed}");
+        }
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Client {
     pub bursts: (u128, u128),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Traffic {
     pub random: fastrand::Rng,
     /// Each with the worker that has its connection, and the requests that it has made on that.
@@ -25,6 +25,14 @@ pub struct Traffic {
     /// The chance that a dependency fails a request.
     pub outage: f64,
     at: Moment,
+}
+
+impl Default for Traffic {
+    /// With a fixed seed, so that every run of a test is the same.
+    fn default() -> Self {
+        let random = fastrand::Rng::with_seed(0);
+        Self { random, clients: Vec::new(), outage: 0.0, at: Moment::default() }
+    }
 }
 
 impl Traffic {
