@@ -18,7 +18,7 @@ pub struct Status {
     /// In the order of `listeners`.
     pub listener_names: Vec<Option<String>>,
     pub binary: String,
-    /// Whether `binary` is no longer the file that the current generation runs.
+    /// Whether `binary` is no longer the file that the current generation runs, nor a canary's.
     pub binary_changed: bool,
     pub last_reload: Option<LastReload>,
     /// What a reload or a recycling is waiting for, if it is held up.

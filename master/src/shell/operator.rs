@@ -124,7 +124,7 @@ impl Shell {
             listeners: self.sockets.locations(),
             listener_names: self.sockets.names(&self.supervisor.plan().bindings),
             binary: self.launch.binary.display().to_string(),
-            binary_changed: self.running().is_some_and(|release| !release.is_on_disk(&self.launch)),
+            binary_changed: self.is_disk_unused(),
             binary_rejected: self.is_disk_rejected(),
             master: (&self.own.build).into(),
             master_is_older: self

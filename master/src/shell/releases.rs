@@ -51,6 +51,15 @@ impl Shell {
             && self.running().map(|running| running.binary.stamp) != self.rejected
     }
 
+    /// Whether the binary on disk is neither the current generation's, nor a canary's.
+    pub(super) fn is_disk_unused(&self) -> bool {
+        let canary =
+            self.releases.get(&self.supervisor.newest()).filter(|_| self.supervisor.has_canary());
+        let is_on_disk = |release: &Release| release.is_on_disk(&self.launch);
+        self.running().is_some_and(|running| !is_on_disk(running))
+            && !canary.is_some_and(is_on_disk)
+    }
+
     pub(super) fn reject_binary(&mut self, generation: u64) {
         let stamp = self.releases.get(&generation).map(|release| release.binary.stamp);
         if stamp.is_some() && stamp == self.launch.stamp() {

@@ -101,7 +101,11 @@ impl Shell {
         let trial = snapshot.and_then(|snapshot| self.execute_trial(&release, &snapshot));
         self.templates
             .insert(TRIAL, trial.map_err(|error| format!("cannot execute {path}: {error}"))?);
-        self.inform(&format!("upgrading: trying {path}"));
+        self.inform(&if release.is_on_disk(&self.launch) {
+            format!("upgrading: trying {path}")
+        } else {
+            "upgrading: trying the binary that the workers run".to_owned()
+        });
         self.upgrade =
             Some(Upgrade::Trying { release, until: now + self.supervisor.plan().start_timeout });
         Ok(())

@@ -91,6 +91,7 @@ pub enum Notice {
     },
     Rolling {
         generation: u64,
+        kind: ReloadKind,
     },
     ReloadSucceeded {
         generation: u64,
@@ -165,7 +166,10 @@ impl fmt::Display for Notice {
             Self::Probation { generation, duration } => {
                 write!(out, "gen {generation} is on probation for {}", format_duration(*duration))
             }
-            Self::Rolling { generation } => {
+            Self::Rolling { generation, kind: ReloadKind::Return } => {
+                write!(out, "gen {generation} is ready: replacing the old workers")
+            }
+            Self::Rolling { generation, .. } => {
                 write!(out, "gen {generation} passed probation: replacing the old workers")
             }
             Self::ReloadSucceeded { generation } => {

@@ -7,6 +7,7 @@ use tine_shared::Moment;
 use tine_shared::message::Command;
 
 use super::generation::Generation;
+use super::rollback::DEPARTURE_PATIENCE;
 use super::scrutiny::Scrutiny;
 use super::{Action, Notice, ReloadKind, Supervisor, WorkerId};
 
@@ -42,8 +43,9 @@ enum Stage {
     RollCall { awaited: BTreeSet<WorkerId>, until: Moment },
     /// The new generation is the current one, and old workers still serve.
     Rolling,
-    /// No old worker serves, but the old template stays in case of a rollback.
-    Confirming { until: Moment },
+    /// No old worker serves, but the old template stays in case of a rollback. Those `awaited` may not
+    /// have heard yet that they retire, so their connections are not on the way.
+    Confirming { until: Moment, awaited: BTreeSet<WorkerId>, heard_by: Moment },
     /// Connections may still be on the hand-off queue.
     Placing { until: Moment, check_at: Moment },
 }
@@ -60,13 +62,14 @@ impl Reload {
     pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
         let deadlines = match &self.stage {
             Stage::Starting | Stage::Canary | Stage::Rolling => [None, None],
-            Stage::Probation { until, trial: Trial::Passed }
-            | Stage::RollCall { until, .. }
-            | Stage::Confirming { until } => [Some(*until), None],
+            Stage::Probation { until, trial: Trial::Passed } | Stage::RollCall { until, .. } => {
+                [Some(*until), None]
+            }
             Stage::Probation {
                 until,
                 trial: Trial::Sampling { until: step, .. } | Trial::Trying { until: step, .. },
             }
+            | Stage::Confirming { until, heard_by: step, .. }
             | Stage::Placing { until, check_at: step } => [Some(*until), Some(*step)],
         };
         deadlines.into_iter().flatten().chain(self.scrutiny.as_ref().map(Scrutiny::next_look))
@@ -75,7 +78,7 @@ impl Reload {
     /// When the stage is to end, if it is one that the responses have a say in.
     pub fn end_of_judged_stage(&self) -> Option<Moment> {
         match self.stage {
-            Stage::Probation { until, .. } | Stage::Confirming { until } => Some(until),
+            Stage::Probation { until, .. } | Stage::Confirming { until, .. } => Some(until),
             Stage::Starting
             | Stage::Canary
             | Stage::RollCall { .. }
@@ -153,7 +156,9 @@ impl Supervisor {
                 );
                 return true;
             }
-            Stage::Confirming { until } if is_over(until) => {
+            Stage::Confirming { until, ref awaited, heard_by }
+                if is_over(until) && (awaited.is_empty() || heard_by <= now) =>
+            {
                 Stage::Placing { until: now + PLACING_PATIENCE, check_at: now }
             }
             Stage::Placing { until, check_at } if check_at <= now && now < until => {
@@ -180,7 +185,7 @@ impl Supervisor {
             }
             Stage::RollCall { .. } if self.current != to => {
                 self.make_current(to);
-                self.announce(Notice::Rolling { generation: to });
+                self.announce(Notice::Rolling { generation: to, kind });
                 if let Some(Reload { scrutiny: Some(scrutiny), .. }) = &mut self.reload {
                     scrutiny.case.rolling_since = Some(now);
                 }
@@ -189,6 +194,8 @@ impl Supervisor {
             Stage::Rolling if old.is_empty() && new.len() >= generation.workers => {
                 Stage::Confirming {
                     until: if kind == ReloadKind::Return { now } else { now + plan.probation },
+                    awaited: self.ping_leaving(from),
+                    heard_by: now + DEPARTURE_PATIENCE,
                 }
             }
             Stage::RollCall { .. } => {
@@ -282,7 +289,11 @@ impl Supervisor {
 
     pub(super) fn on_pong(&mut self, id: WorkerId) {
         self.on_rejected_pong(id);
-        if let Some(Reload { stage: Stage::RollCall { awaited, .. }, .. }) = &mut self.reload {
+        if let Some(Reload {
+            stage: Stage::RollCall { awaited, .. } | Stage::Confirming { awaited, .. },
+            ..
+        }) = &mut self.reload
+        {
             awaited.remove(&id);
         }
     }

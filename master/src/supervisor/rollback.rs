@@ -12,8 +12,8 @@ use super::{Action, Aftermath, Notice, Supervisor, WorkerId};
 /// After this many failures in a row, about 3 s of them, the old generation is taken to be unable
 /// to start. Waiting on would keep out the reload that brings the fix.
 const STRIKE_LIMIT: u32 = 7;
-/// How long the rejected workers have to show that they accept no more. A stuck one does not.
-const DEPARTURE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long workers have to show that they have heard of their retirement. A stuck one does not.
+pub(super) const DEPARTURE_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Rollback {
@@ -71,7 +71,7 @@ impl Supervisor {
             }
             if is_back || old.strikes >= STRIKE_LIMIT || rollback.until <= self.now {
                 rollback.stage =
-                    Stage::Departing { awaited: self.ping_rejected(rollback.generation) };
+                    Stage::Departing { awaited: self.ping_leaving(rollback.generation) };
                 rollback.until = self.now + DEPARTURE_PATIENCE;
             }
         }
@@ -86,8 +86,9 @@ impl Supervisor {
         }
     }
 
-    /// A worker answers its commands in order, so its answer shows that it has closed its listeners.
-    fn ping_rejected(&mut self, generation: u64) -> BTreeSet<WorkerId> {
+    /// A worker answers its commands in order, so its answer shows that it has closed its listeners,
+    /// and has begun to hand its connections off.
+    pub(super) fn ping_leaving(&mut self, generation: u64) -> BTreeSet<WorkerId> {
         let leaving = self.select(|worker| {
             worker.name.generation == generation
                 && worker.ready_at.is_some()

@@ -10,6 +10,7 @@ fn start_canary(server: &Server, traits: &str) -> Process {
     let old = server.workers();
     server.site.deploy(traits);
     expect(server, "reload --canary", 0, "serves with 1 worker beside the old ones");
+    assert_eq!(server.status()["binary_changed"], false, "the canary runs the binary on disk");
     server.workers().into_iter().find(|worker| !old.contains(worker)).unwrap()
 }
 

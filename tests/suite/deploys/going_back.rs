@@ -48,6 +48,17 @@ fn it_needs_nothing_from_the_disk_and_connections_move_back() {
 }
 
 #[test]
+fn the_last_line_counts_each_connection_though_there_is_no_probation_to_wait_for() {
+    let server = fixture("").start("--probation 0s");
+    let _sockets = open_sockets(&server, 3);
+    for command in ["reload --force", "rollback"].repeat(15) {
+        let output = server.ctl(command);
+        assert_contains(&output.text, "3 moved");
+        assert!(!output.text.contains("still on old code"), "{}", output.text);
+    }
+}
+
+#[test]
 fn the_rejected_binary_is_not_deployed_again_until_it_changes_or_is_forced() {
     let server = fixture("build=good").start("");
     let build = || server.get("/build").text().to_owned();

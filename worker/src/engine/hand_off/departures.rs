@@ -55,6 +55,12 @@ impl<P: Protocol> Reactor<P> {
         for slot in self.slots() {
             self.await_departure(slot);
         }
+        self.show_departures();
+    }
+
+    /// The master confirms no reload while a worker shows that it has connections to send.
+    fn show_departures(&self) {
+        self.engine.worker.0.row.departing.set(self.departure_deadline().is_some().into());
     }
 
     pub(in crate::engine) fn cancel_departures(&mut self, was_retiring: bool) {
@@ -95,7 +101,7 @@ impl<P: Protocol> Reactor<P> {
             self.act(slot, intake, |entry, _| entry.departure = Departure::Unplanned);
         }
         self.send_batch(intake);
-        self.engine.worker.0.row.departing.set(self.departure_deadline().is_some().into());
+        self.show_departures();
     }
 
     pub(in crate::engine) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
