@@ -29,6 +29,7 @@ pub(crate) enum Responder {
 impl App {
     /// Fails if a route could not be added to `router`.
     pub fn new(worker: Worker, router: Router) -> Result<Self> {
+        worker.check_listener_names(&router.listener_names());
         Self::with(worker, Responder::Router(Box::new(router)))
     }
 

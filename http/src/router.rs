@@ -113,6 +113,10 @@ impl Router {
         self
     }
 
+    pub(crate) fn listener_names(&self) -> Vec<&str> {
+        self.listeners.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
     #[inline]
     pub(crate) fn for_listener(&self, name: Option<&str>) -> &Self {
         self.listeners

@@ -18,7 +18,7 @@ use super::client::expect;
 use super::{Client, PATIENCE};
 
 /// A running server, with two workers on a free port. It has the methods of a [`Client`], and is
-/// stopped when it is dropped. Its log goes to standard error.
+/// stopped when it is dropped. Its log goes to standard error. Its clients do not speak TLS.
 ///
 /// ```no_run
 /// # macro_rules! env { ($name:literal) => { "" } }
@@ -55,13 +55,13 @@ impl Process {
         let attempt = format!("starting {}", binary.as_ref().display());
         let mut master = expect(Master::spawn(binary.as_ref(), prepare), &attempt);
         let address = expect(master.await_address(), &attempt);
-        let connect = move || {
-            let socket = TcpStream::connect(address)?;
-            socket.set_read_timeout(Some(PATIENCE))?;
-            socket.set_nodelay(true)?;
-            Ok(Box::new(socket) as _)
-        };
-        Self { master, address, client: Client(Box::new(connect)) }
+        Self { master, address, client: client_of(address) }
+    }
+
+    /// A client that comes by the TCP listener of this name.
+    #[track_caller]
+    pub fn on_listener(&self, name: &str) -> Client {
+        client_of(expect(self.master.address_of(name), format_args!("finding the listener {name}")))
     }
 
     /// Its first TCP address.
@@ -98,6 +98,15 @@ impl Deref for Process {
     fn deref(&self) -> &Client {
         &self.client
     }
+}
+
+fn client_of(address: SocketAddr) -> Client {
+    Client(Box::new(move || {
+        let socket = TcpStream::connect(address)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_nodelay(true)?;
+        Ok(Box::new(socket) as _)
+    }))
 }
 
 fn link(binary: &Path, directory: &Path) -> io::Result<()> {
@@ -138,6 +147,13 @@ impl Master {
             }
         }
         Err(format!("it ended with {}; its log has the cause", self.child.wait()?).into())
+    }
+
+    fn address_of(&self, name: &str) -> crate::Result<SocketAddr> {
+        let status = &self.ask("status")?["status"];
+        let mut names = status["listener_names"].as_array().into_iter().flatten();
+        let place = names.position(|own| own == name).ok_or("no --bind has that name")?;
+        Ok(status["listeners"][place].as_str().unwrap_or_default().parse()?)
     }
 
     fn ask(&self, request: &str) -> crate::Result<Value> {

@@ -1,12 +1,13 @@
 //! A WebSocket client, on tungstenite's implementation of the protocol.
 
 use std::io;
+use std::time::Instant;
 
 use tungstenite::client::client_with_config;
 use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{HandshakeError, Message};
 
-use crate::{Connection, Target, Transport};
+use crate::{Connection, PATIENCE, Target, Transport};
 
 /// One WebSocket to a server.
 #[derive(Debug)]
@@ -61,10 +62,12 @@ impl WebSocket {
     /// Reads the next text.
     #[track_caller]
     pub fn text(&mut self) -> String {
+        let deadline = Instant::now() + PATIENCE;
         loop {
             match self.0.read().unwrap() {
                 Message::Text(text) => return text.as_str().to_owned(),
-                Message::Ping(_) => {}
+                // Each of them starts the socket's own timeout again.
+                Message::Ping(_) => assert!(Instant::now() < deadline, "only pings come"),
                 other => panic!("expected a text, got {other:?}"),
             }
         }

@@ -47,6 +47,34 @@ fn a_named_listener_has_its_own_routes_and_its_connections_keep_its_name() {
 }
 
 #[test]
+fn a_slip_in_a_listeners_name_is_warned_of() {
+    let site = fixture("");
+    let server = site.start("--bind 127.0.0.1:0 --bind admn=127.0.0.1:0");
+    server
+        .await_log("routes for a listener admin, but none has that name; the listener admn serves");
+    for flags in ["", "--bind 127.0.0.1:0 --bind web=127.0.0.1:0 --bind admin=127.0.0.1:0"] {
+        let mut server = fixture("").start(flags);
+        assert_eq!(server.stop(), 0);
+        assert!(!server.log().contains("routes for a listener"), "{}", server.log());
+    }
+}
+
+#[test]
+fn the_test_kit_reaches_a_named_listener_of_a_real_server() {
+    let site = fixture("");
+    let server = tine::test::Process::start_with(site.path("app"), |command| {
+        command.current_dir(site.path("")).args([
+            "--bind",
+            "127.0.0.1:0",
+            "--bind",
+            "admin=127.0.0.1:0",
+        ]);
+    });
+    assert_eq!(server.get("/secret").status(), 404);
+    assert_eq!(server.on_listener("admin").get("/secret").body(), "admin");
+}
+
+#[test]
 fn a_long_poll_hears_any_worker_and_holds_up_no_retirement() {
     let server = fixture("").start("--workers 3");
     let poll = || {

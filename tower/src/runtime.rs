@@ -74,6 +74,7 @@ where
     A: Application,
 {
     let gateway = Gateway::new(worker, set_up(worker).await?);
+    worker.check_listener_routes();
     let service = Box::leak(Box::new(Http1(gateway)));
     let app = Box::leak(Box::new(App::for_service(*worker, service, mount::take_routers())?));
     mount::serve_through(app);

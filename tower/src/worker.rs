@@ -112,6 +112,12 @@ impl AsyncWorker {
         Some(self.listener_routes().get(listener.name())?.for_path(path))
     }
 
+    pub(crate) fn check_listener_routes(self) {
+        self.check_listener_names(
+            &self.listener_routes().keys().map(String::as_str).collect::<Vec<_>>(),
+        );
+    }
+
     pub(crate) fn drop_listener_routes(self) {
         self.listener_routes().clear();
     }

@@ -14,7 +14,7 @@ use tine_shared::message::{ListenerInfo, Report, Restart};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
 use tine_shared::series::SeriesTable;
 use tine_shared::settings::Settings;
-use tine_shared::{Moment, lines, sys};
+use tine_shared::{Moment, lines, note, sys};
 
 use crate::cluster::Cluster;
 use crate::process::lifecycle::{Callback, Lifecycle, StopToken};
@@ -218,6 +218,24 @@ impl Worker {
         check: impl FnMut() -> Result<()> + Send + 'static,
     ) {
         lock(&self.0.checks).push((name.into(), Box::new(check)));
+    }
+
+    /// Warns of what looks like a slip in a name: routes without their listener, beside a named listener
+    /// without routes. `routed` has the names that have routes.
+    #[doc(hidden)]
+    pub fn check_listener_names(self, routed: &[&str]) {
+        let supply = lock(&self.0.supply);
+        let listeners = supply.iter().flat_map(|supply| &supply.listeners);
+        let bound: Vec<_> = listeners.filter_map(|(info, _)| info.name.as_deref()).collect();
+        if self.index() == 0
+            && let Some(unbound) = routed.iter().find(|name| !bound.contains(name))
+            && let Some(other) = bound.iter().find(|name| !routed.contains(name))
+        {
+            note!(
+                Warn,
+                "there are routes for a listener {unbound}, but none has that name; the listener {other} serves the public routes (see --bind)"
+            );
+        }
     }
 
     /// Whether [`await_readiness`](Self::await_readiness) has anything to wait for.
