@@ -173,7 +173,10 @@ fn while_redis_is_frozen_publishing_fills_a_bounded_queue_and_afterwards_nothing
     let redis = Redis::start();
     let (publisher, other) = (chat(&redis, ""), chat(&redis, ""));
     let mut follower = Follower::open(&other, "");
+    assert_eq!((post(&publisher, "before"), follower.next().as_str()), (204, "before"));
     redis.process().freeze();
+    // On the connection that is open by now, this one reaches Redis, and is sent again all the same.
+    assert_eq!(post(&publisher, "unanswered"), 204);
     let text = |number: usize| format!("{number} {}", "x".repeat(200_000));
     let accepted = (0..100).take_while(|&number| post(&publisher, &text(number)) == 204).count();
     assert!((40..60).contains(&accepted), "{accepted}");
@@ -183,6 +186,7 @@ fn while_redis_is_frozen_publishing_fills_a_bounded_queue_and_afterwards_nothing
     publisher.workers().iter().for_each(|worker| worker.signal(SIGKILL));
     assert_eq!(publisher.ctl("upgrade").code, 0);
     redis.process().signal(SIGCONT);
+    assert_eq!(follower.next(), "unanswered");
     (0..accepted).for_each(|number| assert!(follower.next() == text(number)));
     wait_until("room", || post(&publisher, "after") == 204);
     assert_eq!(follower.next(), "after");
