@@ -21,11 +21,11 @@ def check_answer(server, path):
         raise Failure(f"{server.label} gives a wrong answer at {path}")
 
 
-def wrk(server, seconds, path="/", pipelined=1, headers=()):
+def wrk(server, seconds, path="/", pipelined=1, headers=(), connections=CONNECTIONS):
     """Return the number of requests and the seconds that they took. An error voids the round."""
     check_answer(server, path)
     url = f"{'https' if server.tls else 'http'}://{server.address}{path}"
-    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}", f"--timeout={PATIENCE}"]
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", f"--timeout={PATIENCE}"]
     command += [f"--header={header}" for header in headers]
     command += ["-s", BENCH / "load/wrk.lua", url, str(pipelined)]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout

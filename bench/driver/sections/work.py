@@ -1,4 +1,4 @@
-"""Instructions and system calls per request, which unlike times are the same in every run.
+"""Instructions and system calls per request, which unlike times hardly change between runs.
 
 Few virtual machines have a counter for instructions, so valgrind counts those of user space. strace
 counts the calls. A server runs under a short load and a longer one, so that its start cancels out.
@@ -30,7 +30,8 @@ LOADS: dict[str, tuple[Program, list[str]]] = {
     "connect": (partial(wrk, headers=["Connection: close"]), ["tine", "nginx"]),
     "axum": (wrk, ["axum_demo", "axum"]),
     "axum-pipelined": (partial(wrk, pipelined=16), ["axum_demo", "axum"]),
-    "https": (wrk, ["tine", "nginx"]),
+    # Few, so that under valgrind even the short load outlasts their handshakes.
+    "https": (partial(wrk, connections=8), ["tine", "nginx"]),
     "http2": (h2load, ["axum_demo", "axum"]),
     "grpc": (partial(h2load, is_grpc=True), ["axum_demo", "tonic"]),
 }
