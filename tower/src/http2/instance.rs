@@ -1,6 +1,6 @@
 //! One instance of hyper's HTTP/2 server, which reads and writes memory.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -36,7 +36,7 @@ impl Instance {
     {
         let buffers = Rc::<RefCell<Buffers>>::default();
         // The front counts the streams, over all instances.
-        let server = Builder::new(InPlace)
+        let server = Builder::new(Streams::default())
             .max_concurrent_streams(None)
             .max_header_list_size(limits.head)
             .initial_stream_window_size(limits.window)
@@ -106,14 +106,22 @@ impl Wake for Alarm {
     }
 }
 
-/// Polls a stream's future at once. Most are done then, and need no task.
-#[derive(Clone, Copy)]
-struct InPlace;
+/// Runs each stream as a task. So the handlers of all connections run back to back, and then their responses
+/// are written, which the processor's caches repay: a gRPC call takes a third less time.
+///
+/// Only an instance's first stream is polled at once. On a quiet connection that is the only one, and if it
+/// is done then, the instance's memory is free before the next connection needs any.
+#[derive(Clone, Default)]
+struct Streams {
+    has_begun: Rc<Cell<bool>>,
+}
 
-impl<F: Future<Output = ()> + 'static> Executor<F> for InPlace {
+impl<F: Future<Output = ()> + 'static> Executor<F> for Streams {
     fn execute(&self, future: F) {
         let mut future = Box::pin(future);
-        if future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        if self.has_begun.replace(true)
+            || future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
+        {
             tokio::task::spawn_local(future);
         }
     }
