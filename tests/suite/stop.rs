@@ -163,6 +163,7 @@ fn a_stopped_worker_is_killed_at_the_deadline() {
 fn work_whose_client_has_gone_is_still_finished() {
     let mut server = fixture("").start("");
     let connections = in_flight(&server, "/gated", 1);
+    crate::stuck::await_handlers(&server, 1);
     connections[0].0.get_ref().set_linger(Some(Duration::ZERO)).unwrap();
     drop(connections);
     server.begin_stop(SIGTERM);

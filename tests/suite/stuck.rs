@@ -16,6 +16,12 @@ pub fn await_requests(server: &Server, count: usize) -> Vec<Value> {
     })
 }
 
+/// A request that still waits for its thread would be dropped when its client leaves.
+pub fn await_handlers(server: &Server, count: usize) {
+    let has_begun = |request: &Value| !HAS_THREADS || request["state"] == "on_thread";
+    wait_until("the handlers to begin", || await_requests(server, count).iter().all(has_begun));
+}
+
 #[test]
 fn a_handler_that_hangs_is_listed_named_and_timed_out_and_websockets_live_on() {
     let server = fixture("").start("--workers 1 --request-timeout 3s --slow-request 300ms");
@@ -62,7 +68,7 @@ fn handlers_whose_clients_have_left_are_overdue_too() {
             "POST {TEN_MINUTES} HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n"
         ));
     }
-    await_requests(&server, 2);
+    await_handlers(&server, 2);
     for client in clients {
         client.reset();
     }
