@@ -148,7 +148,7 @@ fn with_tostop_no_write_spins_and_the_terminal_scales_nothing() {
         let site = Site::new(DEMO);
         let job = job.replace(
             "& echo |",
-            "& until grep -q serving log; do sleep 0.1; done; trap : TTOU; touch written; echo |",
+            "& until grep -qs serving log; do sleep 0.1; done; trap : TTOU; touch written; echo |",
         );
         site.write("job", format!("stty tostop; set -m; {job}"));
         let mut terminal = site.wrapped(&["script", "-qfec", "sh job", "/dev/null"], "");
