@@ -256,6 +256,12 @@ fn subscribers_that_do_not_read_share_one_copy_of_a_message_after_a_move_too() {
     });
     assert_peak_below(old[0], 100);
     server.reload();
+    // Each takes a megabyte along, which is slow on a busy machine. So the deadline is for progress.
+    for moved in (50..=500).step_by(50) {
+        wait_until("more of them to move", || {
+            server.metric(r#"tine_handoffs_total{outcome="moved"}"#) >= f64::from(moved)
+        });
+    }
     let new = server.await_workers(1, &old);
     for socket in sockets.iter_mut().step_by(50) {
         assert!((0..3).all(|number| socket.text().into_bytes() == news(number)));
