@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Instant;
 
-use tine_tests::{Connection, Reply, Transport, WebSocket};
+use tine_tests::{Connection, PATIENCE, Reply, Transport, WebSocket};
 use tungstenite::Message;
 
 use super::traffic::{Client, Kind};
@@ -126,9 +127,11 @@ fn downloader(mut connection: Connection, client: &mut Client) -> io::Result<()>
 }
 
 fn message(socket: &mut WebSocket) -> io::Result<Message> {
+    let deadline = Instant::now() + PATIENCE;
     loop {
         match socket.0.read() {
-            Ok(Message::Ping(_)) => {}
+            // Each of them starts the socket's own timeout again.
+            Ok(Message::Ping(_)) => assert!(Instant::now() < deadline, "only pings come"),
             Ok(Message::Close(frame)) => panic!("the server closes a WebSocket: {frame:?}"),
             Ok(message) => return Ok(message),
             Err(tungstenite::Error::Io(error)) => return Err(error),
