@@ -5,6 +5,8 @@ metadata:
   name: app
 spec:
   replicas: 2
+  # No shorter than the startup probe.
+  progressDeadlineSeconds: 1860
   selector:
     matchLabels: { app: app }
   strategy:
@@ -25,7 +27,11 @@ spec:
           image: app:1
           ports:
             - { name: http, containerPort: 8080 }
+            - { name: health, containerPort: 8081 }
           env:
+            - { name: TINE_BIND, value: ":8080" }
+            # A listener of this name takes the probes even while the server is at max-connections.
+            - { name: TINE_PLAIN_BIND, value: "health=:8081" }
             # Without this or a CPU limit, there is a worker for each of the node's CPUs.
             - { name: TINE_WORKERS, value: "2" }
             # One worker that runs out of memory takes the whole pod. So it is replaced before that:
@@ -35,19 +41,19 @@ spec:
             # A rollout needs room for one more pod. Raise this only where the nodes have that.
             requests: { cpu: 250m, memory: 128Mi }
             limits: { memory: 512Mi }
-          # 130 s: the template and then the workers each have the start timeout of 60 s.
+          # 30 minutes, since before_release has no deadline. Any other start that hangs ends by itself.
           startupProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: health }
             periodSeconds: 2
-            failureThreshold: 65
+            failureThreshold: 900
           # Fails within 4 s, before the lame duck ends.
           readinessProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: health }
             periodSeconds: 2
             failureThreshold: 2
           # 40 s or more: the master first gets to replace a stuck worker, after 30 s.
           livenessProbe:
-            httpGet: { path: /livez, port: http }
+            httpGet: { path: /livez, port: health }
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 5

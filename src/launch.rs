@@ -174,7 +174,7 @@ fn run_master(server: &Server, loader: Option<&Loader<'_>>) -> Exit {
         logger::install();
     }
     let outcome = match loaded {
-        Some(Loaded { settings, .. }) => master.run(program, (&settings).into(), files),
+        Some(loaded) => master.run(program, (&loaded).into(), files),
         None => master.take_over(program),
     };
     let outcome = outcome.inspect_err(|error| journal::fatal(error));

@@ -64,7 +64,8 @@ impl Server {
     /// Runs `load` once per generation, before its workers are forked. They share the result's
     /// memory for as long as they only read it.
     ///
-    /// It must leave no thread running, and no connection open that the workers would use.
+    /// The start fails if it leaves a thread running or a connection open. The workers get none of its
+    /// thread-locals.
     pub fn preload<T: 'static>(load: impl FnOnce() -> Result<T> + 'static) -> Preload<T> {
         Preload(Box::new(load))
     }

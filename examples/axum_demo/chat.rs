@@ -55,6 +55,7 @@ async fn talk(mut socket: Socket<Member>, State(chat): State<Arc<Chat>>) {
         socket.subscribe(&room);
         let _ = socket.send(format!("{}, {name}", chat.greeting)).await;
     }
+    socket.report_missed();
     while let Some(received) = socket.recv().await {
         let is_fine = match received {
             Received::Message(Message::Text(text)) => {

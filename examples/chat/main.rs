@@ -1,7 +1,7 @@
 //! Chat rooms that span all workers, and lose no message at a reload. Run it with
 //! `cargo run --example chat`, and open <http://127.0.0.1:8080> in two windows, or post with
-//! `curl -d hello 127.0.0.1:8080/rooms/lobby`. With the feature `redis` and `--fleet redis://HOST`, the rooms
-//! span several servers.
+//! `curl -d hello 127.0.0.1:8080/rooms/lobby`. With the feature `redis` and `--fleet redis://HOST
+//! --fleet-name chat`, the rooms span several servers.
 
 use serde::{Deserialize, Serialize};
 use tine::{

@@ -1,9 +1,11 @@
 //! A connection to Redis that is made when it is needed, and made again after any failure.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+use std::{fs, io};
 
-use redis::{Client, RedisResult};
+use redis::{Client, ConnectionAddr, RedisResult, TlsCertificates};
 use tine_shared::message::Fleet;
 
 /// Says what is wrong with a fleet's address, without connecting.
@@ -72,16 +74,40 @@ impl Connection {
     }
 
     fn connect(&self) -> RedisResult<redis::Connection> {
-        let url = self.address.get().url;
-        if url.with_password().starts_with("rediss:") {
+        let Fleet { url, authorities, .. } = self.address.get();
+        let mut client = Client::open(url.with_password())?;
+        if let ConnectionAddr::TcpTls { .. } = client.get_connection_info().addr() {
             // With two providers in the binary and no default, rustls would panic.
             #[allow(deprecated)]
             let _ = rustls::crypto::ring::default_provider().install_default();
+            if !authorities.is_empty() {
+                let trusted =
+                    TlsCertificates { client_tls: None, root_cert: Some(read_all(&authorities)?) };
+                client = Client::build_with_tls(url.with_password(), trusted)?;
+            }
         }
-        let connection =
-            Client::open(url.with_password())?.get_connection_with_timeout(self.timeout)?;
+        let connection = client.get_connection_with_timeout(self.timeout)?;
         connection.set_read_timeout(Some(self.timeout))?;
         connection.set_write_timeout(Some(self.timeout))?;
         Ok(connection)
     }
+}
+
+/// Joins these files, and the files in these folders.
+fn read_all(paths: &[PathBuf]) -> io::Result<Vec<u8>> {
+    let mut texts = Vec::new();
+    for path in paths {
+        match fs::read_dir(path) {
+            Ok(folder) => {
+                texts.extend(folder.flatten().filter_map(|file| fs::read(file.path()).ok()))
+            }
+            Err(_) => texts.push(fs::read(path).map_err(|error| {
+                io::Error::other(format!(
+                    "cannot read the certificates in {}: {error}",
+                    path.display()
+                ))
+            })?),
+        }
+    }
+    Ok(texts.join(&b'\n'))
 }

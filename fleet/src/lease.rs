@@ -13,7 +13,8 @@ use tine_shared::message::Fleet;
 
 use crate::connection::{Address, Connection};
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
+static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!(include_str!("prelude.lua"), include_str!("lease.lua"))));
 
 /// One contender's side of a lease. Its methods wait for Redis: at each step, for a fifth of the lease's length.
 pub struct Lease {

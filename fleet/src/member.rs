@@ -4,7 +4,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -12,15 +11,12 @@ use serde::{Deserialize, Serialize};
 use tine_shared::broadcast::{self, Writer};
 use tine_shared::message::Fleet;
 use tine_shared::scoreboard::FleetCells;
-use tine_shared::{Moment, Throttle, note};
+use tine_shared::{Moment, Throttle, note, record};
 
 use crate::connection::Address;
 use crate::cursor::{Break, Cursor};
 use crate::outbox::{Batch, Message, Outbox};
 use crate::stream::{Entry, News, Setup};
-
-/// How long an exit waits for Redis to take the whole queue.
-const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What crosses an upgrade of the master. This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,7 +26,15 @@ pub struct SavedMember {
     cursor: Cursor,
 }
 
-/// Its methods never wait for Redis, but for [`leave`](Self::leave).
+impl SavedMember {
+    /// Adds what [`Member::save_queue`] has given.
+    pub fn restore_queue(&mut self, queue: &[u8]) -> io::Result<()> {
+        self.outbox.messages = record::decode(queue)?;
+        Ok(())
+    }
+}
+
+/// Its methods never wait for Redis.
 #[derive(Debug)]
 pub struct Member {
     state: SavedMember,
@@ -39,12 +43,10 @@ pub struct Member {
     batches: Sender<Batch>,
     is_sending: bool,
     joined_at: Moment,
-    /// Set once the master is about to exit.
-    leave_at: Option<Moment>,
     news: Receiver<News>,
     bell: Arc<EventFd>,
-    /// Why appending fails, and why reading does.
-    failures: [Option<String>; 2],
+    /// How the last write went, and the last read, once there has been one.
+    outcomes: [Option<Result<(), String>>; 2],
     warnings: Throttle,
 }
 
@@ -73,19 +75,36 @@ impl Member {
             batches,
             is_sending: false,
             joined_at: Moment::now(),
-            leave_at: None,
             news,
             bell,
-            failures: Default::default(),
+            outcomes: Default::default(),
             warnings: Throttle::default(),
         };
         member.send();
         Ok(member)
     }
 
-    /// For the master that takes over.
+    /// For the master that takes over: all but the messages that wait.
     pub fn save(&self) -> SavedMember {
-        self.state.clone()
+        let SavedMember { host, outbox, cursor } = &self.state;
+        SavedMember { host: *host, outbox: outbox.without_messages(), cursor: cursor.clone() }
+    }
+
+    /// Those messages, if there are any. As JSON they would keep the master busy for seconds.
+    pub fn save_queue(&self) -> io::Result<Option<Vec<u8>>> {
+        (self.queued() > 0).then(|| record::encode(&self.state.outbox.messages)).transpose()
+    }
+
+    /// How many messages Redis has yet to take.
+    pub fn queued(&self) -> usize {
+        self.state.outbox.len()
+    }
+
+    /// Why Redis does not take or give messages.
+    pub fn failure(&self) -> Option<&str> {
+        self.outcomes
+            .iter()
+            .find_map(|outcome| outcome.as_ref()?.as_ref().err().map(String::as_str))
     }
 
     /// Connects with another password from now on.
@@ -123,20 +142,6 @@ impl Member {
         has_news
     }
 
-    /// Before the exit: waits for Redis to take what is queued. Returns what is left.
-    pub fn leave(&mut self, log: &mut Writer) -> usize {
-        let deadline = *self.leave_at.get_or_insert(Moment::now() + PARTING_PATIENCE);
-        self.send();
-        while self.is_sending
-            && let Ok(news) = self.news.recv_timeout(deadline - Moment::now())
-            && Moment::now() < deadline
-        {
-            self.on_news(news, log);
-            self.send();
-        }
-        self.state.outbox.len()
-    }
-
     fn send(&mut self) {
         if !self.is_sending
             && let Some(batch) = self.state.outbox.batch()
@@ -153,8 +158,9 @@ impl Member {
                     self.is_sending = false;
                     self.cells.queued.set(self.state.outbox.bytes());
                 }
-                self.failures[0] = outcome.err();
+                self.outcomes[0] = Some(outcome);
             }
+            News::Probed(outcome) => self.outcomes[0] = Some(outcome),
             News::Read(Ok((entries, complete_until))) => {
                 for entry in entries {
                     self.copy(entry, log);
@@ -162,14 +168,14 @@ impl Member {
                 if let Some(moment) = complete_until {
                     log.set_complete_until(moment);
                 }
-                self.failures[1] = None;
+                self.outcomes[1] = Some(Ok(()));
             }
-            News::Read(Err(cause)) => self.failures[1] = Some(cause),
+            News::Read(Err(cause)) => self.outcomes[1] = Some(Err(cause)),
         }
         self.report();
     }
 
-    fn copy(&mut self, Entry { cursor, messages }: Entry, log: &mut Writer) {
+    fn copy(&mut self, Entry { cursor, messages, .. }: Entry, log: &mut Writer) {
         if let Some(Break { first, missing }) =
             self.state.cursor.advance(cursor, messages.len() as u64)
         {
@@ -192,8 +198,10 @@ impl Member {
     }
 
     fn report(&mut self) {
-        let (failure, was_up) =
-            (self.failures.iter().flatten().next(), self.cells.is_up.get() != 0);
+        let (failure, was_up) = (self.failure().map(str::to_owned), self.cells.is_up.get() != 0);
+        if failure.is_none() && self.outcomes.contains(&None) {
+            return;
+        }
         self.cells.is_up.set(failure.is_none().into());
         match failure {
             Some(cause) if self.warnings.allows(Moment::now()) || was_up => {

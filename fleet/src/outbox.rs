@@ -31,7 +31,7 @@ impl Message {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outbox {
     /// The first `sending` of them are the batch of this `serial`.
-    messages: VecDeque<Message>,
+    pub messages: VecDeque<Message>,
     sending: usize,
     serial: u64,
     bytes: u64,
@@ -44,6 +44,10 @@ impl Outbox {
     pub fn push(&mut self, message: Message) {
         self.bytes += message.size();
         self.messages.push_back(message);
+    }
+
+    pub fn without_messages(&self) -> Self {
+        Self { messages: VecDeque::new(), ..*self }
     }
 
     pub fn bytes(&self) -> u64 {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{io, thread};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use nix::sys::eventfd::EventFd;
 use nix::sys::signal::SigSet;
 use redis::{Script, ScriptInvocation};
@@ -18,9 +18,12 @@ use crate::connection::{Address, Connection};
 use crate::cursor::Cursor;
 use crate::outbox::{Batch, Message};
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("stream.lua")));
+static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!(include_str!("prelude.lua"), include_str!("stream.lua"))));
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(200);
+/// So often an idle writer asks whether Redis would take a message, which also keeps its connection alive.
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// How long one read waits for news, in milliseconds, and the most entries that it takes.
 const BLOCK: u64 = 1000;
 const ENTRY_LIMIT: usize = 256;
@@ -29,6 +32,8 @@ const ENTRY_LIMIT: usize = 256;
 #[derive(Debug)]
 pub(crate) enum News {
     Appended(Result<(), String>),
+    /// Whether Redis would take a batch.
+    Probed(Result<(), String>),
     /// With the moment up to which they are all that there are, if that is known.
     Read(Result<(Vec<Entry>, Option<Moment>), String>),
 }
@@ -36,6 +41,8 @@ pub(crate) enum News {
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub cursor: Cursor,
+    /// The origin of the entry before it. A host of format 1 does not say.
+    follows: Option<String>,
     pub messages: Vec<Message>,
 }
 
@@ -57,7 +64,8 @@ impl Setup {
 
     /// Returns `false` once the member is gone. After a failure it pauses.
     fn tell(&self, news: News) -> bool {
-        let has_failed = matches!(news, News::Appended(Err(_)) | News::Read(Err(_)));
+        let has_failed =
+            matches!(news, News::Appended(Err(_)) | News::Probed(Err(_)) | News::Read(Err(_)));
         let is_heard = self.news.send(news).is_ok();
         let _ = self.bell.write(1);
         if has_failed {
@@ -77,23 +85,33 @@ impl Setup {
 
     fn append_all(&self, batches: &Receiver<Batch>) {
         let mut connection = Connection::new(self.address.clone(), TIMEOUT);
-        for (serial, messages) in batches {
-            let mut call = self.script("append");
-            call.arg(format!("{}:{serial}", self.host))
-                .arg(serial)
-                .arg(messages.len())
-                .arg(record::encode(&messages).unwrap_or_default());
-            loop {
-                // Redis may have closed a connection that was idle, which is no outage.
-                let is_fresh = !connection.is_open();
-                match connection.call(|redis| call.invoke::<()>(redis)) {
-                    Err(_) if !is_fresh => {}
-                    Err(cause) if self.tell(News::Appended(Err(cause.clone()))) => {}
-                    Ok(()) if self.tell(News::Appended(Ok(()))) => break,
-                    Ok(()) | Err(_) => return,
+        let mut pause = Duration::ZERO;
+        loop {
+            let is_heard = match batches.recv_timeout(pause) {
+                Ok(batch) => self.append(batch, &mut connection),
+                Err(RecvTimeoutError::Timeout) => {
+                    self.tell(News::Probed(write(&self.script("probe"), &mut connection)))
                 }
+                Err(RecvTimeoutError::Disconnected) => false,
+            };
+            if !is_heard {
+                return;
+            }
+            pause = if connection.is_open() { PROBE_INTERVAL } else { Duration::ZERO };
+        }
+    }
+
+    /// Tries until Redis has the batch. Returns `false` once the member is gone.
+    fn append(&self, (serial, messages): Batch, connection: &mut Connection) -> bool {
+        let mut call = self.script("append");
+        call.arg((self.host, serial, messages.len()))
+            .arg(record::encode(&messages).unwrap_or_default());
+        while let Err(cause) = write(&call, connection) {
+            if !self.tell(News::Appended(Err(cause))) {
+                return false;
             }
         }
+        self.tell(News::Appended(Ok(())))
     }
 
     fn read_all(self, cursor: Cursor) {
@@ -104,6 +122,19 @@ impl Setup {
             if !reader.setup.tell(News::Read(outcome)) {
                 return;
             }
+        }
+    }
+}
+
+/// Runs a script that writes. In a full Redis that first makes room, and then is run again.
+fn write(call: &ScriptInvocation<'_>, connection: &mut Connection) -> Result<(), String> {
+    loop {
+        // Redis may have closed a connection that was idle, which is no outage.
+        let is_fresh = !connection.is_open();
+        match connection.call(|redis| call.invoke(redis)) {
+            Ok(true) => return Ok(()),
+            Err(cause) if is_fresh => return Err(cause),
+            Ok(false) | Err(_) => {}
         }
     }
 }
@@ -133,7 +164,7 @@ type RawEntry = (String, Vec<Vec<u8>>);
 impl Reader {
     fn read(&mut self) -> Result<(Vec<Entry>, Option<Moment>), String> {
         if !self.connection.is_open() {
-            return self.look(true);
+            return self.look();
         }
         let (asked_at, mut read) = (Moment::now(), redis::cmd("XREAD"));
         read.arg(("COUNT", ENTRY_LIMIT, "BLOCK", BLOCK, "STREAMS"))
@@ -143,7 +174,7 @@ impl Reader {
             .connection
             .call(|redis| read.query::<Option<Vec<(String, Vec<RawEntry>)>>>(redis))?
         else {
-            return self.look(false);
+            return self.look();
         };
         let entries: Vec<_> = streams
             .pop()
@@ -151,6 +182,17 @@ impl Reader {
             .flat_map(|(_, entries)| entries)
             .map(|entry| self.decode(entry))
             .collect();
+        // If the stream has lost its end, others have taken the numbers of what was read last.
+        let is_doubtful = |next: &Entry| {
+            next.cursor.id.epoch == self.cursor.id.epoch
+                && next.follows.as_ref() != Some(&self.cursor.origin)
+        };
+        if entries.first().is_some_and(is_doubtful) {
+            let nothing = self.look()?;
+            if self.after != self.cursor.id {
+                return Ok(nothing);
+            }
+        }
         if let Some(last) = entries.last() {
             self.cursor = last.cursor.clone();
             self.after = last.cursor.id;
@@ -160,11 +202,9 @@ impl Reader {
     }
 
     /// Makes sure that the stream is there, and is the one that the cursor is in.
-    fn look(&mut self, is_thorough: bool) -> Result<(Vec<Entry>, Option<Moment>), String> {
+    fn look(&mut self) -> Result<(Vec<Entry>, Option<Moment>), String> {
         let (asked_at, mut call) = (Moment::now(), self.setup.script("look"));
-        call.arg(self.cursor.id.epoch)
-            .arg(self.cursor.id.number)
-            .arg(is_thorough.then_some(&self.cursor.origin));
+        call.arg((self.cursor.id.epoch, self.cursor.id.number, &self.cursor.origin));
         let (epoch, number, now) = self.connection.call(|redis| call.invoke(redis))?;
         if epoch != self.cursor.id.epoch {
             self.after = MessageId::default();
@@ -175,13 +215,12 @@ impl Reader {
 
     /// An entry that makes no sense has no messages, and so shows as a gap.
     fn decode(&self, (id, fields): RawEntry) -> Entry {
-        let field = |name: &str| {
-            fields
-                .chunks_exact(2)
-                .find(|pair| pair[0] == name.as_bytes())
-                .map_or(&[][..], |pair| &pair[1])
+        let find = |name: &str| {
+            fields.chunks_exact(2).find(|pair| pair[0] == name.as_bytes()).map(|pair| &pair[1][..])
         };
-        let origin = String::from_utf8_lossy(field("origin")).into_owned();
+        let field = |name| find(name).unwrap_or_default();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let (origin, follows) = (text(field("origin")), find("follows").map(text));
         let fits = |messages: &Vec<Message>| {
             messages
                 .iter()
@@ -195,7 +234,7 @@ impl Reader {
                 self.own_time(String::from_utf8_lossy(field("time")).parse().unwrap_or(u64::MAX));
             messages.iter_mut().for_each(|message| message.time = time);
         }
-        Entry { cursor: Cursor { id: MessageId::from_text(&id), origin }, messages }
+        Entry { cursor: Cursor { id: MessageId::from_text(&id), origin }, follows, messages }
     }
 
     /// It errs towards later, since a message too many is the lesser evil. The two clocks drift apart, so

@@ -1,6 +1,6 @@
 //! What all HTTP connections of a worker share.
 
-use tine_worker::{Result, Worker};
+use tine_worker::{Caller, Result, Worker};
 
 use crate::budget::Budget;
 use crate::h1::DateCache;
@@ -11,6 +11,8 @@ use crate::{Account, Router, Service};
 pub struct App {
     pub(crate) worker: Worker,
     pub(crate) responder: Responder,
+    /// The names of the listeners that have routes of their own.
+    listeners: Vec<String>,
     pub(crate) date: DateCache,
     budget: Budget,
 }
@@ -29,24 +31,35 @@ pub(crate) enum Responder {
 impl App {
     /// Fails if a route could not be added to `router`.
     pub fn new(worker: Worker, router: Router) -> Result<Self> {
-        worker.check_listener_names(&router.listener_names());
-        Self::with(worker, Responder::Router(Box::new(router)))
+        Self::with(worker, router.listener_names(), Responder::Router(Box::new(router)))
     }
 
     /// Gives every request to `service`, which reaches `mounts` through [`open_mounted`](Self::open_mounted).
+    /// It has routes of their own for the `listeners` of these names.
     pub fn for_service(
         worker: Worker,
         service: &'static dyn Service,
         mounts: Vec<Router>,
+        listeners: Vec<String>,
     ) -> Result<Self> {
-        Self::with(worker, Responder::Service { service, mounts })
+        Self::with(worker, listeners, Responder::Service { service, mounts })
     }
 
-    fn with(worker: Worker, responder: Responder) -> Result<Self> {
-        let app =
-            Self { worker, responder, date: DateCache::default(), budget: Budget::new(worker) };
+    fn with(worker: Worker, listeners: Vec<String>, responder: Responder) -> Result<Self> {
+        worker.check_listener_names(&listeners.iter().map(String::as_str).collect::<Vec<_>>());
+        let (date, budget) = (DateCache::default(), Budget::new(worker));
+        let app = Self { worker, responder, listeners, date, budget };
         app.routers().iter().try_for_each(Router::check)?;
         Ok(app)
+    }
+
+    /// A client that has got round `tls-client-ca` reaches only routes that were given to its listener.
+    #[inline]
+    pub(crate) fn has_routes_for(&self, caller: &Caller) -> bool {
+        !caller.lacks_certificate
+            || caller
+                .listener
+                .is_some_and(|own| self.listeners.iter().any(|name| name == own.name()))
     }
 
     pub(crate) fn routers(&self) -> &[Router] {

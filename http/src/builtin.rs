@@ -3,42 +3,66 @@
 use http::{Method, StatusCode};
 use tine_shared::Moment;
 use tine_shared::settings::Settings;
-use tine_worker::Worker;
+use tine_worker::{Caller, Worker};
 
-use crate::{IntoResponse, Json, Request, Response, rules};
+use crate::{App, IntoResponse, Json, Request, Response, rules};
 
 /// A handler for `/metrics`: `router.get("/metrics", inline(tine::metrics))`.
 pub fn metrics(request: Request) -> Response {
     Response::typed("text/plain; version=0.0.4; charset=utf-8", request.worker().metrics())
 }
 
-/// The response that a request gets without reaching the application, if any: health, liveness,
-/// and that of `reject-while-draining` for one that `began_after_stop`. `header` looks one up.
-#[inline]
-pub fn answer_for_server(
-    worker: Worker,
-    method: &Method,
-    path: &str,
-    began_after_stop: bool,
-    header: impl Fn(&str) -> Option<String>,
-) -> Option<Response> {
-    let settings = worker.settings();
-    // HAProxy checks with OPTIONS, unless it is told otherwise.
-    let is = |route: &Option<String>| {
-        route.as_deref() == Some(path)
+/// Who answers a request.
+#[derive(Debug)]
+pub enum Admission {
+    /// Its route.
+    Application,
+    /// It is a health check: a route of exactly its path, or else [`health_answer`].
+    HealthCheck,
+    /// tine itself.
+    Answered(Box<Response>),
+}
+
+impl App {
+    /// `header` looks one of the request's up.
+    #[inline]
+    pub fn admit(
+        &self,
+        method: &Method,
+        path: &str,
+        caller: &Caller,
+        began_after_stop: bool,
+        header: impl Fn(&str) -> Option<String>,
+    ) -> Admission {
+        let settings = self.worker.settings();
+        // HAProxy checks with OPTIONS, unless it is told otherwise.
+        let response = if is_health_path(path, settings)
             && matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS)
-    };
-    if is(&settings.health_path) {
-        Some(health(worker))
-    } else if is(&settings.live_path) {
-        Some("alive\n".into_response())
-    } else if began_after_stop && settings.reject_while_draining {
-        Some(reject(method, &header))
-    } else {
-        None
+        {
+            if !self.worker.is_server_stopping() {
+                return Admission::HealthCheck;
+            }
+            health_answer(self.worker, path)
+        } else if !self.has_routes_for(caller) {
+            rules::not_found().into_response()
+        } else if began_after_stop && settings.reject_while_draining {
+            reject(method, &header)
+        } else {
+            return Admission::Application;
+        };
+        Admission::Answered(Box::new(response))
     }
 }
 
+/// tine's own answer for `health-path` or `live-path`.
+pub fn health_answer(worker: Worker, path: &str) -> Response {
+    match worker.settings().health_path.as_deref() == Some(path) {
+        true => health(worker),
+        false => "alive\n".into_response(),
+    }
+}
+
+#[inline]
 pub(crate) fn is_health_path(path: &str, settings: &Settings) -> bool {
     [&settings.health_path, &settings.live_path].iter().any(|own| own.as_deref() == Some(path))
 }

@@ -6,18 +6,23 @@
 use std::net::{IpAddr, SocketAddr};
 
 use tine_shared::settings::Settings;
+use tine_worker::Caller;
 
 /// The header's name.
 pub const FORWARDED_FOR: &str = "x-forwarded-for";
 
-/// `values` gives those of the header, in order. It is called only for a trusted `peer`.
+/// `values` gives those of the header, in order. It is called only for a trusted peer.
 #[inline]
 pub fn real_client<'a>(
-    peer: Option<SocketAddr>,
+    &Caller { peer, is_anonymous, .. }: &Caller,
     settings: &Settings,
     values: impl FnOnce() -> Vec<&'a [u8]>,
 ) -> Option<SocketAddr> {
-    if settings.trusts(peer) { last_untrusted(&values(), settings).or(peer) } else { peer }
+    if settings.trusts(peer) && !is_anonymous {
+        last_untrusted(&values(), settings).or(peer)
+    } else {
+        peer
+    }
 }
 
 /// Or else the furthest proxy: if all are trusted, or it has written something that is no address.
@@ -56,7 +61,7 @@ mod tests {
         settings.trusted_proxies = vec!["10.0.0.0/8".parse().unwrap()];
         let client = |peer: &str, values: &[&'static str]| {
             let values = || values.iter().map(|value| value.as_bytes()).collect();
-            real_client(peer.parse().ok(), &settings, values)
+            real_client(&Caller { peer: peer.parse().ok(), ..Caller::default() }, &settings, values)
                 .map_or("-".into(), |client| client.to_string())
         };
         for (values, wanted) in [

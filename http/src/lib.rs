@@ -26,7 +26,7 @@ mod upload;
 pub use app::App;
 pub use body::Body;
 pub use budget::Account;
-pub use builtin::{answer_for_server, metrics};
+pub use builtin::{Admission, health_answer, metrics};
 pub use forwarded::{FORWARDED_FOR, real_client};
 pub use h1::Http;
 pub use handler::{Handler, inline, serial, streamed};

@@ -71,6 +71,15 @@ impl Response {
         Some(value.as_bytes())
     }
 
+    /// Has an event stream pass through nginx at once, unless the application has said otherwise.
+    pub(crate) fn unbuffer_events(&mut self) {
+        let kind = self.value_of(&CONTENT_TYPE).or(self.content_type.map(str::as_bytes));
+        let (name, value) = rules::NO_BUFFERING;
+        if kind.is_some_and(rules::is_event_stream) && self.value_of(&name).is_none() {
+            self.headers.push((name, value));
+        }
+    }
+
     #[cold]
     pub(crate) fn for_error(error: Error) -> Self {
         match Refusal::within(&*error) {

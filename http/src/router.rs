@@ -8,7 +8,9 @@ use tine_worker::{RouteMeter, Worker};
 
 use crate::handler::Action;
 use crate::session::Opener;
-use crate::{Endpoint, Handler, IntoResponse, IntoSession, Refusal, Request, Response, Session};
+use crate::{
+    Endpoint, Handler, IntoResponse, IntoSession, Refusal, Request, Response, Session, rules,
+};
 
 /// Maps methods and paths to handlers.
 ///
@@ -113,8 +115,16 @@ impl Router {
         self
     }
 
-    pub(crate) fn listener_names(&self) -> Vec<&str> {
-        self.listeners.iter().map(|(name, _)| name.as_str()).collect()
+    pub(crate) fn listener_names(&self) -> Vec<String> {
+        self.listeners.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The route of exactly this `path`, for a health check: the listener's own, or else the public one.
+    pub(crate) fn find_health(&self, listener: Option<&str>, path: &str) -> Option<Found<'_>> {
+        let mut found = [self.for_listener(listener), self].into_iter();
+        found.find_map(|router| {
+            router.find(&Method::GET, path).ok().filter(|found| found.pattern == path)
+        })
     }
 
     #[inline]
@@ -182,8 +192,7 @@ impl Router {
     #[inline]
     pub(crate) fn find(&self, method: &Method, path: &str) -> Result<Found<'_>, Box<Response>> {
         let Ok(matched) = self.paths.at(path) else {
-            let not_found =
-                || Box::new(Refusal::new(StatusCode::NOT_FOUND, "not found").into_response());
+            let not_found = || Box::new(rules::not_found().into_response());
             return self
                 .fallback
                 .as_ref()

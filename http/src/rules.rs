@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use http::header::HOST;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use crate::h1::head;
 use crate::h1::host::is_host;
@@ -20,6 +20,10 @@ pub fn body_too_large(limit: u64) -> Refusal {
 /// A body has paused for `body-timeout`.
 pub fn body_too_slow() -> Refusal {
     Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body paused for too long")
+}
+
+pub(crate) fn not_found() -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "not found")
 }
 
 pub(crate) fn body_cut_short() -> Refusal {
@@ -58,6 +62,15 @@ pub fn is_event_stream(content_type: &[u8]) -> bool {
     const NAME: &[u8] = b"text/event-stream";
     content_type.get(..NAME.len()).is_some_and(|start| start.eq_ignore_ascii_case(NAME))
 }
+
+/// For every event stream. Without it, nginx holds the events back until its buffer is full.
+pub const NO_BUFFERING: (HeaderName, HeaderValue) =
+    (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
+
+/// The error with which tine ends an event stream that is still open when its worker must go.
+#[derive(Debug, thiserror::Error)]
+#[error("its worker is about to exit")]
+pub struct BrokenOff;
 
 /// Refuses an HTTP/2 request whose `Host` header, which it need not have, is ambiguous.
 pub fn vet_host(headers: &HeaderMap) -> Result<(), Refusal> {

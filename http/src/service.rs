@@ -24,6 +24,9 @@ pub trait Service {
         link: &Link<'_, Http>,
     ) -> Responding;
 
+    /// Takes up a [health check](crate::Admission::HealthCheck).
+    fn check_health(&'static self, head: Parts, caller: Caller) -> Responding;
+
     /// Runs `work` to its end, apart from any connection.
     fn spawn(&self, work: Pin<Box<dyn Future<Output = ()>>>);
 

@@ -19,6 +19,9 @@ pub trait Stream: Any {
     fn begin(&mut self, link: &mut Link<'_, Http>);
     fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize;
     fn end_of_input(&mut self, link: &mut Link<'_, Http>);
+    fn input_cut_short(&mut self, link: &mut Link<'_, Http>) {
+        self.end_of_input(link);
+    }
     fn hung_up(&mut self, link: &mut Link<'_, Http>) {}
     fn woken(&mut self, link: &mut Link<'_, Http>) {}
     fn flushed(&mut self, link: &mut Link<'_, Http>);

@@ -40,7 +40,7 @@ impl Tally {
         Self { started, method, weight: Weight::Later, route: None, line }
     }
 
-    /// The request for `path` is answered by [tine itself](crate::answer_for_server).
+    /// The request for `path` is [not admitted](crate::Admission) as an ordinary one.
     #[cold]
     pub fn mark_as_answered_by_server(&mut self, path: &str, worker: Worker) {
         self.weight = Weight::Check;

@@ -44,7 +44,7 @@ fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
 pub(crate) fn channel(connection: Waker, length: Option<u64>) -> (Feed, Upload) {
     let queue = Queue { frames: VecDeque::new(), end: None, demand: Demand::NotYet, reader: None };
     let queue = Arc::new(Mutex::new(queue));
-    (Feed(Arc::clone(&queue)), Upload { queue, connection, remaining: length })
+    (Feed(Arc::clone(&queue)), Upload { queue, connection, remaining: length, has_failed: false })
 }
 
 /// The event loop's end.
@@ -111,6 +111,8 @@ pub struct Upload {
     queue: Arc<Mutex<Queue>>,
     connection: Waker,
     remaining: Option<u64>,
+    /// Its error is given once. A reader that passes over errors would otherwise never end.
+    has_failed: bool,
 }
 
 impl Upload {
@@ -142,7 +144,11 @@ impl Body for Upload {
                 this.remaining = this.remaining.map(|rest| rest.saturating_sub(length));
                 Poll::Ready(Some(Ok(frame)))
             }
-            (None, Some(end)) => Poll::Ready(end.clone().err().map(Err)),
+            (None, Some(Err(refusal))) if !this.has_failed => {
+                this.has_failed = true;
+                Poll::Ready(Some(Err(refusal.clone())))
+            }
+            (None, Some(_)) => Poll::Ready(None),
             (None, None) => {
                 queue.reader = Some(context.waker().clone());
                 Poll::Pending

@@ -7,6 +7,9 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use serde::{Deserialize, Serialize};
 use tine_shared::sys;
 
+/// Tells a process that it takes over, and holds the number of the snapshot's descriptor.
+pub const SNAPSHOT_VARIABLE: &str = "TINE_SNAPSHOT";
+
 /// A descriptor's number in a snapshot.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -21,6 +21,12 @@ impl<'de> Deserialize<'de> for SavedMember {
     }
 }
 
+impl SavedMember {
+    pub fn restore_queue(&mut self, _: &[u8]) -> io::Result<()> {
+        match *self {}
+    }
+}
+
 #[derive(Debug)]
 pub enum Member {}
 
@@ -45,7 +51,15 @@ impl Member {
         match *self {}
     }
 
-    pub fn leave(&mut self, _: &mut Writer) -> usize {
+    pub fn save_queue(&self) -> io::Result<Option<Vec<u8>>> {
+        match *self {}
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        match *self {}
+    }
+
+    pub fn queued(&self) -> usize {
         match *self {}
     }
 }

@@ -1,6 +1,7 @@
 //! Which file a generation runs, and in which directory.
 
 use std::convert::Infallible;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +14,7 @@ use tine_shared::settings::Files;
 use tine_shared::sys;
 
 use crate::identity::{Build, Hash, Stamp};
-use crate::inherited::{Fd, Kept};
+use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::{is_same_file, path_of, pin};
 use crate::traffic::Counts;
 
@@ -222,7 +223,14 @@ impl Release {
     /// The same, by a path of the caller's choice.
     pub fn command_by(&self, path: &Path, kept: &[BorrowedFd<'_>]) -> Command {
         let mut command = Command::new(path);
+        command.env_clear().envs(environment());
         sys::prepare_child(&mut command, self.directory.as_ref().ok().map(File::as_fd), kept);
         command
     }
+}
+
+/// What a release is executed with: the variables that the server was given. Those that `main` has added,
+/// as dotenv does, would keep the next `main` from setting them anew.
+pub fn environment() -> impl Iterator<Item = (OsString, OsString)> {
+    sys::original_environment().iter().filter(|(name, _)| name != SNAPSHOT_VARIABLE).cloned()
 }

@@ -5,6 +5,8 @@
 //! here is a stable interface of its own.
 
 mod account;
+pub mod descriptions;
+mod descriptor_path;
 mod format;
 mod log;
 mod moment;

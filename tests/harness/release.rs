@@ -10,16 +10,20 @@ use crate::{Connection, Load, Process, Server, Site, WebSocket, assert_contains,
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/release");
 
-/// The binary of an example as it was released. The first call builds it, which needs git.
-pub fn released(example: &str) -> PathBuf {
-    let build = Command::new(format!("{FOLDER}/build")).stderr(Stdio::inherit()).output().unwrap();
+/// A binary as it was at a release's commit. The first call builds it, which needs git.
+pub fn released(commit: &str, example: &str) -> PathBuf {
+    let build = Command::new(format!("{FOLDER}/build"))
+        .arg(commit)
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
     assert!(build.status.success(), "the release does not build");
     Path::new(str::from_utf8(&build.stdout).unwrap().trim()).join(example)
 }
 
 /// Starts the released `example` with the released settings file, which is `tine.toml`.
 pub fn start_released(example: &str) -> Server {
-    let site = Site::new(released(example));
+    let site = Site::new(released("e8b8dad", example));
     site.write("tine.toml", fs::read(format!("{FOLDER}/settings.toml")).unwrap());
     start_from_file(&site)
 }
@@ -32,11 +36,11 @@ fn start_from_file(site: &Arc<Site>) -> Server {
 /// `today`, in both directions and under both masters.
 pub fn assert_reloads_with_the_release(example: &str, today: &Path) {
     let mut earlier = start_released(example);
-    reload_through(&earlier, &[today, &released(example), today]);
+    reload_through(&earlier, &[today, &released("e8b8dad", example), today]);
     assert_eq!(earlier.stop(), 0);
 
     let mut later = start_from_file(&earlier.site);
-    reload_through(&later, &[&released(example), today]);
+    reload_through(&later, &[&released("e8b8dad", example), today]);
     assert_eq!(later.stop(), 0);
 }
 

@@ -75,8 +75,19 @@ fn the_test_kit_reaches_a_named_listener_of_a_real_server() {
 }
 
 #[test]
-fn a_long_poll_hears_any_worker_and_holds_up_no_retirement() {
-    let server = fixture("").start("--workers 3");
+fn a_subscription_in_set_up_is_woken() {
+    let server = fixture("").start("--workers 1");
+    server.site.deploy("set-up-listens");
+    let old = server.workers();
+    server.master.signal(tine_tests::Signal::SIGHUP);
+    wait_until("the set-up", || server.site.read("events") == "listening\n");
+    server.connect().post("/publish", b"news").unwrap();
+    server.await_workers(1, &old);
+}
+
+#[test]
+fn a_long_poll_hears_any_worker_even_while_its_own_retires_and_is_answered_before_a_deadline() {
+    let mut server = fixture("").start("--workers 3 --drain-timeout 2s");
     let poll = || {
         let mut clients: Vec<_> = (0..12).map(|_| server.connect()).collect();
         clients.iter_mut().for_each(|client| _ = client.ask("/next-news"));
@@ -91,8 +102,14 @@ fn a_long_poll_hears_any_worker_and_holds_up_no_retirement() {
     }
     let (old, clients) = (server.workers(), poll());
     server.reload();
+    server.connect().post("/publish", b"later").unwrap();
+    assert!(clients.into_iter().all(|mut client| client.reply().unwrap().text() == "later"));
     server.await_workers(3, &old);
+
+    let clients = poll();
+    server.begin_stop(tine_tests::Signal::SIGTERM);
     assert!(clients.into_iter().all(|mut client| client.reply().unwrap().status == 200));
+    assert_eq!(server.exit_code(), 0);
 }
 
 #[test]
@@ -157,9 +174,11 @@ fn prometheus_takes_labels_with_quotes_and_line_breaks() {
     let verdict =
         server.site.run(server.site.command("sh").args(["-c", "promtool check metrics <page"]));
     // It has its own taste in the fixture's names, and says so with the status 3.
+    let is_about_a_name = |line: &str| {
+        ["own_count ", "app_jobs_count ", "unlabelled "].iter().any(|name| line.starts_with(name))
+    };
     assert!(
-        matches!(verdict.code, 0 | 3)
-            && verdict.text.lines().all(|line| line.starts_with("own_count ")),
+        matches!(verdict.code, 0 | 3) && verdict.text.lines().all(is_about_a_name),
         "{verdict:?}"
     );
 }

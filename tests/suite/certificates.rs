@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tine_tests::{Output, Site, assert_contains};
+use tine_tests::{Output, Server, Site, assert_contains};
 
 use crate::fixture;
 
@@ -89,4 +89,96 @@ fn beside_a_plain_bind_the_certificate_serves_port_or_gets_a_warning() {
         server.await_log("serving with");
         assert_eq!(server.log().contains("the certificate serves nothing"), port.is_empty());
     }
+}
+
+/// `leaf.crt` and `key.pem`, by way of `issuer.crt`, from `root.crt`.
+fn chain_of_three() -> String {
+    let issue = |name: &str, key: &str, issuer: &str| {
+        format!(
+            "openssl req -x509 {P_256} -nodes -subj /CN={name} -keyout {key} -out {name}.crt {issuer}\n"
+        )
+    };
+    issue("root", "root.key", "")
+        + &issue("issuer", "issuer.key", "-CA root.crt -CAkey root.key")
+        + &issue("leaf", "key.pem", "-CA issuer.crt -CAkey issuer.key")
+}
+
+fn s_client(server: &Server, options: &str) -> String {
+    let client = format!("openssl s_client -connect {} {options}", server.address);
+    server.site.run(server.site.command("sh").args(["-c", &client])).text
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_chain_in_any_order_or_with_any_bytes_around_it_is_served_in_order() {
+    let site = site_after(&chain_of_three());
+    for script in [
+        "cat root.crt issuer.crt leaf.crt > cert.pem",
+        "cat leaf.crt root.crt key.pem issuer.crt > cert.pem",
+        r"{ printf 'Bag Attributes\n friendlyName: M\374ller\n'; cat issuer.crt leaf.crt root.crt; } > cert.pem",
+    ] {
+        site.run(site.command("sh").args(["-c", script]));
+        let shown = s_client(&site.start(FILES), "").replace(' ', "");
+        ["0s:CN=leaf", "1s:CN=issuer", "2s:CN=root"]
+            .iter()
+            .for_each(|line| assert_contains(&shown, line));
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_file_of_another_shape_is_named_for_what_it_is() {
+    let site = site_after(&(chain_of_three() + "cp key.pem leaf.key"));
+    for (script, shape) in [
+        ("openssl x509 -in leaf.crt -outform der -out cert.pem", "a certificate in DER"),
+        ("openssl x509 -in leaf.crt -trustout -out cert.pem", "TRUSTED CERTIFICATE"),
+        ("openssl crl2pkcs7 -nocrl -certfile leaf.crt -out cert.pem", "PKCS #7"),
+        ("openssl crl2pkcs7 -nocrl -certfile leaf.crt -outform der -out cert.pem", "PKCS #7"),
+        (
+            "openssl pkcs12 -export -in leaf.crt -inkey key.pem -passout pass: -out cert.pem",
+            "PKCS #12",
+        ),
+        ("openssl req -new -key key.pem -subj /CN=a -out cert.pem", "a certificate request"),
+        ("iconv -t utf-16 leaf.crt > cert.pem", "UTF-16"),
+        ("cp key.pem cert.pem", "a private key alone"),
+        ("cp leaf.crt key.pem", "a certificate alone"),
+        ("openssl pkey -in leaf.key -outform der -out key.pem", "a key in DER"),
+        ("openssl pkey -in leaf.key -aes128 -passout pass:1234 -out key.pem", "an encrypted key"),
+        ("openssl ec -in leaf.key -aes128 -passout pass:1234 -out key.pem", "an encrypted key"),
+    ] {
+        let script = format!("cp leaf.crt cert.pem; cp leaf.key key.pem; {script}");
+        assert_eq!(site.run(site.command("sh").args(["-ec", &script])).code, 0, "{script}");
+        assert_contains(&check(&site).text, shape);
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn of_two_certificates_for_one_name_a_client_gets_rsa_only_if_it_knows_nothing_else() {
+    let name = "-x509 -addext subjectAltName=DNS:shop.test";
+    let site = site_after(&format!(
+        "{NEW} -newkey rsa:2048 {name} -out rsa.crt; mv key.pem rsa.key; {NEW} {P_256} {name} -out cert.pem"
+    ));
+    for files in [
+        format!("{FILES} --tls-sni rsa.crt:rsa.key"),
+        "--tls-cert rsa.crt --tls-key rsa.key --tls-sni cert.pem:key.pem".to_owned(),
+    ] {
+        let server = site.start(&files);
+        let kind = |options| {
+            let shown =
+                s_client(&server, &format!("-servername shop.test {options}")).to_uppercase();
+            shown.split_once("PEER SIGNATURE TYPE: ").unwrap().1[..3].to_owned()
+        };
+        assert_eq!(["", "-sigalgs rsa_pss_rsae_sha256"].map(kind), ["ECD", "RSA"]);
+    }
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_client_certificate_of_version_1_is_named_in_the_log() {
+    let site = site_after(&format!("{NEW} {P_256} -x509 -out cert.pem"));
+    site.write("old.pem", include_str!("x509_v1_client.pem"));
+    let server = site.start(&format!("{FILES} --tls-client-ca cert.pem"));
+    s_client(&server, "-cert old.pem");
+    server.await_log("the client's certificate is X.509 v1");
 }

@@ -212,3 +212,14 @@ fn workers_share_512_mib_and_a_segfault_costs_one_worker_and_no_preload() {
     }
     assert_eq!(server.site.read("events"), "preloaded\n");
 }
+
+#[test]
+fn a_periodic_singleton_is_called_though_no_server_lives_for_a_period() {
+    let site = fixture("periodic=2500");
+    wait_until("a call", || {
+        let mut server = site.start("--workers 1");
+        // The server's whole life is what is under test.
+        std::thread::sleep(std::time::Duration::from_millis(1200));
+        server.stop() == 0 && !site.read("events").is_empty()
+    });
+}

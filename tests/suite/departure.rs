@@ -125,7 +125,7 @@ fn bodies_beyond_max_buffered_wait_and_one_whose_client_leaves_is_freed() {
         client
     };
     let mut oldest = send(900_000);
-    server.await_total("active_requests", 1);
+    wait_until("the oldest to be read", || server.site.read("events").contains("holding"));
     let (mut late, leaving) = (send(200_000), send(200_000));
     server.await_total("active_requests", 3);
     leaving.reset();

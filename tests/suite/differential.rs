@@ -7,7 +7,7 @@ mod compared;
 use std::io::Read;
 use std::net::SocketAddr;
 
-use tine_tests::{Connection, Server};
+use tine_tests::{Connection, Server, wait_for};
 
 use crate::fixture;
 
@@ -19,7 +19,7 @@ struct Pair {
 
 impl Pair {
     fn start() -> Self {
-        let tine = fixture("compared").start("--workers 1");
+        let tine = fixture("compared").start("--workers 1 --body-timeout 2s");
         tine.site.write("file.txt", "0123456789".repeat(30_000));
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -32,6 +32,17 @@ impl Pair {
     /// What each makes of `request`, in which `|` is a line break: axum first.
     fn ask(&self, request: &str) -> [Answer; 2] {
         [self.axum, self.tine.address].map(|address| answer(address, &request.replace('|', "\r\n")))
+    }
+}
+
+impl Pair {
+    /// What each one's handler notes after `act`, which gets a connection and the path to ask for.
+    fn notes(&self, route: &str, case: &str, act: impl Fn(Connection, &str)) -> [String; 2] {
+        [("axum", self.axum), ("tine", self.tine.address)].map(|(server, address)| {
+            let name = format!("{case}-{server}");
+            act(Connection::open(address).unwrap(), &format!("/{route}/{name}"));
+            wait_for(&name, || Some(self.tine.site.read(&name)).filter(|note| !note.is_empty()))
+        })
     }
 }
 
@@ -157,6 +168,46 @@ fn well_formed_requests_get_the_same_answers() {
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+}
+
+#[test]
+fn a_body_that_fails_gives_one_error_and_ends() {
+    let pair = Pair::start();
+    let half =
+        |path: &str| format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf");
+    let leave = |mut client: Connection, path: &str| _ = client.send(half(path)).end_input().head();
+    assert_eq!(pair.notes("lenient", "leaving", leave), ["1 errors"; 2]);
+    let garble = |mut client: Connection, path: &str| {
+        let head = format!("POST {path} HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n");
+        let _ = client.send(head + "1\r\nx\r\nz\r\n").head();
+    };
+    assert_eq!(pair.notes("lenient", "garbled", garble), ["1 errors"; 2]);
+
+    // `axum::serve` has no limit on a body's size or pauses, so there each ends when its client leaves.
+    let exceed = |mut client: Connection, path: &str| {
+        client.send(half(path).replace(": 9", ": 99999999")).end_input().head().unwrap();
+    };
+    assert_eq!(pair.notes("lenient", "large", exceed), ["1 errors"; 2]);
+    let stall = |mut client: Connection, path: &str| match path.ends_with("tine") {
+        true => assert_eq!(client.send(half(path)).head().unwrap().status, 408),
+        false => leave(client, path),
+    };
+    assert_eq!(pair.notes("lenient", "stalling", stall), ["1 errors"; 2]);
+}
+
+#[test]
+fn a_tunnel_tells_a_reset_from_an_end() {
+    let pair = Pair::start();
+    let open = |client: &mut Connection, path: &str| {
+        client.send(format!("CONNECT {path} HTTP/1.1\r\nHost: a:1\r\n\r\n")).head().unwrap();
+    };
+    let end = |mut client, path: &str| open(&mut client, path);
+    assert_eq!(pair.notes("tunnel", "ended", end), ["[Ok(0), Ok(0)]"; 2]);
+    let reset = |mut client, path: &str| {
+        open(&mut client, path);
+        client.reset();
+    };
+    assert_eq!(pair.notes("tunnel", "reset", reset), ["[Err(ConnectionReset), Ok(0)]"; 2]);
 }
 
 #[test]

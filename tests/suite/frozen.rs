@@ -78,3 +78,48 @@ fn its_protocol_and_its_engine_serve() {
         assert_eq!(server.stop(), 0);
     }
 }
+
+/// The program of the second release.
+const SECOND: &str = env!("CARGO_BIN_EXE_frozen-254a93f");
+const SECONDS_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/release/254a93f");
+
+#[test]
+fn the_second_ones_tests_pass_and_its_saved_sessions_go_on() {
+    let site = Site::new(SECOND);
+    let sessions = format!("{SECONDS_FOLDER}/sessions");
+    for command in [
+        site.command(SECOND).env("FROZEN", "kit"),
+        site.command(SECOND).env("FROZEN", "restore").current_dir(sessions),
+    ] {
+        let output = site.run(command);
+        assert_eq!(output.code, 0, "{}", output.text);
+    }
+}
+
+#[test]
+fn the_second_one_serves_and_reloads_with_its_settings_file_read_as_it_was() {
+    let read = |name| std::fs::read_to_string(format!("{SECONDS_FOLDER}/{name}")).unwrap();
+    for mode in ["router", "tower"] {
+        let site = Site::new(SECOND);
+        site.certify();
+        let shop = rcgen::generate_simple_self_signed(["shop.test".to_owned()]).unwrap();
+        site.write("shop.pem", shop.cert.pem());
+        site.write("shop.key", shop.signing_key.serialize_pem());
+        site.write("app.env", "");
+        site.write("tine.toml", read("settings.toml"));
+        let command = || {
+            let mut command = site.command(site.path("app"));
+            command.env("FROZEN", mode).args(["--config", "tine.toml"]);
+            command
+        };
+        let checked = site.run(command().arg("--check")).text;
+        read("checked.toml").lines().for_each(|line| assert_contains(&checked, line));
+
+        let mut server = site.spawn(&mut command()).ready();
+        let mut admin = tine_tests::Connection::open_unix(&site.path("admin.sock")).unwrap();
+        server.reload();
+        assert_eq!((admin.get("/").text(), site.read("migrated").as_str()), ("admin", "false"));
+        assert_contains(admin.get("/metrics").text(), "visits_total");
+        assert_eq!(server.stop(), 0);
+    }
+}

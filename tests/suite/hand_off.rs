@@ -258,3 +258,17 @@ fn receivers_short_of_descriptors_lose_no_connection() {
     assert!(!server.log().contains("lost in hand-off"), "the kernel closed connections in transit");
     assert_all_count_on(&mut sockets, &workers);
 }
+
+#[test]
+fn a_renamed_field_fails_the_trial_unless_it_has_an_alias() {
+    let server = fixture("cart=coupon").start("");
+    let mut socket = WebSocket::open(server.target, "/ws/cart");
+    server.site.deploy("cart=renamed");
+    assert_contains(&server.try_reload().unwrap_err(), "route /ws/cart: field `coupon`");
+    assert_eq!(socket.send("").text(), r#"{"coupon":10}"#);
+    let old = server.await_workers(2, &[]);
+    server.site.deploy("cart=aliased");
+    server.reload();
+    server.await_workers(2, &old);
+    assert_eq!(socket.send("").text(), r#"{"voucher":10}"#);
+}

@@ -151,3 +151,19 @@ fn the_access_log_has_a_line_per_request_only_when_it_is_on() {
         }
     }
 }
+
+#[test]
+fn a_handler_that_passes_over_errors_finds_the_end_of_a_body_that_fails() {
+    let server = fixture("").start("--body-timeout 200ms");
+    let head = "POST /lenient HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let _ = server.connect().send(head).send("1\r\nx\r\n").end_input().head();
+    server.connect().send(head).send(format!("7d0\r\n{}\r\n", "x".repeat(2000))).head().unwrap();
+    server.connect().send(head).head().unwrap();
+    tine_tests::wait_until("three ends", || server.site.read("events") == "1 errors\n".repeat(3));
+}
+
+#[test]
+fn any_event_stream_tells_nginx_not_to_hold_it_back() {
+    let reply = fixture("").start("").get("/events/plain");
+    assert_eq!(reply.header("x-accel-buffering"), Some("no"));
+}

@@ -86,3 +86,11 @@ fn an_event_stream_goes_on_with_no_gap_and_has_its_handlers_headers() {
         });
     }
 }
+
+#[test]
+fn one_that_has_missed_messages_is_closed_unless_it_has_asked_to_be_told() {
+    let server = fixture("").start("");
+    let open = || WebSocket::open(server.target, "/loop/late");
+    assert_eq!(open().send("resume").close_code(), 1013);
+    assert_eq!(open().send("tell").text(), "Missed(1)");
+}

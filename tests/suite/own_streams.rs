@@ -1,4 +1,4 @@
-//! axum's own WebSockets, event streams and tunnels. They cannot move, but they end properly.
+//! axum's own WebSockets, event streams and tunnels. They cannot move, and end with their worker.
 
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use tine_tests::Signal::SIGTERM;
 use tine_tests::{Connection, Reply, Server, WebSocket, assert_contains, wait_until};
 
+use crate::chromium::Chromium;
 use crate::fixture;
+use crate::http2::peer::Peer;
 
 fn listen(server: &Server, query: &str) -> (Connection, Reply) {
     let mut client = server.connect();
@@ -25,21 +27,66 @@ fn code_after_messages(socket: &mut WebSocket) -> u16 {
 }
 
 #[test]
-fn at_a_stop_quiet_ones_end_after_stream_grace() {
+fn at_a_stop_a_quiet_websocket_is_closed_after_stream_grace() {
     let mut server = fixture("").start("--drain-timeout 10m --stream-grace 500ms");
     let mut socket = WebSocket::open(server.address, "/ws/own");
-    let streams = ["", "comments"].map(|query| listen(&server, query));
     let began = Instant::now();
     server.begin_stop(SIGTERM);
     assert_eq!(socket.send("still here").text(), "still here");
     assert_eq!(code_after_messages(&mut socket), 1001);
     assert!(began.elapsed() >= Duration::from_millis(500));
     drop(socket);
-    for (mut client, head) in streams {
-        assert!(client.body(head).unwrap().text().starts_with("data: news\n\n"));
-    }
     assert_eq!(server.exit_code(), 0);
     assert_contains(&server.site.read("events"), "closed Some(1001)");
+}
+
+#[test]
+fn at_a_stop_an_event_stream_has_the_whole_drain_and_then_is_broken_off_and_counted() {
+    let mut server = fixture("").start("--drain-timeout 5s --stream-grace 100ms");
+    let (mut finite, mut peer) = (server.connect(), Peer::open(&server));
+    let head = finite.ask("/events/finite").head().unwrap();
+    let streams = ["", "comments"].map(|query| listen(&server, query));
+    peer.ask(1, "/events/own");
+    peer.next_of(1);
+    // Its close shows that `stream-grace` has passed.
+    let mut socket = WebSocket::open(server.address, "/ws/own");
+    server.begin_stop(SIGTERM);
+    assert_eq!(code_after_messages(&mut socket), 1001);
+    server.site.write("go", "");
+    assert_eq!(finite.body(head).unwrap().text(), "data: part\n\n".repeat(2));
+
+    for (mut client, head) in streams {
+        assert!(client.body(head).is_err());
+    }
+    let mut frames = std::iter::from_fn(|| peer.read().ok());
+    assert!(frames.any(|frame| (frame.kind, frame.stream) == (crate::http2::peer::RST_STREAM, 1)));
+    assert_eq!(server.exit_code(), 0);
+    let log = server.log();
+    assert_contains(log.lines().last().unwrap(), "broke off 3 event streams");
+    assert!(!log.contains("ERROR"), "{log}");
+}
+
+/// The browser has been sent to `/events/page`.
+fn assert_event_source_comes_back(server: &Server) {
+    for opened in 1..=2 {
+        wait_until("the stream to open", || {
+            server.log().matches("the stream is open").count() == opened
+        });
+        server.reload();
+    }
+    assert_contains(&server.log(), "broke off 1 event stream");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn chromium_comes_back_after_a_stream_that_is_broken_off() {
+    for is_http_2 in [false, true] {
+        let site = fixture("");
+        is_http_2.then(|| site.certify());
+        let (server, mut chromium) = (site.start("--retire-timeout 1s"), Chromium::start(&site));
+        let _tab = chromium.open(&server.url("/events/page"));
+        assert_event_source_comes_back(&server);
+    }
 }
 
 #[test]
@@ -58,10 +105,9 @@ fn busy_ones_end_just_before_the_deadline_of_a_stop_or_a_retirement() {
         assert_eq!(code_after_messages(&mut socket), code);
         assert!(began.elapsed() >= Duration::from_secs(3));
         drop(socket);
-        assert!(client.body(head).unwrap().text().ends_with("data: news\n\n"));
+        assert!(client.body(head).is_err());
         if code == 1012 {
             server.await_workers(1, &old);
-            assert_eq!(client.get("/whoami").json()["generation"], 2);
             server.begin_stop(SIGTERM);
         }
         drop(client);

@@ -81,7 +81,9 @@ fn a_proxy_header_is_required_where_it_is_set_has_a_time_limit_and_its_address_m
         assert_eq!(server.get("/whoami").json()["client"], "127.0.0.1");
     });
 
-    let server = fixture("").start("--proxy-protocol all --header-timeout 200ms --smoke-path /");
+    let server = fixture("").start(
+        "--proxy-protocol all --trusted-proxies 127.0.0.1 --header-timeout 200ms --smoke-path /",
+    );
     server.reload();
     let mut silent = server.connect();
     silent.send(&HEADER[..9]);
@@ -90,6 +92,23 @@ fn a_proxy_header_is_required_where_it_is_set_has_a_time_limit_and_its_address_m
         &server.site.run(&mut server.site.app("--proxy-protocol egde")).text,
         "no listener is called",
     );
+}
+
+#[test]
+fn after_a_header_that_names_no_client_its_own_claim_is_not_believed() {
+    let server = fixture("").start("--proxy-protocol all --trusted-proxies 127.0.0.1");
+    let mut clients =
+        [&b"PROXY UNKNOWN\r\n"[..], b"\r\n\r\n\0\r\nQUIT\n\x20\x11\0\0"].map(|header| {
+            let mut client = server.connect();
+            client.send(header);
+            client
+        });
+    before_and_after_a_reload(&server, || {
+        assert_eq!(
+            clients.each_mut().map(|client| client_with(client, "6.6.6.6")),
+            ["127.0.0.1"; 2]
+        );
+    });
 }
 
 #[test]
@@ -188,8 +207,12 @@ fn a_socket_file_has_its_mode_and_group_and_only_a_confirmed_reload_changes_them
 fn clients_in_the_backlog_of_a_listener_that_is_removed_still_have_their_header_read() {
     let site = fixture("");
     site.write("tine.toml", "bind = ['127.0.0.1:0', 'edge=unix:edge.sock']\nproxy-protocol = 'edge'\nmax-connections = 1");
-    let server =
-        site.spawn(site.app("--config tine.toml --workers 1").env_remove("TINE_BIND")).ready();
+    let server = site
+        .spawn(
+            site.app("--config tine.toml --workers 1 --trusted-proxies unix")
+                .env_remove("TINE_BIND"),
+        )
+        .ready();
     let mut occupant = server.connect();
     occupant.get("/");
     let mut waiting = Connection::open_unix(&site.path("edge.sock")).unwrap();

@@ -34,3 +34,35 @@ fn an_applications_own_engine_hands_off_through_the_public_seam() {
     assert_eq!(server.stop(), 0);
     client.assert_closed();
 }
+
+#[cfg(feature = "full")]
+#[test]
+fn a_raw_protocol_is_not_told_of_a_clean_end_when_tls_is_cut_short() {
+    let site = crate::fixture("raw");
+    site.certify();
+    let server = site.start("");
+    for (is_whole, events) in [(false, "closed\n"), (true, "closed\nwhole\nclosed\n")] {
+        let mut client = server.connect();
+        assert_eq!(client.send("word\n").line().unwrap(), "word");
+        if is_whole {
+            let tine_tests::Transport { socket, tls: Some(tls) } = client.0.get_mut() else {
+                panic!()
+            };
+            tls.send_close_notify();
+            tls.write_tls(socket).unwrap();
+        }
+        client.end_input();
+        tine_tests::wait_until(events, || site.read("events") == events);
+    }
+}
+
+#[cfg(feature = "full")]
+#[test]
+fn beside_client_certificates_a_raw_protocol_is_plain_only_on_a_listener_with_a_name() {
+    let site = crate::fixture("raw");
+    site.certify();
+    let _server = site.start("--tls-client-ca cert.pem --plain-bind unix:a.sock,inner=unix:b.sock");
+    let connect = |file| tine_tests::Connection::open_unix(&site.path(file)).unwrap();
+    connect("a.sock").assert_closed();
+    assert_eq!(connect("b.sock").send("word\n").line().unwrap(), "word");
+}

@@ -41,6 +41,11 @@ impl<A: Application> Service for Http1<A> {
         Box::pin(Concluding { responding, upgrade, worker })
     }
 
+    fn check_health(&'static self, head: Parts, caller: Caller) -> tine_http::Responding {
+        let responding = self.0.check_health(head, caller);
+        Box::pin(Concluding { responding, upgrade: None, worker: self.0.worker })
+    }
+
     fn spawn(&self, work: Pin<Box<dyn Future<Output = ()>>>) {
         tokio::task::spawn_local(work);
     }

@@ -6,6 +6,7 @@
 mod blocking;
 mod body;
 mod grpc;
+mod health;
 mod http1;
 mod http2;
 mod looping;

@@ -75,6 +75,7 @@ pub(crate) async fn open_session(mount: usize, mut head: request::Parts) -> Resp
         peer,
         certificate: head.extensions.get().cloned(),
         listener: head.extensions.get().copied(),
+        ..Caller::default()
     };
     let Outcome { response, stream, .. } = app.open_mounted(mount, head, params, caller);
     let mut response = convert(response);

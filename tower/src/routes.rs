@@ -5,15 +5,30 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
-use axum::Router;
+use axum::body::Body;
 use axum::extract::{MatchedPath, Request};
+use axum::middleware::{Next, from_fn};
+use axum::{Extension, Router};
 use tine_worker::{RouteMeter, Worker};
 use tonic::service::Routes;
 use tower_layer::layer_fn;
 use tower_service::Service;
+
+use crate::grpc::health;
+
+/// Whether an application has a route for one of the paths of health checks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Presence {
+    Present,
+    /// A fallback or a parameter does not count.
+    Absent,
+    /// The application is no router, though there may be one within it.
+    Unknown,
+}
 
 /// The patterns without a parameter that requests have met so far.
 #[derive(Debug, Default)]
@@ -31,6 +46,8 @@ pub(crate) struct Routed<A> {
     plain: A,
     layered: A,
     fixed: &'static FixedPaths,
+    /// The paths of health checks that it has routes for. `None` if it is no router.
+    health_routes: Option<Vec<&'static str>>,
 }
 
 impl<A: Any + Clone> Routed<A> {
@@ -40,6 +57,7 @@ impl<A: Any + Clone> Routed<A> {
         if let Some(router) = as_router(&mut plain) {
             *router = std::mem::take(router).with_state(());
         }
+        let health_routes = as_router(&mut plain).map(|router| find_health_routes(router, worker));
         let (mut layered, fixed) = (plain.clone(), &*Box::leak(Box::default()));
         if let Some(router) = as_router(&mut layered).filter(|router| router.has_routes()) {
             let layer = layer_fn(move |route| Named {
@@ -50,7 +68,15 @@ impl<A: Any + Clone> Routed<A> {
             });
             *router = std::mem::take(router).route_layer(layer);
         }
-        Self { plain, layered, fixed }
+        Self { plain, layered, fixed, health_routes }
+    }
+
+    pub fn presence(&self, health_path: &str) -> Presence {
+        match &self.health_routes {
+            Some(paths) if paths.contains(&health_path) => Presence::Present,
+            Some(_) => Presence::Absent,
+            None => Presence::Unknown,
+        }
     }
 
     /// The service to call for a path, and its route if that is known already.
@@ -59,6 +85,27 @@ impl<A: Any + Clone> Routed<A> {
         let meter = self.fixed.lock().get(path).copied();
         (if meter.is_some() { self.plain.clone() } else { self.layered.clone() }, meter)
     }
+}
+
+/// A router tells only a request which route it is on. So a copy gets a layer that answers with that, in
+/// front of all of the application's code.
+fn find_health_routes(router: &Router, worker: Worker) -> Vec<&'static str> {
+    let tell = async |route: Option<MatchedPath>, _: Request, _: Next| (route.map(Extension), ());
+    let mut telling = router.clone().layer(from_fn(tell));
+    let mut route_of = |path: &str| {
+        let answering = pin!(telling.call(Request::get(path).body(Body::empty()).ok()?));
+        match answering.poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(mut response)) => response.extensions_mut().remove::<MatchedPath>(),
+            Poll::Pending => None,
+        }
+    };
+    let has_grpc =
+        route_of(health::CHECK).is_some_and(|route| route.as_str().starts_with(health::SERVICE));
+    let settings = worker.settings();
+    let paths =
+        [&settings.health_path, &settings.live_path].into_iter().filter_map(Option::as_deref);
+    let routed = paths.filter(|path| route_of(path).is_some_and(|route| route.as_str() == *path));
+    routed.chain(has_grpc.then_some(health::CHECK)).collect()
 }
 
 fn as_router(application: &mut dyn Any) -> Option<&mut Router> {

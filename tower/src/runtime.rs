@@ -74,9 +74,9 @@ where
     A: Application,
 {
     let gateway = Gateway::new(worker, set_up(worker).await?);
-    worker.check_listener_routes();
     let service = Box::leak(Box::new(Http1(gateway)));
-    let app = Box::leak(Box::new(App::for_service(*worker, service, mount::take_routers())?));
+    let app = App::for_service(*worker, service, mount::take_routers(), worker.routed_listeners())?;
+    let app = Box::leak(Box::new(app));
     mount::serve_through(app);
     Ok((gateway, app))
 }
@@ -122,7 +122,7 @@ async fn run_engine<A: Application>(gateway: &'static Gateway<A>, app: &'static 
             match event {
                 Event::Phase(Phase::Cleanup) => return Poll::Ready(cut(&mut reactor, &intake)),
                 Event::Phase(phase) => worker.enter(phase),
-                Event::EndStreams => worker.end_streams(),
+                Event::EndStreams(break_at) => worker.end_streams(break_at),
                 _ => {}
             }
             reactor.handle(event, &intake);

@@ -12,7 +12,7 @@ use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{Method, Request, Response};
+use http::{Extensions, Method, Request, Response};
 use pin_project_lite::pin_project;
 use tine_http::{Account, IntoResponse, Stream, rules};
 use tine_shared::journal::Causes;
@@ -25,7 +25,7 @@ use tower_service::Service;
 use crate::AsyncWorker;
 use crate::body::{BodyRules, ending_event_stream};
 use crate::grpc::{self, health};
-use crate::routes::Routed;
+use crate::routes::{Presence, Routed};
 
 /// A tower service for HTTP, such as an `axum::Router` or tonic's `Routes`.
 #[diagnostic::on_unimplemented(
@@ -100,13 +100,18 @@ impl<A: Application> Gateway<A> {
         self.worker.drop_listener_routes();
     }
 
+    /// Whether the public routes have one of the paths of health checks.
+    pub fn presence(&self, path: &str) -> Presence {
+        self.application.borrow().as_ref().map_or(Presence::Absent, |routed| routed.presence(path))
+    }
+
     /// Calls the application. `body_rules` are those of the request's body, if it has one.
     #[inline]
     pub fn respond(
         &self,
         mut request: Request<Body>,
         body_rules: Option<Arc<BodyRules>>,
-        Caller { peer, certificate, listener }: Caller,
+        caller: Caller,
     ) -> Responding<A::Future> {
         let kind = match request.method() {
             &Method::GET => Kind::Get,
@@ -114,14 +119,8 @@ impl<A: Application> Gateway<A> {
             _ if grpc::has_content_type(request.headers()) => Kind::Grpc,
             _ => Kind::Other,
         };
-        request.extensions_mut().insert(ConnectInfo(peer.unwrap_or(NO_ADDRESS)));
-        if let Some(certificate) = certificate {
-            request.extensions_mut().insert(certificate);
-        }
-        if let Some(listener) = listener {
-            request.extensions_mut().insert(listener);
-        }
-        let mut route = None;
+        let (listener, mut route) = (caller.listener, None);
+        add_caller(request.extensions_mut(), caller);
         let call = match health::overrule_check(&request, self.worker) {
             Some(response) => Call::ready(Ok(response)),
             None => catch_handler(|| self.call(request, listener, &mut route))
@@ -131,7 +130,7 @@ impl<A: Application> Gateway<A> {
     }
 
     #[inline]
-    fn call(
+    pub fn call(
         &self,
         request: Request<Body>,
         listener: Option<Listener>,
@@ -165,6 +164,17 @@ impl<A: Application> Gateway<A> {
     }
 }
 
+#[inline]
+pub(crate) fn add_caller(extensions: &mut Extensions, caller: Caller) {
+    extensions.insert(ConnectInfo(caller.peer.unwrap_or(NO_ADDRESS)));
+    if let Some(certificate) = caller.certificate {
+        extensions.insert(certificate);
+    }
+    if let Some(listener) = caller.listener {
+        extensions.insert(listener);
+    }
+}
+
 /// What a request is, as far as that matters to its response.
 #[derive(Clone, Copy)]
 enum Kind {
@@ -190,7 +200,7 @@ pin_project! {
 
 pin_project! {
     #[project = PinnedCall]
-    enum Call<F> {
+    pub(crate) enum Call<F> {
         Direct { #[pin] future: F },
         Boxed { future: Pin<Box<dyn Future<Output = Result<Response<Body>>>>> },
     }
@@ -202,11 +212,33 @@ impl<F> Call<F> {
     }
 }
 
+impl<F, B, E> Future for Call<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: HttpBody<Data = Bytes, Error: Into<Error>> + Send + 'static,
+    E: Into<Error>,
+{
+    type Output = Result<Response<Body>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.project() {
+            PinnedCall::Direct { future } => {
+                future.poll(context).map_ok(|response| response.map(Body::new)).map_err(Into::into)
+            }
+            PinnedCall::Boxed { future } => future.as_mut().poll(context),
+        }
+    }
+}
+
 impl<F> Responding<F> {
-    /// For a response that is tine's own.
-    pub fn ready(response: Response<Body>, worker: AsyncWorker) -> Self {
+    /// For a response that is not simply the application's.
+    pub fn boxed(
+        response: impl Future<Output = Result<Response<Body>>> + 'static,
+        worker: AsyncWorker,
+    ) -> Self {
         Self {
-            call: Call::ready(Ok(response)),
+            call: Call::Boxed { future: Box::pin(response) },
             route: None,
             kind: Kind::Other,
             body_rules: None,
@@ -234,13 +266,7 @@ where
         if let Some(route) = this.route.take() {
             route.claim_request();
         }
-        let polled = catch_handler(|| match this.call.project() {
-            PinnedCall::Direct { future } => {
-                future.poll(context).map_ok(|response| response.map(Body::new)).map_err(Into::into)
-            }
-            PinnedCall::Boxed { future } => future.as_mut().poll(context),
-        });
-        let mut response = match polled {
+        let mut response = match catch_handler(|| this.call.poll(context)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(response))) => response,
             Ok(Poll::Ready(Err(error))) if !matches!(this.kind, Kind::Get | Kind::Other) => {
@@ -252,9 +278,14 @@ where
         if let Some(refusal) = this.body_rules.as_deref().and_then(BodyRules::refusal) {
             return Poll::Ready(convert(refusal));
         }
+        let is_event_stream = is_endless_event_stream(&response);
+        if is_event_stream {
+            let (name, value) = rules::NO_BUFFERING;
+            response.headers_mut().entry(name).or_insert(value);
+        }
         let wrap = match this.kind {
             Kind::HealthWatch => health::watch,
-            Kind::Get if is_endless_event_stream(&response) => ending_event_stream,
+            Kind::Get if is_event_stream => ending_event_stream,
             Kind::Get | Kind::Grpc | Kind::Other => return Poll::Ready(response),
         };
         *response.body_mut() = wrap(std::mem::take(response.body_mut()), *this.worker);

@@ -1,4 +1,4 @@
-//! When to end an application's own WebSocket or event stream, which cannot move.
+//! When to end an application's own WebSocket, which cannot move.
 
 use std::pin::Pin;
 use std::task::Context;
@@ -50,7 +50,7 @@ impl StreamEnd {
         }
     }
 
-    /// A message has passed. Pings and comments go on for ever, and are none.
+    /// A message has passed. Pings go on for ever, and are none.
     pub fn note_activity(&mut self) {
         if let Quiet::Timed(grace) = &mut self.quiet {
             grace.as_mut().reset(Instant::now() + self.worker.settings().stream_grace);

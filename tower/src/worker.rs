@@ -1,6 +1,7 @@
 //! The worker's handle, with hooks and tasks that are async.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::{Pin, pin};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,13 +9,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use http::StatusCode;
-use tine_worker::{Listener, Phase, Result, RouteMeter, Serial, SerialError, Worker};
+use tine_shared::Moment;
+use tine_worker::{Listener, Phase, Result, RouteMeter, Serial, SerialError, TaskScope, Worker};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio::time::Sleep;
 
 use crate::catch_future;
-use crate::routes::Routed;
+use crate::routes::{Presence, Routed};
 
 /// How often a singleton's lease is looked at.
 const LEASE_CHECK: Duration = Duration::from_millis(100);
@@ -28,7 +30,8 @@ struct Inner {
     worker: Worker,
     runtime: Handle,
     phase: watch::Sender<Phase>,
-    must_streams_end: watch::Sender<bool>,
+    /// Once WebSockets must end: when event streams must.
+    must_streams_end: watch::Sender<Option<Moment>>,
     listener_routes: Mutex<BTreeMap<String, Routed<axum::Router>>>,
 }
 
@@ -38,7 +41,7 @@ impl AsyncWorker {
             worker,
             runtime,
             phase: watch::Sender::new(Phase::Serving),
-            must_streams_end: watch::Sender::new(false),
+            must_streams_end: watch::Sender::new(None),
             listener_routes: Mutex::default(),
         })))
     }
@@ -112,10 +115,13 @@ impl AsyncWorker {
         Some(self.listener_routes().get(listener.name())?.for_path(path))
     }
 
-    pub(crate) fn check_listener_routes(self) {
-        self.check_listener_names(
-            &self.listener_routes().keys().map(String::as_str).collect::<Vec<_>>(),
-        );
+    pub(crate) fn has_health_route(self, listener: Listener, path: &str) -> bool {
+        let routes = self.listener_routes();
+        routes.get(listener.name()).is_some_and(|routes| routes.presence(path) == Presence::Present)
+    }
+
+    pub(crate) fn routed_listeners(self) -> Vec<String> {
+        self.listener_routes().keys().cloned().collect()
     }
 
     pub(crate) fn drop_listener_routes(self) {
@@ -140,11 +146,17 @@ impl AsyncWorker {
     }
 
     pub(crate) async fn streams_must_end(self) {
-        let _ = self.0.must_streams_end.subscribe().wait_for(|must| *must).await;
+        let _ = self.0.must_streams_end.subscribe().wait_for(Option::is_some).await;
     }
 
-    pub(crate) fn end_streams(self) {
-        self.0.must_streams_end.send_replace(true);
+    pub(crate) async fn event_streams_must_end(self) {
+        self.streams_must_end().await;
+        let break_at = self.0.must_streams_end.borrow().unwrap_or_default();
+        self.sleep(break_at - Moment::now()).await;
+    }
+
+    pub(crate) fn end_streams(self, break_at: Moment) {
+        self.0.must_streams_end.send_replace(Some(break_at));
     }
 
     /// A timer on the worker's runtime, from whichever thread.
@@ -192,8 +204,12 @@ impl AsyncWorker {
         future: impl Future<Output = T> + Send + 'static,
     ) -> Result<Option<T>> {
         let (done, outcome) = mpsc::sync_channel(1);
-        let running =
-            self.0.runtime.spawn(async move { drop(done.send(catch_future(pin!(future)).await)) });
+        let scope = TaskScope::current();
+        let running = self.0.runtime.spawn(async move {
+            let mut future = pin!(future);
+            let scoped = pin!(poll_fn(|context| scope.enter(|| future.as_mut().poll(context))));
+            drop(done.send(catch_future(scoped).await));
+        });
         // Without a fleet nothing has to be looked at.
         let pause = if self.settings().fleet.is_some() { LEASE_CHECK } else { Duration::MAX };
         loop {

@@ -16,12 +16,13 @@ pub use cluster::{Missed, PublishError, Published, Serial, SerialError, Subscrip
 pub use engine::transport::tls;
 pub use engine::{
     Adoptee, Caller, ClientCertificate, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol,
-    Reactor, Remote, Save, SendError, Simulation, State, Ticket, serve,
+    Reactor, Remote, Save, SendError, Simulation, State, Ticket, decode_whole, serve,
 };
 pub use intake::{Event, HandOffError, Incoming, Intake, Listener, Seat, Seats};
 pub use process::{
     ActiveRequest, Cut, Engine, Errand, Hook, Listing, Meter, Phase, Release, RouteMeter,
-    StopToken, Template, Weight, Worker, catch_handler, report_stall, tolerate_task_panics,
+    StopToken, TaskScope, Template, Weight, Worker, catch_handler, count_broken_stream,
+    report_stall, tolerate_task_panics,
 };
 
 /// Any error. `?` converts to it from every error type, and from strings.

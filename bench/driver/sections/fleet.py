@@ -25,7 +25,7 @@ def fleet(options: Namespace) -> Result | None:
         command = [find("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
         redis = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
         stack.callback(redis.kill)
-        joining = "--fleet", f"redis://127.0.0.1:{port}"
+        joining = "--fleet", f"redis://127.0.0.1:{port}", "--fleet-name", "bench"
         alone, first, second = (
             stack.enter_context(Chat(options, *flags, cores=machine.ALL_CORES))
             for flags in ((), joining, joining)

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use http::{Method, StatusCode};
 use tine_shared::in_flight::Activity;
-use tine_worker::{Caller, Link, Weight};
+use tine_worker::{Caller, Link, Listing, Weight};
 
 use super::decode::Decoder;
 use super::encode::Extent;
@@ -20,8 +20,8 @@ use crate::body::Content;
 use crate::handler::Action;
 use crate::rules::{self, SKIP_LIMIT};
 use crate::{
-    FORWARDED_FOR, IntoResponse, Outcome, Refusal, Request, Response, Service, answer_for_server,
-    real_client,
+    Admission, FORWARDED_FOR, IntoResponse, Outcome, Refusal, Request, Response, Service,
+    health_answer, real_client,
 };
 
 impl Http {
@@ -36,7 +36,7 @@ impl Http {
     ) -> usize {
         let (app, length) = (link.context(), head.length);
         let mut caller = link.caller();
-        caller.peer = real_client(caller.peer, link.settings(), || {
+        caller.peer = real_client(&caller, link.settings(), || {
             head::values(&input[..length], FORWARDED_FOR).collect()
         });
         let mut reply = Reply::to(&head, input, caller.peer, link);
@@ -46,19 +46,26 @@ impl Http {
                 .header(name)
                 .map(str::to_owned)
         };
-        let own_answer = answer_for_server(app.worker, method, path, began_after_stop, header);
-        if own_answer.is_some() {
+        let admission = app.admit(method, path, &caller, began_after_stop, header);
+        if !matches!(admission, Admission::Application) {
             reply.tally.mark_as_answered_by_server(path, app.worker);
         } else if matches!(&self.mode, Mode::Waiting(waiting) if waiting.is_for_first_request()) {
             reply.tally.weight = Weight::First;
         }
-        let routed = match (own_answer, &app.responder) {
-            (Some(response), _) => Err(Box::new(response)),
-            (None, Responder::Service { service, .. }) => {
+        let routed = match (admission, &app.responder) {
+            (Admission::Answered(response), _) => Err(response),
+            (Admission::HealthCheck, Responder::Router(router)) => router
+                .find_health(link.listener(), path)
+                .ok_or_else(|| Box::new(health_answer(app.worker, path))),
+            (Admission::HealthCheck, Responder::Service { service, .. }) => {
+                self.check_health(*service, &head, &input[..length], caller, reply, link);
+                return length;
+            }
+            (Admission::Application, Responder::Service { service, .. }) => {
                 self.call_service(*service, &head, &input[..length], caller, reply, link);
                 return length;
             }
-            (None, Responder::Router(_)) if method == Method::CONNECT => {
+            (Admission::Application, Responder::Router(_)) if method == Method::CONNECT => {
                 self.refuse(
                     Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is no proxy"),
                     input,
@@ -66,7 +73,7 @@ impl Http {
                 );
                 return length;
             }
-            (None, Responder::Router(router)) => {
+            (Admission::Application, Responder::Router(router)) => {
                 router.for_listener(link.listener()).find(method, path)
             }
         };
@@ -149,6 +156,33 @@ impl Http {
             // Otherwise the first poll comes with the body, and so is often the last.
             if !is_body_at_hand {
                 self.step(link, |_, _| ());
+            }
+        }
+    }
+
+    /// Its body, if it has one, is left unread.
+    #[cold]
+    fn check_health(
+        &mut self,
+        service: &'static dyn Service,
+        head: &Head<'_>,
+        bytes: &[u8],
+        caller: Caller,
+        reply: Reply,
+        link: &mut Link<'_, Self>,
+    ) {
+        let request = match service_call::to_parts(bytes, &head.line) {
+            Ok(request) => request,
+            Err(refusal) => return self.answer(reply, refusal.into_response(), link),
+        };
+        let mut call = ServiceCall::for_health(service, request, caller, link);
+        let listing = Listing::default();
+        match listing.poll(link.now(), || call.poll()).0 {
+            Poll::Ready(outcome) => self.answer_unread(head, reply, outcome.response, link),
+            Poll::Pending => {
+                let mut exchange = Exchange::new(reply, link);
+                exchange.await_service(call, link);
+                self.mode = Mode::Exchange(Box::new(exchange));
             }
         }
     }

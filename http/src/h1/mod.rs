@@ -113,6 +113,8 @@ impl Protocol for Http {
     const NAME: &'static str = "http/1.1";
     const ALPN: &'static [&'static str] = &["http/1.1", "http/1.0"];
 
+    const IS_HTTP: bool = true;
+
     fn alpn(app: &App) -> &'static [&'static str] {
         if app.service().is_some() { &["h2", "http/1.1", "http/1.0"] } else { Self::ALPN }
     }
@@ -150,6 +152,14 @@ impl Protocol for Http {
             Mode::Waiting(_) => link.close(),
             Mode::Exchange(_) => self.step(link, Exchange::end_of_input),
             Mode::Stream(stream) => stream.end_of_input(link),
+        }
+    }
+
+    /// HTTP's own framing shows what is whole.
+    fn input_cut_short(&mut self, link: &mut Link<'_, Self>) {
+        match self.stream() {
+            Some(stream) => stream.input_cut_short(link),
+            None => self.end_of_input(link),
         }
     }
 

@@ -28,6 +28,8 @@ enum Source {
     Polled(Frames, Waker),
     Ended(Option<Box<HeaderMap>>),
     Failed(String),
+    /// Its worker must go, which is no failure.
+    BrokenOff,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -147,8 +149,9 @@ impl Outbound {
                 },
                 Source::Ended(trailers) => return self.end(trailers, reply.tally.pattern(), link),
                 Source::Failed(cause) => {
-                    return self.break_off(reply.tally.pattern(), &cause, link);
+                    return self.fail(reply.tally.pattern(), &cause, link);
                 }
+                Source::BrokenOff => return self.break_off(link),
             }
             return Progress::UnderWay;
         }
@@ -176,6 +179,7 @@ impl Outbound {
         self.source = match frame.map(|frame| frame.map(|frame| frame.into_data())) {
             Some(Ok(Ok(data))) => self.take(data, Source::Polled(frames, waker)),
             Some(Ok(Err(frame))) => Source::Ended(frame.into_trailers().ok().map(Box::new)),
+            Some(Err(error)) if error.is::<rules::BrokenOff>() => Source::BrokenOff,
             Some(Err(error)) => Source::Failed(Causes(&*error).to_string()),
             None => Source::Ended(None),
         };
@@ -199,7 +203,7 @@ impl Outbound {
     ) -> Progress {
         match self.extent {
             Extent::Length(length) if self.sent < length => {
-                self.break_off(route, "it is shorter than its content-length", link)
+                self.fail(route, "it is shorter than its content-length", link)
             }
             Extent::Chunked => {
                 let trailers = trailers.unwrap_or_default();
@@ -211,8 +215,12 @@ impl Outbound {
         }
     }
 
-    fn break_off(&self, route: &str, cause: &str, link: &mut Link<'_, Http>) -> Progress {
+    fn fail(&self, route: &str, cause: &str, link: &mut Link<'_, Http>) -> Progress {
         note!(Error, "the body from {route} broke off: {cause}");
+        self.break_off(link)
+    }
+
+    fn break_off(&self, link: &mut Link<'_, Http>) -> Progress {
         match self.extent {
             Extent::UntilClose => link.reset(),
             // Some clients would take the probe's zero for the last chunk.

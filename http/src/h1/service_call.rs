@@ -69,6 +69,19 @@ impl ServiceCall {
         Self { future: service.call(head, body, caller, link), waker: link.waker(), is_cancellable }
     }
 
+    pub fn for_health(
+        service: &'static dyn Service,
+        head: Parts,
+        caller: Caller,
+        link: &Link<'_, Http>,
+    ) -> Self {
+        Self {
+            future: service.check_health(head, caller),
+            waker: link.waker(),
+            is_cancellable: true,
+        }
+    }
+
     #[inline]
     pub fn poll(&mut self) -> Poll<Outcome> {
         self.future.as_mut().poll(&mut Context::from_waker(&self.waker))

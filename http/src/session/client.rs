@@ -7,6 +7,7 @@ use tine_shared::numbering::MessageId;
 use tine_worker::{Completion, Link, Remote, Result, SendError, Worker};
 
 use super::live::Live;
+use super::place::Place;
 use super::stream_state::{Framing, Stage, StreamState};
 use super::{Closed, Event, Message, Session};
 use crate::{Http, Request};
@@ -85,7 +86,13 @@ impl<S: Session> Client<'_, S> {
     /// client that has reconnected, to whichever host, with its [last id](Self::last_event_id).
     ///
     /// If that is too long ago, or no id, [`Session::missed`] is called first. An empty one changes nothing.
+    ///
+    /// An event stream's client is then told its place as an id, even before any event, unless the session
+    /// sends ids of its own.
     pub fn resume_after(&mut self, id: &str) {
+        if let Framing::Sse { .. } = self.state.framing {
+            self.state.place = Place::after(id, self.last_event_id());
+        }
         self.link.resume_after(id);
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use http::Method;
-use tine_worker::{Error, Result, catch_handler};
+use tine_worker::{Error, Result, catch_handler, decode_whole};
 
 use super::live::{Live, SavedStream};
 use super::stream_state::{Clocks, Framing, StreamState};
@@ -142,7 +142,12 @@ impl<S: Session> Opener for Endpoint<S> {
         if self.is_websocket != matches!(saved.framing, Framing::WebSocket { .. }) {
             return Err("it has changed between WebSocket and SSE".into());
         }
+        let session = match request.worker().settings().allow_state_loss {
+            true => saved.session.decode()?,
+            false => decode_whole(&saved.session)?,
+        };
         let state = StreamState::new(request, route, saved.framing, saved.clocks);
-        Ok(Box::new(Live::<S> { session: saved.session.decode()?, context: &self.context, state }))
+        let state = StreamState { place: saved.place, ..state };
+        Ok(Box::new(Live::<S> { session, context: &self.context, state }))
     }
 }

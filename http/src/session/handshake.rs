@@ -4,7 +4,7 @@ use http::{Method, StatusCode};
 use tungstenite::handshake::derive_accept_key;
 
 use crate::h1::field::{elements, has_element};
-use crate::{IntoResponse, Refusal, Request, Response};
+use crate::{IntoResponse, Refusal, Request, Response, rules};
 
 /// Returns the 101 and the subprotocol that it names, or else the refusal.
 pub(super) fn websocket(
@@ -63,8 +63,6 @@ fn is_key(key: &[u8]) -> bool {
 }
 
 pub(super) fn sse() -> Response {
-    // nginx would otherwise hold the events back until its buffer is full.
-    Response::typed("text/event-stream", "")
-        .header("cache-control", "no-cache")
-        .header("x-accel-buffering", "no")
+    let (name, value) = rules::NO_BUFFERING;
+    Response::typed("text/event-stream", "").header("cache-control", "no-cache").header(name, value)
 }

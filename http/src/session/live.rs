@@ -9,6 +9,7 @@ use tine_shared::scoreboard::ConnectionKind;
 use tine_worker::{Link, Phase, Save, State, catch_handler};
 
 use super::mounting::Placement;
+use super::place::Place;
 use super::sse::COMMENT;
 use super::stream_state::{Clocks, Framing, Stage, StreamState};
 use super::websocket::{self, Incoming};
@@ -31,6 +32,8 @@ pub(crate) struct SavedStream {
     /// Its route may be one that only this listener has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) listener: Option<String>,
+    #[serde(default, skip_serializing_if = "Place::is_unused")]
+    pub(super) place: Place,
 }
 
 pub(super) struct Live<S: Session> {
@@ -57,10 +60,18 @@ impl<S: Session> Live<S> {
             note!(Error, "a session of {} {error}", self.state.route);
             self.state.close_now(Closed::new(Closed::INTERNAL_ERROR, "internal error"), link);
         }
+        self.tell_place(link);
         if let (Stage::Draining { code }, 0) = (&self.state.stage, self.state.jobs) {
             self.state.close(Closed::departure(*code), link);
         }
         self.state.arm(link);
+    }
+
+    #[inline]
+    fn tell_place(&mut self, link: &mut Link<'_, Http>) {
+        if self.state.place == Place::Due && self.state.jobs == 0 && !self.session.is_busy() {
+            self.state.tell_place(link);
+        }
     }
 
     fn on_incoming(&mut self, incoming: Incoming, link: &mut Link<'_, Http>) {
@@ -151,10 +162,12 @@ impl<S: Session> Stream for Live<S> {
                 self.state.stage = Stage::Draining { code };
                 // Or a chatty session would always have work on the pool.
                 link.pause();
+                self.state.place.refresh();
                 self.call(link, S::drain);
             }
             Stage::Open | Stage::Leaving { .. } => {
                 self.state.ping_if_due(link);
+                self.tell_place(link);
                 if self.state.clocks.timer.take_if(|due| *due <= now).is_some() {
                     self.call(link, S::timer);
                 }
@@ -165,12 +178,14 @@ impl<S: Session> Stream for Live<S> {
 
     fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>) {
         if !self.state.is_closing() {
+            self.state.place.on_message();
             self.call(link, |session, client| session.published(topic, payload, client));
         }
     }
 
     fn missed(&mut self, count: u64, link: &mut Link<'_, Http>) {
         if !self.state.is_closing() {
+            self.state.place.on_loss();
             self.call(link, |session, client| session.missed(count, client));
         }
     }
@@ -223,12 +238,17 @@ impl<S: Session> Stream for Live<S> {
             session,
             placement: request.mounted.as_ref().map(|mounted| mounted.placement.clone()),
             listener: request.listener().map(str::to_owned),
+            place: self.state.place,
         };
         Save::now(&Saved::Stream(Box::new(saved))).route(*route).farewell(farewell)
     }
 
     fn resumed(&mut self, link: &mut Link<'_, Http>) {
         self.state.request.caller = link.caller();
+        // The reload has brought `tls-client-ca`.
+        if !link.context().has_routes_for(&self.state.request.caller) {
+            self.state.close_now(Closed::departure(Closed::RESTART), link);
+        }
         self.call(link, S::resumed);
     }
 }

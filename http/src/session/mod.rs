@@ -8,6 +8,7 @@ mod handshake;
 mod live;
 mod message;
 mod mounting;
+mod place;
 mod sse;
 mod stream_state;
 #[cfg(test)]
@@ -29,7 +30,8 @@ pub use websocket::{CLOSE_PATIENCE, write_departure};
 /// The state of one WebSocket or event stream, and what it does when something happens.
 ///
 /// When its worker retires, the state is serialized, and the session goes on in another worker,
-/// which may run a later release. A field that is added needs `#[serde(default)]`. One that
+/// which may run a later release. A field that is added needs `#[serde(default)]`, and one that is
+/// renamed `#[serde(alias)]`. One that
 /// belongs to a process, such as a [`Handle`], needs `#[serde(skip)]`, and is made anew in
 /// [`resumed`](Self::resumed).
 ///

@@ -11,7 +11,7 @@ pub(crate) const COMMENT: &[u8] = b":\n";
 #[must_use]
 pub struct Event {
     pub(super) data: String,
-    id: Option<String>,
+    pub(super) id: Option<String>,
     name: Option<String>,
     retry: Option<Duration>,
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_worker::Link;
 
+use super::place::Place;
 use super::sse::COMMENT;
 use super::websocket::{self, CLOSE_PATIENCE, Decoder};
 use super::{Closed, Event, Message};
@@ -64,6 +65,7 @@ pub(super) struct StreamState {
     pub route: &'static str,
     pub framing: Framing,
     pub clocks: Clocks,
+    pub place: Place,
     pub stage: Stage,
     /// The session's work that is on the pool.
     pub jobs: u32,
@@ -77,7 +79,7 @@ impl StreamState {
         clocks: Clocks,
     ) -> Self {
         request.head.shrink();
-        Self { request, route, framing, clocks, stage: Stage::Open, jobs: 0 }
+        Self { request, route, framing, clocks, place: Place::Unused, stage: Stage::Open, jobs: 0 }
     }
 
     pub fn is_closing(&self) -> bool {
@@ -107,8 +109,20 @@ impl StreamState {
             Framing::WebSocket { .. } => self.send(Message::Text(event.data), link),
             Framing::Sse { is_chunked } => {
                 self.clocks.quiet_since = link.now();
+                self.place.on_event(event.id.as_deref(), || link.broadcast_place());
                 write_piece(link.output(), event.to_string().as_bytes(), is_chunked);
             }
+        }
+    }
+
+    /// For a session that has nothing under way.
+    pub fn tell_place(&mut self, link: &mut Link<'_, Http>) {
+        if let (Place::Due, &Framing::Sse { is_chunked }) = (self.place, &self.framing)
+            && !self.is_closing()
+            && let Some(id) = link.broadcast_place()
+        {
+            self.place = Place::Known;
+            write_piece(link.output(), format!("id: {id}\n\n").as_bytes(), is_chunked);
         }
     }
 
@@ -168,7 +182,10 @@ impl StreamState {
                 self.clocks.is_pinged = true;
                 websocket::write_ping(link.output());
             }
-            Framing::Sse { is_chunked } => write_piece(link.output(), COMMENT, is_chunked),
+            Framing::Sse { is_chunked } => {
+                self.place.refresh();
+                write_piece(link.output(), COMMENT, is_chunked);
+            }
         }
     }
 }

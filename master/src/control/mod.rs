@@ -13,7 +13,9 @@ pub use client::{View, call};
 pub use requests::RequestStatus;
 use serde::{Deserialize, Serialize};
 pub use server::{Awaited, ControlServer, SavedControl};
-pub use status::{BuildStatus, GenerationStatus, LastReload, ReloadStatus, Status, WorkerStatus};
+pub use status::{
+    BuildStatus, FleetStatus, GenerationStatus, LastReload, ReloadStatus, Status, WorkerStatus,
+};
 
 /// What `ctl` asks of the master.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

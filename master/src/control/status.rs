@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
+use tine_shared::count;
 use tine_shared::journal::OneLine;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -33,6 +34,32 @@ pub struct Status {
     pub generations: Vec<GenerationStatus>,
     /// The last few, oldest first.
     pub reloads: Vec<ReloadStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<FleetStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FleetStatus {
+    pub name: String,
+    /// Without its password.
+    pub redis: String,
+    pub is_up: bool,
+    /// Why not, once that is known.
+    pub failure: Option<String>,
+    pub queued_bytes: u64,
+    pub gaps: u64,
+}
+
+impl fmt::Display for FleetStatus {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "fleet {}: its Redis at {} is ", OneLine(&self.name), OneLine(&self.redis))?;
+        match &self.failure {
+            Some(cause) => write!(out, "down ({})", OneLine(cause))?,
+            None => out.write_str(if self.is_up { "up" } else { "not reached yet" })?,
+        }
+        write!(out, "; {} queued, {}", ByteSize(self.queued_bytes), count(self.gaps, "gap"))
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -168,6 +195,7 @@ impl fmt::Display for Status {
         };
         let listeners: Vec<_> = self.listeners.iter().enumerate().map(named).collect();
         writeln!(out, "listeners: {}", listeners.join(", "))?;
+        self.fleet.iter().try_for_each(|fleet| writeln!(out, "{fleet}"))?;
         match &self.last_reload {
             Some(reload) => writeln!(
                 out,

@@ -135,13 +135,6 @@ impl Shell {
     fn log(&self, notice: &Notice, text: &str) {
         match notice {
             Notice::StartFailed { .. } => journal::fatal(text),
-            Notice::Stopped(summary)
-                if !summary.is_clean()
-                    && self.progress.start_failure.is_none()
-                    && !journal::logs_errors() =>
-            {
-                journal::fatal(text)
-            }
             _ => journal::push(level(notice), format_args!("{text}")),
         }
     }

@@ -52,6 +52,11 @@ pub(super) struct SavedBroadcaster {
 }
 
 impl SavedBroadcaster {
+    /// Adds what [`Broadcaster::save_queue`] has given.
+    pub fn restore_queue(&mut self, queue: &[u8]) -> io::Result<()> {
+        self.member.as_mut().map_or(Ok(()), |member| member.restore_queue(queue))
+    }
+
     pub fn restore(
         self,
         plan: &Plan,
@@ -134,6 +139,16 @@ impl Broadcaster {
         }
     }
 
+    /// The messages that wait for the fleet's Redis, if any do.
+    pub fn save_queue(&self) -> io::Result<Option<Vec<u8>>> {
+        self.member.as_ref().map_or(Ok(None), Member::save_queue)
+    }
+
+    /// Why the fleet's Redis does not take or give messages.
+    pub fn failure(&self) -> Option<&str> {
+        self.member.as_ref()?.failure()
+    }
+
     pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 5] {
         [
             (Descriptor::Commons, self.cluster_memory.as_fd()),
@@ -169,21 +184,14 @@ impl Broadcaster {
         }
     }
 
-    /// At the exit. Returns how many messages the fleet will never get.
-    pub fn finish(&mut self) -> usize {
-        let mut lost = 0;
-        while let Some(member) = &mut self.member {
-            lost = member.leave(&mut self.writer);
-            // Every worker has gone, so this ends.
-            if std::iter::repeat_with(|| self.take_published())
-                .take_while(|&has_taken| has_taken)
-                .count()
-                == 0
-            {
-                break;
+    /// Once every worker has gone: how many of their messages the fleet's Redis has yet to take.
+    pub fn unsent(&mut self, registry: &Registry) -> usize {
+        loop {
+            self.advance(registry);
+            if !self.take_published() {
+                return self.member.as_ref().map_or(0, Member::queued);
             }
         }
-        lost
     }
 
     /// Returns whether there may be more.

@@ -7,6 +7,7 @@ mod children;
 mod figures;
 #[cfg(test)]
 mod format_1;
+mod leaving;
 mod logging;
 mod operator;
 mod releases;
@@ -33,12 +34,13 @@ use tine_shared::in_flight::InFlight;
 use tine_shared::message::{Command, ToTemplate};
 use tine_shared::scoreboard::{Row, Scoreboard, Stage};
 use tine_shared::series::SeriesTable;
-use tine_shared::{Moment, count, journal, note};
+use tine_shared::{Moment, journal, note};
 
 use self::announce::Progress;
 use self::boards::Boards;
 use self::broadcaster::Broadcaster;
 use self::children::Groups;
+use self::leaving::Leaving;
 use self::logging::LogSockets;
 pub use self::snapshot::try_snapshot;
 pub use self::start::{Master, StartError};
@@ -95,7 +97,7 @@ struct Shell {
     progress: Progress,
     history: History,
     upgrade: Option<Upgrade>,
-    exit: Option<bool>,
+    leaving: Leaving,
     pidfile: Option<OwnedFile>,
     /// Last, so that when `ctl stop` sees its connection end, the other files are gone.
     control: ControlServer,
@@ -106,7 +108,7 @@ impl Shell {
         let mut ready = Events::with_capacity(256);
         loop {
             self.dispatch(Event::Tick);
-            if let Some(clean) = self.exit {
+            if let Some(clean) = self.try_to_leave(Moment::now()) {
                 return Ok(clean);
             }
             self.answer_scale_requests();
@@ -120,6 +122,7 @@ impl Shell {
                 self.name_builds(now),
                 self.control.advance(now),
                 self.advance_upgrade(now),
+                self.leave_at(),
             ];
             let wake_at =
                 chores.into_iter().flatten().fold(self.supervisor.next_deadline(), Moment::min);
@@ -161,6 +164,10 @@ impl Shell {
         };
         let pending = self.signals.pending().filter(|info| !is_job_control(info));
         for signal in pending.map(|info| info.si_signo).collect::<BTreeSet<_>>() {
+            // Whoever asks again does not want to wait for Redis.
+            if matches!(signal, SIGINT | SIGQUIT) && self.leave_at().is_some() {
+                self.leaving.limit_to(Moment::now());
+            }
             match signal {
                 SIGTERM => self.dispatch(Event::Stop(StopSignal::Term)),
                 SIGINT => self.dispatch(Event::Stop(StopSignal::Int)),
@@ -246,22 +253,13 @@ impl Shell {
                 }
             }
             Action::StopListening => self.sockets.close_all(Moment::now()),
-            Action::Announce(notice) => self.announce(&notice),
-            Action::Exit(mut summary) => {
-                if let unserved @ 1.. = self.sockets.cut_unserved() {
-                    summary.failures.push(format!(
-                        "{unserved} clients were cut before a worker could serve them"
-                    ));
+            Action::Announce(notice) => {
+                if let Notice::Draining { timeout, .. } = notice {
+                    self.leaving.limit_to(Moment::now() + timeout);
                 }
-                if let lost @ 1.. = self.broadcaster.finish() {
-                    summary.failures.push(format!(
-                        "{} may not have reached the fleet's Redis",
-                        count(lost, "published message")
-                    ));
-                }
-                self.exit = Some(summary.is_clean());
-                self.announce(&Notice::Stopped(summary));
+                self.announce(&notice);
             }
+            Action::Exit(summary) => self.begin_leaving(summary),
         }
     }
 }

@@ -8,7 +8,7 @@ use tine_shared::{Moment, count};
 
 use super::Shell;
 use crate::control::{
-    Awaited, LastReload, ReloadStatus, Request, RequestStatus, Status, WorkerStatus,
+    Awaited, FleetStatus, LastReload, ReloadStatus, Request, RequestStatus, Status, WorkerStatus,
 };
 use crate::history::Outcome;
 use crate::supervisor::{CANARY_IS_IN_THE_WAY, Event, ReloadKind, Scale, StopSignal};
@@ -147,6 +147,20 @@ impl Shell {
             }),
             waiting_for: self.supervisor.hold_up().map(|notice| self.describe(&notice)),
             workers,
+            fleet: self.fleet_status(),
         }
+    }
+
+    fn fleet_status(&self) -> Option<FleetStatus> {
+        let (fleet, cells) =
+            (self.supervisor.plan().fleet.as_ref()?, &self.scoreboard.header.fleet);
+        Some(FleetStatus {
+            name: fleet.name.clone(),
+            redis: fleet.url.to_string(),
+            is_up: cells.is_up.get() != 0,
+            failure: self.broadcaster.failure().map(str::to_owned),
+            queued_bytes: cells.queued.get(),
+            gaps: cells.gaps.get(),
+        })
     }
 }

@@ -22,7 +22,11 @@ impl Shell {
             if self.progress.kind.is_forced() {
                 self.rejected = None;
             }
-            return self.release_on_disk(generation);
+            let mut release = self.release_on_disk(generation)?;
+            if let Some(running) = self.running() {
+                release.files = running.files.for_next_generation();
+            }
+            return Ok(release);
         };
         let mut release = previous.again(&self.launch)?;
         release.files = previous.files.for_rollback(&self.running().unwrap_or(previous).files);

@@ -1,11 +1,13 @@
 //! All that a master at rest knows, as JSON, for the master that it executes.
 //!
+//! If messages wait for the fleet's Redis, a zero byte follows, and then those, as CBOR.
+//!
 //! It holds the text of private keys, so it is only ever in a memfd. A release may add a field with
 //! a default; `format_1` has the sample.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 
 use mio::Poll;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -27,15 +29,12 @@ use super::{Shell, Signals, Source};
 use crate::control::{Awaited, SavedControl};
 use crate::history::History;
 use crate::identity::Stamp;
-use crate::inherited::{Fd, Kept};
+use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::SavedFile;
 use crate::release::{Binary, Launch, Release};
 use crate::sockets::SavedSockets;
 use crate::supervisor::{SavedSupervisor, Supervisor, WorkerId};
 use crate::systemd::Notifier;
-
-/// Tells a process that it takes over, and holds the number of the snapshot's descriptor.
-pub(super) const SNAPSHOT_VARIABLE: &str = "TINE_SNAPSHOT";
 
 /// This is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,6 +61,16 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
+    fn read(mut file: &File) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        let mut parts = bytes.splitn(2, |&byte| byte == 0);
+        let text = str::from_utf8(parts.next().unwrap_or_default()).map_err(io::Error::other)?;
+        let mut snapshot = Self::parse(text)?;
+        parts.try_for_each(|queue| snapshot.broadcaster.restore_queue(queue))?;
+        Ok(snapshot)
+    }
+
     pub fn parse(text: &str) -> io::Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -79,7 +88,7 @@ impl Snapshot {
 /// Tells the master on `socket` that this build could take over from `snapshot`, if it could.
 pub fn try_snapshot(socket: &Socket, snapshot: &File) -> io::Result<()> {
     sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
-    Snapshot::parse(&io::read_to_string(snapshot)?).map_err(|error| {
+    Snapshot::read(snapshot).map_err(|error| {
         io::Error::other(format!(
             "cannot read the running master's snapshot: {error} (restart the server)"
         ))
@@ -127,6 +136,10 @@ impl Shell {
         };
         let mut file = File::from(memfd_create("tine-snapshot", MFdFlags::MFD_CLOEXEC)?);
         file.write_all(&serde_json::to_vec(&snapshot)?)?;
+        if let Some(queue) = self.broadcaster.save_queue()? {
+            file.write_all(&[0])?;
+            file.write_all(&queue)?;
+        }
         file.rewind()?;
         Ok(file)
     }
@@ -141,7 +154,7 @@ impl Shell {
             .parse()
             .map_err(io::Error::other)?;
         sys::set_variables([(SNAPSHOT_VARIABLE, None)])?;
-        let mut saved = Snapshot::parse(&io::read_to_string(Fd(number).adopt::<File>()?)?)?;
+        let mut saved = Snapshot::read(&Fd(number).adopt()?)?;
         if let Some(directory) = saved.directory {
             fchdir(directory.adopt::<File>()?)?;
         }
@@ -190,7 +203,7 @@ impl Shell {
             progress: Progress::default(),
             history: saved.history,
             upgrade: None,
-            exit: None,
+            leaving: Default::default(),
             pidfile: saved.pidfile.map(SavedFile::restore).transpose()?,
             control: saved.control.restore(registry)?,
             poll,

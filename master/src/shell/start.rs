@@ -21,10 +21,10 @@ use super::boards::Boards;
 use super::broadcaster::Broadcaster;
 use super::children::Groups;
 use super::logging::LogSockets;
-use super::snapshot::SNAPSHOT_VARIABLE;
 use super::{Shell, Signals, Source};
 use crate::control::ControlServer;
 use crate::history::History;
+use crate::inherited::SNAPSHOT_VARIABLE;
 use crate::owned_file::OwnedFile;
 use crate::release::Launch;
 use crate::sockets::Sockets;
@@ -174,7 +174,7 @@ impl Shell {
             progress: Progress::default(),
             history: History::default(),
             upgrade: None,
-            exit: None,
+            leaving: Default::default(),
             pidfile,
             control,
         })

@@ -16,11 +16,10 @@ use nix::unistd::{execve, fchdir};
 use tine_shared::{Moment, journal, log_file, note, sys};
 
 use super::Shell;
-use super::snapshot::SNAPSHOT_VARIABLE;
 use crate::control::Awaited;
-use crate::inherited::Kept;
+use crate::inherited::{Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::pin;
-use crate::release::Release;
+use crate::release::{self, Release};
 
 /// The trial's place among the templates. No generation has this number.
 pub(super) const TRIAL: u64 = 0;
@@ -162,7 +161,8 @@ impl Shell {
         let text = |text: OsString| CString::new(text.into_vec());
         let own = (SNAPSHOT_VARIABLE.into(), snapshot.as_raw_fd().to_string().into());
         let assign = |(name, value)| text([name, value].join("=".as_ref()));
-        let environment = env::vars_os().chain([own]).map(assign).collect::<Result<Vec<_>, _>>()?;
+        let environment =
+            release::environment().chain([own]).map(assign).collect::<Result<Vec<_>, _>>()?;
         let arguments = env::args_os().map(text).collect::<Result<Vec<_>, _>>()?;
         let path = text(release.pinned_path().into())?;
         kept.keep_across_exec()?;

@@ -112,6 +112,7 @@ impl Supervisor {
                 total.finished_requests.saturating_add(summary.finished_requests);
             total.cut_requests = total.cut_requests.saturating_add(summary.cut_requests);
             total.cut_connections = total.cut_connections.saturating_add(summary.cut_connections);
+            total.broken_streams = total.broken_streams.saturating_add(summary.broken_streams);
             total.failures.extend(summary.failures);
             total.failures.dedup();
             total.failures.truncate(FAILURE_LIMIT);

@@ -208,6 +208,7 @@ impl Supervisor {
                     finished_requests: 0,
                     cut_requests: exit.requests,
                     cut_connections: exit.connections,
+                    broken_streams: 0,
                     failures: vec![format!(
                         "{name} ended with {} before its cleanup was done",
                         exit.status

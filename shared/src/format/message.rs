@@ -336,8 +336,15 @@ pub struct Summary {
     pub cut_requests: u64,
     /// Connections that were still in use at the deadline.
     pub cut_connections: u64,
+    /// Event streams that could not move, and were still open at the end. Their clients connect again.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub broken_streams: u64,
     /// Each task or timer that was cut, and each hook that failed or hung.
     pub failures: Vec<String>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Summary {
@@ -349,12 +356,16 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "finished {}, ", count(self.finished_requests, "request"))?;
+        write!(out, "finished {}", count(self.finished_requests, "request"))?;
+        if self.broken_streams > 0 {
+            write!(out, ", broke off {}", count(self.broken_streams, "event stream"))?;
+        }
         match (self.cut_requests, self.cut_connections) {
-            (0, 0) => write!(out, "cut none")?,
+            (0, 0) if self.broken_streams > 0 => {}
+            (0, 0) => write!(out, ", cut none")?,
             (requests, connections) => write!(
                 out,
-                "cut {} and {}",
+                ", cut {} and {}",
                 count(requests, "request"),
                 count(connections, "connection")
             )?,

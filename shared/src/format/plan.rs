@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Address, FleetUrl, LogFormat, Settings};
+use crate::settings::{Address, FleetUrl, Loaded, LogFormat, Settings};
 
 /// The [`Settings`] that the master acts on; each field is described there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,12 +55,17 @@ pub struct Fleet {
     pub url: FleetUrl,
     /// Their part of it.
     pub name: String,
+    /// The files and folders of certificates that the env file names in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+    /// The master does not have that file's variables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub authorities: Vec<PathBuf>,
 }
 
 impl Fleet {
     /// The one that `settings` name, if any.
     pub fn of(settings: &Settings) -> Option<Self> {
-        Some(Self { url: settings.fleet.clone()?, name: settings.fleet_name.clone() })
+        let (url, name) = (settings.fleet.clone()?, settings.fleet_name.clone());
+        Some(Self { url, name, authorities: Vec::new() })
     }
 
     /// Whether the two differ in no more than a password.
@@ -88,6 +93,19 @@ impl Binding {
     /// Whether the two are the same listener.
     pub fn matches(&self, other: &Self) -> bool {
         self.address == other.address && self.is_plain == other.is_plain
+    }
+}
+
+impl From<&Loaded> for Plan {
+    fn from(Loaded { settings, variables, .. }: &Loaded) -> Self {
+        let mut plan = Self::from(settings);
+        if let Some(fleet) = &mut plan.fleet {
+            let file = variables.get("SSL_CERT_FILE").map(PathBuf::from);
+            let folders = variables.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);
+            let named = file.into_iter().chain(folders);
+            fleet.authorities = named.filter(|path| !path.as_os_str().is_empty()).collect();
+        }
+        plan
     }
 }
 

@@ -28,6 +28,10 @@ pub struct Record {
     #[doc(hidden)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_proxy_header: bool,
+    /// Whether it came through a proxy whose header named no client.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_anonymous: bool,
     /// The client's address, unless it came over a unix socket.
     pub peer: Option<SocketAddr>,
     /// The name of the protocol that saved `state`. It is empty for a connection straight from a

@@ -200,6 +200,8 @@ pub struct Row {
     pub lost_log_lines: Cell,
     /// Open connections by [`ConnectionKind`].
     pub kinds: [Cell; ConnectionKind::LABELS.len()],
+    /// TLS handshakes that failed for a cause that TLS can name.
+    pub failed_handshakes: Cell,
 }
 
 /// What is spoken on a connection, where that is HTTP or has come of it.

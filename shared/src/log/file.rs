@@ -16,14 +16,17 @@ use nix::unistd::{Uid, dup2_stderr};
 use socket2::Socket;
 
 use super::output;
-use crate::{packet, sys};
+use crate::{descriptor_path, packet, sys};
 
 static ORIGINAL: OnceLock<File> = OnceLock::new();
 
 /// Opens the file to append to it. Root follows no link: whoever may write the directory could have
-/// it write anywhere.
+/// it write anywhere. Nobody can write `/proc`, and a standard stream is the operator's own choice.
 pub fn open(path: &Path) -> io::Result<File> {
-    let is_root = Uid::effective().is_root();
+    if let Some(stream) = standard_stream(path) {
+        return stream;
+    }
+    let is_root = Uid::effective().is_root() && !is_another_process_stream(path);
     let refusal =
         || io::Error::other("it is a link, which root does not follow (give the file's own path)");
     // A FIFO without a reader would block the open.
@@ -43,6 +46,23 @@ pub fn open(path: &Path) -> io::Result<File> {
     }
     fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
     Ok(file)
+}
+
+/// It is not opened anew: that fails for journald's socket, and for another user's pipe.
+fn standard_stream(path: &Path) -> Option<io::Result<File>> {
+    let number = if path == Path::new("-") { 1 } else { descriptor_path::number(path)? };
+    let copy = match (number, original()) {
+        (1, _) => io::stdout().as_fd().try_clone_to_owned(),
+        (2, Some(original)) => original.as_fd().try_clone_to_owned(),
+        (2, None) => io::stderr().as_fd().try_clone_to_owned(),
+        _ => return None,
+    };
+    Some(copy.map(File::from))
+}
+
+/// As a container's output is reached from beneath its first process.
+fn is_another_process_stream(path: &Path) -> bool {
+    matches!(path.to_str(), Some("/proc/1/fd/1" | "/proc/1/fd/2"))
 }
 
 /// The standard error that the master was started with, if it has had a log file since.

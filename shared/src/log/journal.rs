@@ -59,6 +59,14 @@ impl fmt::Display for Identity {
     }
 }
 
+impl Identity {
+    /// Whether a line goes to standard error if no logger takes it. Without the master's warnings, a
+    /// deploy could fail unseen.
+    fn insists_on(self, level: Level) -> bool {
+        self.role == "master" && level <= Level::Warn
+    }
+}
+
 /// Sets how log lines name this process.
 pub fn set_identity(role: &'static str, generation: u64) {
     let identity = Identity { role, pid: std::process::id(), generation };
@@ -92,8 +100,9 @@ pub fn count_losses_in(counter: &'static Cell) {
 
 /// Queues a line. Use [`note!`](crate::note).
 pub fn push(level: Level, text: fmt::Arguments<'_>) {
-    if level <= log::max_level() {
-        enqueue(Entry::Line(level, identity(), text.to_string()));
+    let identity = identity();
+    if level <= log::max_level() || identity.insists_on(level) {
+        enqueue(Entry::Line(level, identity, text.to_string()));
     }
 }
 
@@ -103,9 +112,10 @@ pub fn write_now(level: Level, text: fmt::Arguments<'_>) {
 }
 
 fn write_as(identity: Identity, level: Level, text: fmt::Arguments<'_>) {
-    if !is_logger_tines() {
+    let is_taken = log::log_enabled!(target: TARGET, level);
+    if is_taken && !is_logger_tines() {
         log::log!(target: TARGET, level, "{identity}: {}", OneLine(text));
-    } else if log::log_enabled!(target: TARGET, level) {
+    } else if is_taken || identity.insists_on(level) {
         line::write(level, identity, TARGET, text);
     }
 }
@@ -121,15 +131,10 @@ pub fn print_panic(text: &str) {
     }
 }
 
-/// Whether the logger takes tine's errors.
-pub fn logs_errors() -> bool {
-    log::log_enabled!(target: TARGET, Level::Error)
-}
-
 /// Says why the server ends, on standard error and once. An application's logger does not get it,
 /// since nothing tells whether that would drop it, write it elsewhere, or write it there again.
 pub fn fatal(cause: impl fmt::Display) {
-    let is_logged = is_logger_tines() && logs_errors();
+    let is_logged = is_logger_tines() && log::log_enabled!(target: TARGET, Level::Error);
     if is_logged {
         push(Level::Error, format_args!("{cause}"));
     }

@@ -23,7 +23,8 @@ pub enum Address {
     /// `systemd` for every socket that systemd passes, or `systemd:NAME` for those with that
     /// `FileDescriptorName`.
     Systemd(Option<String>),
-    /// `NAME=ADDR`: a listener with a name of lower-case letters, digits and `-`.
+    /// `NAME=ADDR`: a listener with a name of lower-case letters, digits and `-`. `NAME=PORT` is on
+    /// `127.0.0.1`, wherever the server runs.
     // An earlier master could not read it, so the name goes beside the address in a `Binding`.
     #[serde(skip)]
     Named(String, Box<Address>),
@@ -101,6 +102,9 @@ impl Address {
             _ => {
                 let expected =
                     "expected HOST:PORT (such as 127.0.0.1:8080 or [::1]:8080), :PORT or unix:PATH";
+                if text.contains(',') {
+                    return Err(expected.to_owned());
+                }
                 let found =
                     text.to_socket_addrs().map_err(|error| format!("{error}; {expected}"))?;
                 found

@@ -31,7 +31,8 @@ fn split_line(text: &str) -> (&str, &str) {
 /// Reads one assignment, and returns its name, its value and the text after it.
 fn assignment(text: &str) -> Result<(&str, String, &str), String> {
     let (name, rest) = text.split_once('=').unwrap_or_default();
-    let name = name.strip_prefix("export ").unwrap_or(name).trim_matches([' ', '\t']);
+    let exported = name.strip_prefix("export").filter(|rest| rest.starts_with([' ', '\t']));
+    let name = exported.unwrap_or(name).trim_matches([' ', '\t']);
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
         return Err("expected NAME=value, or a comment that starts with #".to_owned());
     }

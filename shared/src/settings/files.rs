@@ -2,27 +2,47 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::SettingsError;
+use crate::descriptor_path;
 
 /// The largest settings file, env file, certificate chain or key, in bytes.
 const FILE_LIMIT: u64 = 1 << 20;
 /// Begins the name of a text that is used only if its file cannot be read.
 const SPARE: &str = "spare ";
+/// Begins the name of what a pipe or a descriptor has given. Its path follows.
+const READ_ONCE: &str = "once ";
 
 /// The text of each file, by the setting that names it.
 ///
 /// The master keeps these, so that a template that dies comes back with what it read the first
 /// time, whatever is on disk by then.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Files(BTreeMap<String, String>);
+#[serde(transparent)]
+pub struct Files {
+    texts: BTreeMap<String, String>,
+    #[serde(skip)]
+    is_in_template: bool,
+}
 
 impl Files {
+    /// The same for a template, in which `/dev/stdin` and the like are not what the operator meant.
+    pub fn in_template(self) -> Self {
+        Self { is_in_template: true, ..self }
+    }
+
+    /// What a new generation begins with: only what cannot be read again.
+    pub fn for_next_generation(&self) -> Self {
+        let mut next = self.clone();
+        next.texts.retain(|name, _| name.starts_with(READ_ONCE));
+        next
+    }
+
     /// Returns the text of the file that `setting` names, reading it only the first time.
     pub fn read(&mut self, setting: &'static str, path: &Path) -> Result<&str, SettingsError> {
         self.read_as(setting.to_owned(), setting, path)
@@ -44,35 +64,64 @@ impl Files {
         path: &Path,
     ) -> Result<&str, SettingsError> {
         let unreadable = |source| SettingsError::Unreadable { setting, path: path.into(), source };
-        if !self.0.contains_key(&name) {
-            let spare = self.0.remove(&format!("{SPARE}{name}"));
-            let text = read_text(path).or_else(|error| spare.ok_or(error)).map_err(unreadable)?;
-            self.0.insert(name.clone(), text);
+        if !self.texts.contains_key(&name) {
+            let spare = self.texts.remove(&format!("{SPARE}{name}"));
+            let text = self.fetch(setting, path).or_else(|error| spare.ok_or(error));
+            self.texts.insert(name.clone(), text.map_err(unreadable)?);
         }
-        Ok(self.0[&name].trim_start_matches('\u{feff}'))
+        Ok(self.texts[&name].trim_start_matches('\u{feff}'))
+    }
+
+    fn fetch(&mut self, setting: &str, path: &Path) -> io::Result<String> {
+        let name = format!("{READ_ONCE}{}", path.display());
+        if let Some(first) = self.texts.get(&name) {
+            return Ok(first.clone());
+        }
+        let is_descriptor = descriptor_path::number(path).is_some();
+        if is_descriptor && self.is_in_template {
+            return Err(io::Error::other(
+                "a descriptor can be read only at the start (restart the server, or name a file)",
+            ));
+        }
+        let bytes = read_bytes(path)?;
+        // Outside of its blocks, a PEM file may hold any bytes.
+        let text = if is_tls(setting) {
+            bytes.into_iter().map(char::from).collect()
+        } else {
+            utf_8(bytes)?
+        };
+        if is_descriptor || !fs::metadata(path)?.is_file() {
+            self.texts.insert(name, text.clone());
+        }
+        Ok(text)
     }
 
     /// The same files for a rollback, but that those of TLS are read again: the old certificates may
     /// have expired. For one that is gone from the disk, the `running` generation's copy stands in.
     pub fn for_rollback(&self, running: &Self) -> Self {
-        let is_tls = |(name, _): &(&String, &String)| name.starts_with("tls-");
-        let kept = self.0.iter().filter(|file| !is_tls(file));
+        let kept = self.texts.iter().filter(|(name, _)| !is_tls(name));
         let kept = kept.map(|(name, text)| (name.clone(), text.clone()));
-        let spares = self.0.iter().chain(&running.0).filter(is_tls);
-        Self(
-            kept.chain(spares.map(|(name, text)| (format!("{SPARE}{name}"), text.clone())))
-                .collect(),
-        )
+        let spares = self.texts.iter().chain(&running.texts).filter(|(name, _)| is_tls(name));
+        let spares = spares.map(|(name, text)| (format!("{SPARE}{name}"), text.clone()));
+        Self { texts: kept.chain(spares).collect(), is_in_template: false }
     }
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+fn is_tls(setting: &str) -> bool {
+    setting.starts_with("tls-")
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut file = File::open(path)?.take(FILE_LIMIT + 1);
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     if file.limit() == 0 {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
+    Ok(bytes)
+}
+
+fn utf_8(bytes: Vec<u8>) -> io::Result<String> {
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     text.ok_or_else(|| io::Error::other("it is not UTF-8 text (save it as UTF-8)"))
 }
@@ -80,6 +129,6 @@ fn read_text(path: &Path) -> io::Result<String> {
 /// Leaves out the texts, which may hold secrets.
 impl fmt::Debug for Files {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_set().entries(self.0.keys()).finish()
+        out.debug_set().entries(self.texts.keys()).finish()
     }
 }

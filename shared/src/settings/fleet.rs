@@ -7,8 +7,38 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::syntax::Syntax;
+use super::{Settings, SettingsError};
 
-const SCHEMES: [&str; 3] = ["redis://", "rediss://", "redis+unix://"];
+const SCHEMES: [&str; 6] =
+    ["redis://", "rediss://", "redis+unix://", "valkey://", "valkeys://", "valkey+unix://"];
+
+/// With a default, two applications on one Redis would get each other's messages and leases.
+pub(super) fn require_name(settings: &Settings) -> Result<(), SettingsError> {
+    if settings.fleet.is_none() || !settings.fleet_name.is_empty() {
+        return Ok(());
+    }
+    Err(SettingsError::Invalid {
+        place: "--fleet".to_owned(),
+        cause: "it needs --fleet-name, which keeps applications on one Redis apart (add the line \
+            fleet-name = \"my-app\"; fleet-name = \"tine\" continues a fleet that ran without one)"
+            .to_owned(),
+    })
+}
+
+/// Redis' client would pass over a parameter that it does not know.
+fn check_query(url: &str) -> Result<(), &'static str> {
+    let Some((place, query)) = url.split_once('?') else { return Ok(()) };
+    let mut names = query.split(['&', '#']).map(|pair| pair.split('=').next().unwrap_or(pair));
+    if place.contains("+unix://") {
+        let is_known = |name| matches!(name, "" | "db" | "user" | "pass" | "protocol");
+        names.all(is_known).then_some(()).ok_or("expected only db, user and pass in its query")
+    } else {
+        names.all(|name| matches!(name, "" | "protocol" | "insecure")).then_some(()).ok_or(
+            "its query is not understood; expected redis://USER:PASSWORD@HOST:PORT/DATABASE, such \
+             as redis://HOST:6379/2 for the database 2, with %3F for a ? in a password",
+        )
+    }
+}
 
 /// The value of `fleet`, such as `redis://:PASSWORD@HOST:6379`. Make one from text. Neither `Display` nor
 /// `Debug` shows its password.
@@ -87,10 +117,13 @@ impl Syntax for FleetUrl {
     const PLACEHOLDER: &str = "URL";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let is_redis = SCHEMES.iter().any(|scheme| text.starts_with(scheme));
-        is_redis.then(|| text.into()).ok_or_else(|| {
-            "expected redis://HOST:PORT, rediss://HOST:PORT or redis+unix://PATH".to_owned()
-        })
+        if !SCHEMES.iter().any(|scheme| text.starts_with(scheme)) {
+            return Err("expected redis://HOST:PORT, rediss://HOST:PORT or redis+unix://PATH, or \
+                the same with valkey"
+                .to_owned());
+        }
+        check_query(text)?;
+        Ok(text.into())
     }
 
     fn show(url: &Self) -> String {

@@ -1,4 +1,4 @@
-//! Where a server listens if `bind` is not given.
+//! Where a server listens beyond what `bind` says.
 
 use super::{Address, Interfaces, Settings, SettingsError, SystemdSockets};
 
@@ -13,8 +13,35 @@ pub(super) struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// Fills in `bind`. Returns a warning if a certificate is left with nothing to serve.
-    pub fn apply(&self, settings: &mut Settings) -> Result<Option<String>, SettingsError> {
+    /// Fills in `bind`. Returns warnings of a certificate or a socket that serves nothing.
+    pub fn apply(&self, settings: &mut Settings) -> Result<Vec<String>, SettingsError> {
+        let warning = self.fill_empty(settings)?;
+        Ok(warning.into_iter().chain(self.add_systemds(settings)).collect())
+    }
+
+    /// systemd has the clients of its sockets wait for ever if nobody accepts them. Named and plain
+    /// listeners come on top of those sockets, and only another `bind` takes their place.
+    fn add_systemds(&self, settings: &mut Settings) -> Vec<String> {
+        let SystemdSockets::Named(passed) = self.systemd else { return Vec::new() };
+        let given: Vec<_> =
+            settings.bind.iter().chain(&settings.plain_bind).map(Address::bare).cloned().collect();
+        let all = passed.iter().map(|name| Address::Systemd(Some(name.clone())));
+        let unserved = all
+            .filter(|socket| !given.contains(socket) && !given.contains(&Address::Systemd(None)));
+        if settings.bind.iter().all(|address| address.name().is_some()) {
+            settings.bind.extend(unserved);
+            return Vec::new();
+        }
+        let warn = |socket| {
+            format!(
+                "systemd has passed the socket {socket}, but --bind leaves it out, so its clients \
+                 get no answer (add --bind {socket}, or take it out of the unit)"
+            )
+        };
+        unserved.map(warn).collect()
+    }
+
+    fn fill_empty(&self, settings: &mut Settings) -> Result<Option<String>, SettingsError> {
         if !settings.bind.is_empty() {
             return Ok(None);
         }

@@ -8,13 +8,16 @@ use std::time::Duration;
 use super::listeners::Offer;
 use super::proxies;
 use super::syntax::{Count, Mode, Syntax};
-use super::{Files, Form, Interfaces, KEYS, Key, Settings, SystemdSockets, WORKER_LIMIT, env_file};
+use super::{
+    Files, Form, Interfaces, KEYS, Key, Settings, SystemdSockets, WORKER_LIMIT, Written, env_file,
+    fleet, without_secret,
+};
 
 /// Why the settings cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
     /// A file cannot be read.
-    #[error("cannot read the --{setting} file {}: {source}", path.display())]
+    #[error("cannot read the --{setting} file {}: {source}", without_secret(&path.to_string_lossy()))]
     Unreadable {
         /// The setting that names the file.
         setting: &'static str,
@@ -87,7 +90,8 @@ impl Sources<'_> {
         };
         let mut warnings = self.misspelt_variables();
         warnings.extend(offer.apply(&mut settings)?);
-        proxies::check_listener_names(&settings, self.systemd_sockets)?;
+        proxies::check(&settings, self.systemd_sockets)?;
+        fleet::require_name(&settings)?;
         warnings.extend(self.web_concurrency().err());
         Ok(Loaded { settings, variables, warnings })
     }
@@ -95,16 +99,17 @@ impl Sources<'_> {
     /// Finds the control socket, and what is wrong with the settings if anything is. A mistake
     /// elsewhere is not in the way, so that `ctl` still works when the operator most needs it.
     pub fn control_path(self) -> (Option<PathBuf>, Option<SettingsError>) {
-        let despite_mistakes = self.control_path_despite_mistakes();
-        match self.load(&mut Files::default()) {
+        let mut files = Files::default();
+        let despite_mistakes = self.control_path_despite_mistakes(&mut files);
+        match self.load(&mut files.for_next_generation()) {
             Ok(loaded) => (loaded.settings.control, None),
             Err(error) => (despite_mistakes, Some(error)),
         }
     }
 
     /// Takes each line of the files by itself, and passes over the bad ones.
-    fn control_path_despite_mistakes(&self) -> Option<PathBuf> {
-        let (mut settings, mut files) = (self.defaults(), Files::default());
+    fn control_path_despite_mistakes(&self, files: &mut Files) -> Option<PathBuf> {
+        let mut settings = self.defaults();
         (self.builder)(&mut settings);
         if let Some(path) = self.config() {
             for line in files.read("config", &path).unwrap_or_default().lines() {
@@ -120,7 +125,8 @@ impl Sources<'_> {
         {
             for line in files.read("env-file", &path).unwrap_or_default().lines() {
                 if let Some(text) = env_file::parse(line).unwrap_or_default().get("TINE_CONTROL") {
-                    let _ = self.set(&mut settings, control, text, String::new);
+                    let _ =
+                        self.set(&mut settings, control, &Written::Text(text.clone()), String::new);
                 }
             }
         }
@@ -148,8 +154,8 @@ impl Sources<'_> {
         let mut settings = self.defaults();
         (self.builder)(&mut settings);
         for key in KEYS {
-            let text = (key.show)(&settings);
-            self.set(&mut settings, key, &text, || "the application's settings".to_owned())?;
+            let written = (key.show)(&settings);
+            self.set(&mut settings, key, &written, || "the application's settings".to_owned())?;
         }
         if let Some(path) = config {
             self.apply_file(&mut settings, path, files.read("config", path)?)?;
@@ -165,11 +171,12 @@ impl Sources<'_> {
         settings: &mut Settings,
         key: &Key,
     ) -> Result<(), SettingsError> {
-        match (self.flags.get(&key.name()), self.variable(&key.variable())) {
-            (Some(text), _) => self.set(settings, key, text, || format!("--{}", key.name())),
-            (None, Some(text)) => self.set(settings, key, text, || key.variable()),
-            (None, None) => Ok(()),
-        }
+        let (text, place) = match (self.flags.get(&key.name()), self.variable(&key.variable())) {
+            (Some(text), _) => (text.as_str(), format!("--{}", key.name())),
+            (None, Some(text)) => (text, key.variable()),
+            (None, None) => return Ok(()),
+        };
+        self.set(settings, key, &Written::Text(text.to_owned()), || place.clone())
     }
 
     fn defaults(&self) -> Settings {
@@ -224,13 +231,18 @@ impl Sources<'_> {
         &self,
         settings: &mut Settings,
         key: &Key,
-        text: &str,
+        written: &Written,
         place: impl Fn() -> String,
     ) -> Result<(), SettingsError> {
-        (key.set)(settings, text.trim(), self.default_host()).map_err(|expected| {
+        (key.set)(settings, written, self.default_host()).map_err(|expected| {
+            let text = key.censor(&written.to_string());
             SettingsError::Invalid {
                 place: place(),
-                cause: format!("bad value {:?} for {}: {expected}", key.censor(text), key.name()),
+                cause: format!(
+                    "bad value {:?} for {}: {expected}",
+                    without_secret(&text),
+                    key.name()
+                ),
             }
         })
     }
@@ -246,12 +258,12 @@ impl Sources<'_> {
         let table: BTreeMap<toml::Spanned<String>, toml::Spanned<toml::Value>> =
             toml::from_str(text).map_err(|error| {
                 let number = line_number(error.span().map_or(0, |span| span.start));
+                // The line is never quoted, since it may hold a password.
                 let line = text.lines().nth(number - 1).unwrap_or("");
-                // A URL may hold a password.
-                let line: String =
-                    line.split("://").next().unwrap_or("").chars().take(80).collect();
+                let key = closest_key(line.split(['=', ':']).next().unwrap_or("").trim());
                 let cause = format!(
-                    "{line:?} is not TOML: {} (write lines such as: drain-timeout = \"20s\")",
+                    "{} is not TOML: {} (write lines such as: drain-timeout = \"20s\")",
+                    key.map_or("this line".to_owned(), |key| format!("the line of {}", key.name())),
                     error.message()
                 );
                 SettingsError::Invalid { place: at_line(path, number), cause }
@@ -267,20 +279,19 @@ impl Sources<'_> {
                     Some(key) => format!("did you mean {}?", key.name()),
                     None => "--help lists the settings".to_owned(),
                 };
-                return Err(invalid(format!("unknown key {name:?} ({remedy})")));
+                return Err(invalid(format!("unknown key {:?} ({remedy})", without_secret(name))));
             };
             // As a number, `0o660` would be taken for the mode 432.
             let digits =
                 written.filter(|_| key.placeholder == Mode::PLACEHOLDER && value.is_integer());
-            let text = digits.map(str::to_owned).or_else(|| as_text(value, key.form)).ok_or_else(
-                || {
-                    invalid(format!(
-                        "{name} takes one string, number or boolean, not this {}",
-                        value.type_str()
-                    ))
-                },
-            )?;
-            self.set(settings, key, &text, place)?;
+            let digits = digits.map(|digits| Written::Text(digits.to_owned()));
+            let written = digits.or_else(|| as_written(value, key.form)).ok_or_else(|| {
+                invalid(format!(
+                    "{name} takes one string, number or boolean, not this {}",
+                    value.type_str()
+                ))
+            })?;
+            self.set(settings, key, &written, place)?;
         }
         Ok(())
     }
@@ -299,18 +310,22 @@ fn closest_key(name: &str) -> Option<&'static Key> {
         .map(|(_, key)| key)
 }
 
+fn as_written(value: &toml::Value, form: Form) -> Option<Written> {
+    match value {
+        toml::Value::Array(items) if form == Form::List => {
+            items.iter().map(as_text).collect::<Option<_>>().map(Written::Items)
+        }
+        single => as_text(single).map(Written::Text),
+    }
+}
+
 /// Turns a TOML value into what a flag would have been given.
-fn as_text(value: &toml::Value, form: Form) -> Option<String> {
+fn as_text(value: &toml::Value) -> Option<String> {
     match value {
         toml::Value::String(text) => Some(text.clone()),
         toml::Value::Integer(number) => Some(number.to_string()),
         toml::Value::Float(number) => Some(format!("{number:?}")),
         toml::Value::Boolean(on) => Some(on.to_string()),
-        toml::Value::Array(items) if form == Form::List => {
-            let items: Option<Vec<_>> =
-                items.iter().map(|item| as_text(item, Form::Single)).collect();
-            Some(items?.join(","))
-        }
         toml::Value::Array(_) | toml::Value::Table(_) | toml::Value::Datetime(_) => None,
     }
 }

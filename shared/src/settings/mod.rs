@@ -5,6 +5,7 @@ mod env_file;
 mod files;
 mod fleet;
 mod listeners;
+mod lists;
 mod load;
 mod memory;
 mod platform;
@@ -19,17 +20,18 @@ use std::time::Duration;
 pub use address::{Address, abstract_name};
 pub use files::Files;
 pub use fleet::FleetUrl;
+use lists::{KeyPair, List, Target};
 pub use load::{Loaded, SettingsError, Sources};
 pub use memory::BufferLimit;
 use platform::Interfaces;
 pub use platform::SystemdSockets;
+use proxies::ListenerName;
 pub use proxies::TrustedProxy;
-use proxies::{ListenerNames, Proxies};
 use syntax::{
-    Addresses, Auto, Count, KeyPairs, Mode, Name, Off, Path, Percent, Route, Routes, Size, Span,
-    Switch, Syntax, Timeout,
+    Auto, Count, Mode, Name, Off, OptionalName, Path, Percent, ProcessSize, Route, Setting, Size,
+    Span, Switch, Timeout,
 };
-pub use syntax::{CancelOnDisconnect, Form, LogFormat};
+pub use syntax::{CancelOnDisconnect, Form, LogFormat, Written};
 
 /// One setting, as flags, the environment and the settings file see it.
 #[derive(Debug)]
@@ -43,9 +45,9 @@ pub struct Key {
     pub placeholder: &'static str,
     /// How many values it takes.
     pub form: Form,
-    set: fn(&mut Settings, &str, Interfaces) -> Result<(), String>,
+    set: fn(&mut Settings, &Written, Interfaces) -> Result<(), String>,
     /// Writes its value in a way that `set` reads back.
-    pub show: fn(&Settings) -> String,
+    pub show: fn(&Settings) -> Written,
 }
 
 impl Key {
@@ -69,6 +71,12 @@ impl Key {
     }
 }
 
+/// A text that has been given by mistake, as an error may quote it: not if it may hold a password or a key.
+fn without_secret(text: &str) -> &str {
+    let is_suspect = ["://", "@", "-----BEGIN"].map(|mark| text.replace(":@", "").contains(mark));
+    if is_suspect.contains(&true) { "***" } else { text }
+}
+
 macro_rules! settings {
     ($($section:literal { $($(#[doc = $help:literal])+ $field:ident: $type:ty as $syntax:ty = $default:expr,)+ })+) => {
         /// The settings of a server. `docs/settings.md` gives their syntax and precedence.
@@ -89,12 +97,12 @@ macro_rules! settings {
             field: stringify!($field),
             section: $section,
             help: concat!($($help),+),
-            placeholder: <$syntax>::PLACEHOLDER,
-            form: <$syntax>::FORM,
-            set: |settings, text, default_host| {
-                <$syntax>::parse_with(text, default_host).map(|value| settings.$field = value)
+            placeholder: <$syntax as Setting>::PLACEHOLDER,
+            form: <$syntax as Setting>::FORM,
+            set: |settings, written, default_host| {
+                <$syntax>::read(written, default_host).map(|value| settings.$field = value)
             },
-            show: |settings| <$syntax>::show(&settings.$field),
+            show: |settings| <$syntax>::write(&settings.$field),
         },)+)+];
     };
 }
@@ -108,14 +116,16 @@ settings! {
         /// `unix:@NAME`, or `systemd:NAME`; repeatable. `NAME=ADDR` names the listener. By default systemd's sockets, else
         /// `0.0.0.0:$PORT`, else port 8080 (on every interface under Kubernetes, on `127.0.0.1`
         /// elsewhere).
-        bind: Vec<Address> as Addresses = Vec::new(),
+        bind: Vec<Address> as List<Address> = Vec::new(),
         /// Worker processes; by default `$WEB_CONCURRENCY`, else one per usable CPU.
         workers: usize as Count<WORKER_LIMIT> = usable_cpus(),
         /// The most pool threads in a worker. Streamed routes have as many again.
         threads: usize as Count<65_536> = 64,
-        /// The path that answers 200, or 503 from the stop signal on.
+        /// The path that answers 503 from the stop signal on. Until then it answers 200, unless the
+        /// application has a route of exactly that path.
         health_path: Option<String> as Off<Route> = Some("/healthz".into()),
-        /// The path that answers 200 for as long as a worker answers.
+        /// The path that answers 200 for as long as a worker answers, unless the application has a
+        /// route of exactly that path.
         live_path: Option<String> as Off<Route> = Some("/livez".into()),
         /// Which async HTTP/1.1 handlers are dropped when their client has gone: `safe` for those
         /// of GET and HEAD, `all`, or `none`.
@@ -124,16 +134,17 @@ settings! {
     "Behind a proxy" {
         /// Networks, or `unix`, whose `X-Forwarded-For` and PROXY headers are believed; repeatable.
         /// By default none.
-        trusted_proxies: Vec<TrustedProxy> as Proxies = Vec::new(),
-        /// The named listeners, or `all`, on which a PROXY header is required; repeatable. By default none.
-        proxy_protocol: Vec<String> as ListenerNames = Vec::new(),
+        trusted_proxies: Vec<TrustedProxy> as List<TrustedProxy> = Vec::new(),
+        /// The named listeners, or `all`, on which a PROXY header is required; repeatable. It needs
+        /// `trusted-proxies`. By default none.
+        proxy_protocol: Vec<String> as List<ListenerName> = Vec::new(),
         /// The mode of unix socket files, such as `0660`; by default the umask decides.
         socket_mode: Option<u32> as Off<Mode> = None,
         /// The group of unix socket files; by default the server's.
         socket_group: Option<String> as Off<Name> = None,
     }
     "Logging" {
-        /// A file that takes the place of standard error. It is opened again at USR1 and at a reload.
+        /// A file, or `/dev/stdout`, that takes the place of standard error. It is opened again at USR1 and at a reload.
         log_file: Option<PathBuf> as Off<Path> = None,
         /// `text`, or `json` for an object per line.
         log_format: LogFormat as LogFormat = LogFormat::Text,
@@ -155,8 +166,7 @@ settings! {
         close_spread: Duration as Span = Duration::ZERO,
         /// At a stop, how long a connection without a request may still send one.
         idle_grace: Duration as Span = Duration::from_millis(500),
-        /// At a stop, end a tower service's own WebSocket or event stream once it has been quiet
-        /// for this long.
+        /// At a stop, close a tower service's own WebSocket once it has been quiet for this long.
         stream_grace: Duration as Span = Duration::from_secs(5),
         /// Answer requests that begin after the stop signal with 503.
         reject_while_draining: bool as Switch = false,
@@ -176,7 +186,7 @@ settings! {
         max_error_rate: Option<f64> as Off<Percent> = Some(50.0),
         /// A path that a reload's first workers must answer with 2xx before they take a client;
         /// repeatable. By default none.
-        smoke_path: Vec<String> as Routes = Vec::new(),
+        smoke_path: Vec<String> as List<Target> = Vec::new(),
         /// For development: reload when the binary has been replaced.
         watch: bool as Switch = false,
     }
@@ -186,7 +196,7 @@ settings! {
         /// Replace a worker after this many requests.
         max_requests: Option<usize> as Off<Count> = None,
         /// Replace a worker whose private memory is over this size.
-        max_memory: Option<usize> as Off<Size> = None,
+        max_memory: Option<usize> as Off<ProcessSize> = None,
         /// Replace a worker after this long.
         max_age: Option<Duration> as Off<Timeout> = None,
     }
@@ -228,18 +238,19 @@ settings! {
         /// The certificate's PEM private key.
         tls_key: Option<PathBuf> as Off<Path> = None,
         /// A further chain and its key, for the names that it holds; repeatable. By default none.
-        tls_sni: Vec<(PathBuf, PathBuf)> as KeyPairs = Vec::new(),
-        /// PEM certificates of authorities. With them, each client needs a certificate from one.
+        tls_sni: Vec<(PathBuf, PathBuf)> as List<KeyPair> = Vec::new(),
+        /// PEM certificates of authorities. With them, each client needs a certificate from one, and a
+        /// plain listener has only health and the routes that were given to its name.
         tls_client_ca: Option<PathBuf> as Off<Path> = None,
         /// Where to listen without TLS, even with a certificate; repeatable. By default nowhere.
-        plain_bind: Vec<Address> as Addresses = Vec::new(),
+        plain_bind: Vec<Address> as List<Address> = Vec::new(),
     }
     "Several hosts" {
         /// A Redis, as in `redis://HOST:PORT`, through which broadcast and singletons span all servers
         /// that have it. It needs the feature `redis`.
         fleet: Option<FleetUrl> as Off<FleetUrl> = None,
-        /// Tells applications on one Redis apart.
-        fleet_name: String as Name = "tine".into(),
+        /// Tells applications on one Redis apart, and is required with `fleet`. By default none.
+        fleet_name: String as OptionalName = String::new(),
         /// How long a singleton's holder keeps the others out once it has fallen silent.
         fleet_lease: Duration as Timeout = Duration::from_secs(10),
     }
@@ -271,11 +282,12 @@ impl std::fmt::Display for Settings {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         KEYS.iter().try_for_each(|key| {
             // JSON's strings and arrays are TOML's too.
-            let text = key.censor(&(key.show)(self));
-            let value = match key.form {
-                Form::List => serde_json::json!(text.split_terminator(',').collect::<Vec<_>>()),
-                Form::Switch => serde_json::json!(text == "true"),
-                Form::Single => text.parse::<u32>().map_or_else(|_| text.into(), Into::into),
+            let value = match (key.show)(self) {
+                Written::Items(items) => serde_json::json!(items),
+                Written::Text(text) if key.form == Form::Switch => (text == "true").into(),
+                Written::Text(text) => {
+                    text.parse::<u32>().map_or_else(|_| key.censor(&text).into(), Into::into)
+                }
             };
             writeln!(out, "{} = {value}", key.name())
         })

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::syntax::Syntax;
-use super::{Address, Form, Settings, SettingsError, SystemdSockets};
+use super::lists::Item;
+use super::{Address, Interfaces, Settings, SettingsError, SystemdSockets};
 
 const ALL_LISTENERS: &str = "all";
 
@@ -65,8 +65,24 @@ impl Settings {
     }
 }
 
+/// Checks `proxy-protocol`.
+pub(super) fn check(settings: &Settings, systemd: &SystemdSockets) -> Result<(), SettingsError> {
+    check_listener_names(settings, systemd)?;
+    if settings.proxy_protocol.is_empty() || !settings.trusted_proxies.is_empty() {
+        return Ok(());
+    }
+    Err(SettingsError::Invalid {
+        place: "--proxy-protocol".to_owned(),
+        cause:
+            "without --trusted-proxies, anybody could send a PROXY header and choose their own \
+            address (add the line trusted-proxies = [\"10.0.0.0/8\"], with your proxy's network, or \
+            with \"unix\" for a socket file)"
+                .to_owned(),
+    })
+}
+
 /// A misspelt name would leave its listener to take PROXY headers for requests.
-pub(super) fn check_listener_names(
+fn check_listener_names(
     settings: &Settings,
     systemd: &SystemdSockets,
 ) -> Result<(), SettingsError> {
@@ -93,39 +109,43 @@ pub(super) fn check_listener_names(
     }
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
+fn words(text: &str) -> Vec<&str> {
     let list = if matches!(text, "none" | "off" | "false") { "" } else { text };
-    list.split([',', ' ']).filter(|word| !word.is_empty())
+    list.split([',', ' ']).filter(|word| !word.is_empty()).collect()
 }
 
-pub(super) struct Proxies;
-
-impl Syntax for Proxies {
-    type Value = Vec<TrustedProxy>;
+impl Item for TrustedProxy {
+    type Value = Self;
     const PLACEHOLDER: &str = "NETWORK";
-    const FORM: Form = Form::List;
 
-    fn parse(text: &str) -> Result<Self::Value, String> {
-        words(text).map(str::parse).collect()
+    fn split(text: &str) -> Vec<&str> {
+        words(text)
     }
 
-    fn show(proxies: &Self::Value) -> String {
-        proxies.iter().map(TrustedProxy::to_string).collect::<Vec<_>>().join(",")
+    fn parse(item: &str, _: Interfaces) -> Result<Vec<Self>, String> {
+        Ok(vec![item.parse()?])
+    }
+
+    fn show(proxy: &Self) -> String {
+        proxy.to_string()
     }
 }
 
-pub(super) struct ListenerNames;
+pub(super) struct ListenerName;
 
-impl Syntax for ListenerNames {
-    type Value = Vec<String>;
+impl Item for ListenerName {
+    type Value = String;
     const PLACEHOLDER: &str = "NAME";
-    const FORM: Form = Form::List;
 
-    fn parse(text: &str) -> Result<Self::Value, String> {
-        Ok(words(text).map(str::to_owned).collect())
+    fn split(text: &str) -> Vec<&str> {
+        words(text)
     }
 
-    fn show(names: &Self::Value) -> String {
-        names.join(",")
+    fn parse(item: &str, _: Interfaces) -> Result<Vec<String>, String> {
+        Ok(words(item).into_iter().map(str::to_owned).collect())
+    }
+
+    fn show(name: &String) -> String {
+        name.clone()
     }
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::address::{bare_port, split_name};
-use super::{Address, Interfaces};
+use super::Interfaces;
 
 /// How many values a setting takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +19,50 @@ pub enum Form {
     List,
 }
 
+/// A setting's value as somebody has written it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Written {
+    /// A flag's, a variable's, or a single one of the settings file.
+    Text(String),
+    /// The items of an array.
+    Items(Vec<String>),
+}
+
+impl std::fmt::Display for Written {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Text(text) => out.write_str(text),
+            Self::Items(items) => out.write_str(&items.join(",")),
+        }
+    }
+}
+
+/// How a setting of any form is read and written.
+pub(super) trait Setting {
+    type Value;
+    const PLACEHOLDER: &str;
+    const FORM: Form;
+
+    /// The error says what is expected. `default_host` is for a port that stands alone.
+    fn read(written: &Written, default_host: Interfaces) -> Result<Self::Value, String>;
+    fn write(value: &Self::Value) -> Written;
+}
+
+impl<S: Syntax> Setting for S {
+    type Value = S::Value;
+    const PLACEHOLDER: &str = S::PLACEHOLDER;
+    const FORM: Form = S::FORM;
+
+    fn read(written: &Written, _: Interfaces) -> Result<S::Value, String> {
+        S::parse(written.to_string().trim())
+    }
+
+    fn write(value: &S::Value) -> Written {
+        Written::Text(S::show(value))
+    }
+}
+
+/// How a single value is written.
 pub(super) trait Syntax {
     type Value;
     const PLACEHOLDER: &str;
@@ -28,11 +71,6 @@ pub(super) trait Syntax {
     /// The error says what is expected.
     fn parse(text: &str) -> Result<Self::Value, String>;
     fn show(value: &Self::Value) -> String;
-
-    /// For a syntax in which a port may stand without its host.
-    fn parse_with(text: &str, _default_host: Interfaces) -> Result<Self::Value, String> {
-        Self::parse(text)
-    }
 }
 
 /// The one of `choices` that `text` names, in any case.
@@ -86,7 +124,7 @@ pub(super) struct Timeout;
 
 impl Syntax for Timeout {
     type Value = Duration;
-    const PLACEHOLDER: &str = Span::PLACEHOLDER;
+    const PLACEHOLDER: &str = <Span as Syntax>::PLACEHOLDER;
 
     fn parse(text: &str) -> Result<Duration, String> {
         Some(Span::parse(text)?)
@@ -118,6 +156,25 @@ impl Syntax for Size {
         let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
         let whole = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
         whole.map_or_else(|| bytes.to_string(), |(shift, unit)| format!("{}{unit}", bytes >> shift))
+    }
+}
+
+/// A size that a whole process could fit in.
+pub(super) struct ProcessSize;
+
+impl Syntax for ProcessSize {
+    type Value = usize;
+    const PLACEHOLDER: &str = <Size as Syntax>::PLACEHOLDER;
+
+    fn parse(text: &str) -> Result<usize, String> {
+        Some(Size::parse(text)?).filter(|&bytes| bytes >= 1_000_000).ok_or_else(|| {
+            "no worker could be so small; expected 1MB or more, with its unit, such as 512MiB"
+                .to_owned()
+        })
+    }
+
+    fn show(bytes: &usize) -> String {
+        Size::show(bytes)
     }
 }
 
@@ -228,6 +285,22 @@ impl Syntax for Mode {
     }
 }
 
+/// Any text, even none.
+pub(super) struct OptionalName;
+
+impl Syntax for OptionalName {
+    type Value = String;
+    const PLACEHOLDER: &str = <Name as Syntax>::PLACEHOLDER;
+
+    fn parse(text: &str) -> Result<String, String> {
+        Ok(text.to_owned())
+    }
+
+    fn show(name: &String) -> String {
+        name.clone()
+    }
+}
+
 pub(super) struct Name;
 
 impl Syntax for Name {
@@ -258,31 +331,6 @@ impl Syntax for Path {
     }
 }
 
-/// The paths of certificates, each with that of its key.
-pub(super) struct KeyPairs;
-
-impl Syntax for KeyPairs {
-    type Value = Vec<(PathBuf, PathBuf)>;
-    const PLACEHOLDER: &str = "CERT:KEY";
-    const FORM: Form = Form::List;
-
-    fn parse(text: &str) -> Result<Self::Value, String> {
-        let parse = |pair: &str| match pair.split(':').map(str::trim).collect::<Vec<_>>()[..] {
-            [chain, key] if !chain.is_empty() && !key.is_empty() => Ok((chain.into(), key.into())),
-            _ => {
-                Err("expected two paths with one colon between them, as in cert.pem:key.pem".into())
-            }
-        };
-        text.split_terminator(',').map(parse).collect()
-    }
-
-    fn show(pairs: &Self::Value) -> String {
-        let show =
-            |(chain, key): &(PathBuf, PathBuf)| format!("{}:{}", chain.display(), key.display());
-        pairs.iter().map(show).collect::<Vec<_>>().join(",")
-    }
-}
-
 pub(super) struct Route;
 
 impl Syntax for Route {
@@ -299,56 +347,6 @@ impl Syntax for Route {
 
     fn show(route: &String) -> String {
         route.clone()
-    }
-}
-
-/// Paths that tine itself asks for, each with its query if it has one.
-pub(super) struct Routes;
-
-impl Syntax for Routes {
-    type Value = Vec<String>;
-    const PLACEHOLDER: &str = Route::PLACEHOLDER;
-    const FORM: Form = Form::List;
-
-    fn parse(text: &str) -> Result<Vec<String>, String> {
-        let parse = |path: &str| match Route::parse(path)? {
-            path if path.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(path),
-            _ => Err("expected a path as in a URL, with %20 for a space".to_owned()),
-        };
-        text.split_terminator(',').map(str::trim).map(parse).collect()
-    }
-
-    fn show(paths: &Vec<String>) -> String {
-        paths.join(",")
-    }
-}
-
-pub(super) struct Addresses;
-
-impl Syntax for Addresses {
-    type Value = Vec<Address>;
-    const PLACEHOLDER: &str = "ADDR";
-    const FORM: Form = Form::List;
-
-    fn parse(text: &str) -> Result<Vec<Address>, String> {
-        Self::parse_with(text, Interfaces::Loopback)
-    }
-
-    fn parse_with(text: &str, default_host: Interfaces) -> Result<Vec<Address>, String> {
-        let mut addresses = Vec::new();
-        for word in text.split_terminator(',').map(str::trim) {
-            let (name, word) = split_name(word)?;
-            let found = match bare_port(word, default_host) {
-                Some((interfaces, port)) => interfaces.with_port(port),
-                None => vec![Address::parse_bare(word)?],
-            };
-            addresses.extend(found.into_iter().map(|address| address.named(name)));
-        }
-        Ok(addresses)
-    }
-
-    fn show(addresses: &Vec<Address>) -> String {
-        addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(",")
     }
 }
 

@@ -56,7 +56,7 @@ fn defaults_follow_the_platform() {
 }
 
 fn bound(loaded: &Loaded) -> String {
-    Addresses::show(&loaded.settings.bind)
+    List::<Address>::write(&loaded.settings.bind).to_string()
 }
 
 #[test]
@@ -64,13 +64,15 @@ fn a_port_alone_is_on_the_default_host_and_after_a_colon_on_every_interface() {
     let has_ipv6 = std::net::TcpListener::bind("[::]:0").is_ok();
     let everywhere = if has_ipv6 { "0.0.0.0:81,[::]:81" } else { "0.0.0.0:81" };
     let kubernetes = ("KUBERNETES_SERVICE_HOST", "x");
-    let cases: [(Pairs, &str, &str); 6] = [
+    let cases: [(Pairs, &str, &str); 8] = [
         (&[], "bind = 81", "127.0.0.1:81"),
         (&[("PORT", "3000")], "bind = ['81']", "0.0.0.0:81"),
         (&[kubernetes], "bind = 81", everywhere),
         (&[], "bind = ':81'", everywhere),
         (&[kubernetes, ("PORT", "81")], "", everywhere),
         (&[kubernetes], "bind = '0.0.0.0:81'", "0.0.0.0:81"),
+        (&[kubernetes], "bind = 'admin=81'", "admin=127.0.0.1:81"),
+        (&[("PORT", "3000")], "bind = ['admin=81', '82']", "admin=127.0.0.1:81,0.0.0.0:82"),
     ];
     for (environment, file, expected) in cases {
         assert_eq!(bound(&load(&[], environment, file).unwrap()), expected, "{file}");
@@ -107,7 +109,61 @@ fn beside_a_plain_bind_a_certificate_serves_what_the_platform_offers_or_gets_a_w
         assert!(loaded.warnings.concat().contains(remedy.unwrap_or("")));
 
         let without_tls = load_under(systemd, &flags[1..], &[("PORT", port)], "").unwrap();
-        assert_eq!((bound(&without_tls).as_str(), without_tls.warnings.len()), ("", 0));
+        let passed = if systemd == &named { expected } else { "" };
+        assert_eq!((bound(&without_tls).as_str(), without_tls.warnings.len()), (passed, 0));
+    }
+}
+
+#[test]
+fn a_socket_from_systemd_is_served_or_named_in_a_warning() {
+    let systemd = SystemdSockets::Named(vec!["web".into()]);
+    let with = |bind| load_under(&systemd, &[("bind", bind)], &[], "").unwrap();
+    assert_eq!(bound(&with("admin=81")), "admin=127.0.0.1:81,systemd:web");
+    assert_eq!(bound(&with("admin=systemd:web")), "admin=systemd:web");
+    assert!(with("admin=81").warnings.is_empty() && with("81,systemd").warnings.is_empty());
+    assert!(with("81").warnings[0].contains("add --bind systemd:web"));
+}
+
+#[test]
+fn an_item_of_a_list_keeps_its_commas() {
+    let paths = |flags, file| load(flags, &[], file).unwrap().settings.smoke_path;
+    assert_eq!(
+        paths(&[], "smoke-path = ['/a?ids=1,2', '/b?to=x,/y']"),
+        ["/a?ids=1,2", "/b?to=x,/y"]
+    );
+    assert_eq!(paths(&[("smoke-path", "/a?ids=1,2, /b,")], ""), ["/a?ids=1,2", "/b"]);
+    let loaded = load(&[], &[], "bind = ['unix:/a,b', '81,82']\ntls-sni = ['a,b:c']").unwrap();
+    assert_eq!((loaded.settings.bind.len(), loaded.settings.tls_sni.len()), (3, 1));
+    assert_eq!(load(&[], &[], loaded.settings.to_string()).unwrap().settings, loaded.settings);
+}
+
+#[test]
+fn a_setting_that_safety_requires_is_asked_for_with_its_line() {
+    for (file, line) in [
+        ("proxy-protocol = 'all'\n", "trusted-proxies = [\"10.0.0.0/8\"]"),
+        ("fleet = 'valkey://cache/2'\n", "fleet-name = \"tine\""),
+    ] {
+        assert!(load(&[], &[], file).unwrap_err().contains(line));
+        load(&[], &[], format!("{file}{line}")).unwrap();
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_and_its_password_is_not() {
+    for (file, key) in [
+        ("fleet = redis://:hunter2@cache", "fleet"),
+        ("fleet = \":hunter2@cache", "fleet"),
+        ("fleet: hunter2", "fleet"),
+        ("user = hunter2", "user"),
+        ("workers = 'postgres://shop:hunter2@db'", "workers"),
+        ("fleet = 'redis://cache?password=hunter2'", "fleet"),
+        ("hunter2", "this line"),
+    ] {
+        let error = load(&[], &[], format!("\n{file}")).unwrap_err();
+        assert!(
+            error.contains("line 2") && error.contains(key) && !error.contains("hunter"),
+            "{error}"
+        );
     }
 }
 
@@ -147,13 +203,15 @@ fn printed_settings_read_back_the_same() {
 
 #[test]
 fn a_mistake_is_named_with_its_place_and_remedy() {
-    let cases: [(&[u8], &str); 10] = [
+    let cases: [(&[u8], &str); 12] = [
         (b"\nworkres = 2", "line 2: unknown key \"workres\" (did you mean workers?)"),
         (b"drain_timeout = 2", "did you mean drain-timeout?"),
         (b"[server]\nworkers = 2", "the file has no sections"),
         (b"workers = 0", "for workers: expected a whole number from 1 to 1024"),
         (b"workers = [1]", "workers takes one string"),
-        (b"probation = 20s", "line 1: \"probation = 20s\" is not TOML"),
+        (b"probation = 20s", "line 1: the line of probation is not TOML"),
+        (b"max-memory = 512", "no worker could be so small"),
+        (b"fleet = 'redis://cache?db=2'", "such as redis://HOST:6379/2"),
         (b"probation = '5M'", "expected a duration such as"),
         (b"max-body = 1.000", "expected a size"),
         (b"bind = 80800", "expected HOST:PORT"),
@@ -173,7 +231,7 @@ fn only_a_variable_close_to_a_setting_gets_a_warning() {
 
 #[test]
 fn an_env_file_keeps_values_as_written() {
-    let text = "# note\r\nexport A = two words # note\r\n\r\nB=p$a#ss=\nC=\"x\\n\\\"y\" # note\nD='1\r\n\\n'\nE=\nF=#fff";
+    let text = "# note\r\nexport A = two words # note\r\n\r\nexport\tB=p$a#ss=\nC=\"x\\n\\\"y\" # note\nD='1\r\n\\n'\nE=\nF=#fff";
     let variables = env_file::parse(text).unwrap();
     let values: Vec<_> = variables.values().collect();
     assert_eq!(values, ["two words", "p$a#ss=", "x\n\"y", "1\n\\n", "", "#fff"]);

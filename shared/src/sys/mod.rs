@@ -4,10 +4,11 @@ mod descriptors;
 mod memory;
 mod process;
 mod socket;
+mod startup;
 mod terminal;
 mod threads;
 
-pub use descriptors::are_last_unused;
+pub use descriptors::{are_last_unused, copy_open_sockets};
 #[cfg(test)]
 pub use memory::private;
 pub use memory::{Shareable, map_shared, shared_file};
@@ -19,5 +20,6 @@ pub use socket::{
     Received, bind_to_interface, peek_descriptor, queued_memory, receive_with_descriptors,
     unsent_bytes,
 };
+pub use startup::original_environment;
 pub use terminal::{allow_background_writes, leave_terminal};
-pub use threads::{Checkpoint, require_one_thread};
+pub use threads::{Checkpoint, require_one_thread, run_on_new_thread};

@@ -1,5 +1,6 @@
-//! Making sure that a process has one thread, and saying what to do if it has not.
+//! A process's only thread: making sure that there is no other, and carrying its work over to a new one.
 
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -25,26 +26,68 @@ pub fn require_one_thread(checkpoint: Checkpoint) -> io::Result<()> {
     let mut names: Vec<_> = others.iter().map(|thread| name(thread).trim().to_owned()).collect();
     names.sort();
     names.dedup();
-    let (when, remedy) = match checkpoint {
-        Checkpoint::BeforeRun => ("before Server::run()", "remove #[tokio::main] if main has it"),
-        Checkpoint::AfterPreload => {
-            ("after preload", "close the clients and pools that preload uses before it returns")
-        }
+    let when = match checkpoint {
+        Checkpoint::BeforeRun => "before Server::run()",
+        Checkpoint::AfterPreload => "after preload",
     };
     let advice = if is_under_qemu(&others[0]) {
         "this is qemu-user, which has a thread of its own and cannot run a prefork server: build \
          for this host's architecture, or use a virtual machine"
             .to_owned()
     } else {
-        format!(
-            "a forked worker would lose them and could deadlock: {remedy}, and start threads, \
-             pools and runtimes in the set-up of each worker"
-        )
+        let mut remedies: Vec<_> = names.iter().map(|name| remedy(name, checkpoint)).collect();
+        remedies.dedup();
+        format!("a forked worker would lose them and could deadlock: {}", remedies.join("; "))
     };
     let count = others.len() + 1;
     Err(io::Error::other(format!(
         "{count} threads run {when}, the others named {names:?}; {advice}"
     )))
+}
+
+fn remedy(thread: &str, checkpoint: Checkpoint) -> &'static str {
+    match checkpoint {
+        _ if thread.starts_with("jemalloc_bg") => {
+            "turn jemalloc's background thread off (background_thread:false in MALLOC_CONF or \
+             _RJEM_MALLOC_CONF, or leave out the crate's feature background_threads); each worker's \
+             set-up may turn it on again"
+        }
+        Checkpoint::BeforeRun if thread.starts_with("tokio-") => {
+            "remove #[tokio::main], and start runtimes in the set-up of each worker"
+        }
+        Checkpoint::BeforeRun => {
+            "start threads, pools and runtimes in the set-up of each worker, and not in main"
+        }
+        Checkpoint::AfterPreload => {
+            "close the clients and pools that preload uses before it returns, and start threads, \
+             pools and runtimes in the set-up of each worker"
+        }
+    }
+}
+
+/// Runs `work` on a new thread, which so has none of this one's thread-locals, and `rest` on this one.
+///
+/// `work` need not be `Send`, since this thread, which must be the only one, never returns to the code that
+/// could share anything with it. `rest` must not run the application's code on this thread.
+pub fn run_on_new_thread(
+    thread: std::thread::Builder,
+    work: impl FnOnce() + 'static,
+    rest: impl FnOnce() -> Infallible + Send,
+) -> io::Result<Infallible> {
+    struct Sent<F>(F);
+    // SAFETY: what is not `Send` may be used by one thread at a time. This thread's frames are never
+    // resumed, not even by a panic, its thread-locals are never dropped, and `rest` is `Send`.
+    unsafe impl<F> Send for Sent<F> {}
+    impl<F: FnOnce()> Sent<F> {
+        fn run(self) {
+            self.0();
+        }
+    }
+    require_no_other()?;
+    let work = Sent(work);
+    thread.spawn(move || work.run())?;
+    let Err(_panic) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(rest));
+    super::exit_now(1)
 }
 
 /// For a call that is sound only on a process's one thread.

@@ -86,7 +86,7 @@ fn a_binary_that_is_broken_or_is_not_tine_changes_nothing() {
 #[test]
 #[ignore = "needs git, and builds the release"]
 fn the_first_release_is_refused_and_starts_no_second_server() {
-    let release = format!("cat '{}'", released("demo").display());
+    let release = format!("cat '{}'", released("e8b8dad", "demo").display());
     let server = fixture("").start("");
     server.site.deploy_from(&release);
     expect(&server, "upgrade", 1, "needs a restart");

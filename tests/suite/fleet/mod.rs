@@ -1,13 +1,16 @@
 //! Several servers on one real Redis. This file has their broadcast.
 
+mod outages;
 mod redis;
+mod released;
 mod singletons;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Instant;
 
 use tine_tests::Signal::{SIGCONT, SIGKILL};
-use tine_tests::{Connection, Server, Site, WebSocket, assert_contains, wait_until};
+use tine_tests::{Connection, PATIENCE, Server, Site, WebSocket, assert_contains, wait_until};
 
 use self::redis::{PASSWORD, Redis};
 
@@ -18,7 +21,8 @@ fn await_redis(server: &Server, is_up: bool) {
 }
 
 fn chat(redis: &Redis, flags: &str) -> Server {
-    let server = Site::new(CHAT).start(&format!("--fleet {} {flags}", redis.url()));
+    let server =
+        Site::new(CHAT).start(&format!("--fleet {} --fleet-name tine {flags}", redis.url()));
     await_redis(&server, true);
     server
 }
@@ -43,8 +47,9 @@ impl Follower {
     }
 
     fn next(&mut self) -> String {
+        let deadline = Instant::now() + PATIENCE;
         // A comment comes before each read times out.
-        for _ in 0..4 {
+        while Instant::now() < deadline {
             match self.connection.line().unwrap().split_once(": ") {
                 Some(("id", id)) => id.clone_into(&mut self.last_id),
                 Some(("data", text)) => return text.to_owned(),
@@ -143,6 +148,26 @@ fn a_listener_whose_server_stops_gets_exactly_what_it_missed_from_another_even_a
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_listener_that_has_had_no_event_yet_misses_nothing_either() {
+    let redis = Redis::start();
+    let (mut first, second) = (chat(&redis, ""), chat(&redis, ""));
+    post(&first, "before its time");
+    let mut witness = Follower::open(&first, "");
+    post(&first, "so is this");
+    while witness.next() != "so is this" {}
+    let mut quiet = Follower::open(&first, "");
+    first.reload();
+    first.master.signal(tine_tests::Signal::SIGTERM);
+    let lines: Vec<_> = std::iter::from_fn(|| quiet.connection.line().ok()).collect();
+    let id = lines.iter().rev().find_map(|line| line.strip_prefix("id: ")).unwrap();
+    drop((quiet, witness));
+    assert_eq!(first.exit_code(), 0);
+    post(&second, "meanwhile");
+    assert_eq!(Follower::open(&second, id).next(), "meanwhile");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn the_stream_is_bounded_and_a_listener_or_a_host_that_is_too_late_is_told() {
     let redis = Redis::start();
     let (busy, frozen) = (chat(&redis, ""), chat(&redis, ""));
@@ -228,10 +253,10 @@ fn a_wrong_password_is_mended_by_a_reload_over_tls_and_no_password_is_ever_shown
     let (redis, site) = (Redis::start_tls(), Site::new(CHAT));
     let set = |url: &str| site.write("tine.toml", format!("fleet = '{url}'"));
     set(&redis.url().replace(PASSWORD, &format!("{PASSWORD}-wrong")));
-    let mut command = site.app("--config tine.toml");
-    let mut server = site
-        .spawn(command.env("SSL_CERT_FILE", redis.site.path("cert.pem")).env("RUST_LOG", "trace"))
-        .ready();
+    let mut command =
+        site.app("--config tine.toml --fleet-name tine --env-file app.env --drain-timeout 3s");
+    site.write("app.env", format!("SSL_CERT_FILE={}", redis.site.path("cert.pem").display()));
+    let mut server = site.spawn(command.env("RUST_LOG", "trace")).ready();
     let mut follower = Follower::open(&server, "");
     server.await_log("is away");
     assert_eq!(post(&server, "waited"), 204);
@@ -249,7 +274,7 @@ fn a_wrong_password_is_mended_by_a_reload_over_tls_and_no_password_is_ever_shown
         format!("'redis+unix:///a?pass={PASSWORD}'"),
     ] {
         site.write("tine.toml", format!("fleet = {text}"));
-        shown.push(site.run(&mut site.app("--config tine.toml --check")).text);
+        shown.push(site.run(&mut site.app("--config tine.toml --fleet-name tine --check")).text);
     }
     assert_contains(&server.try_reload().unwrap_err(), "fleet has changed, which needs a restart");
     assert!(

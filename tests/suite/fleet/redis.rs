@@ -69,6 +69,8 @@ impl Redis {
             "",
             "--requirepass",
             PASSWORD,
+            "--enable-debug-command",
+            "local",
             "--unixsocket",
             "redis.sock",
         ]);
@@ -82,10 +84,12 @@ impl Redis {
     }
 
     fn try_ask<T: redis::FromRedisValue>(&self, words: &str) -> redis::RedisResult<T> {
+        redis::Cmd::new().arg(words.split(' ').collect::<Vec<_>>()).query(&mut self.connect()?)
+    }
+
+    pub fn connect(&self) -> redis::RedisResult<redis::Connection> {
         let url = format!("unix://{}?pass={PASSWORD}", self.site.path("redis.sock").display());
-        redis::Cmd::new()
-            .arg(words.split(' ').collect::<Vec<_>>())
-            .query(&mut redis::Client::open(url)?.get_connection()?)
+        redis::Client::open(url)?.get_connection()
     }
 
     pub fn ask<T: redis::FromRedisValue>(&self, words: &str) -> T {

@@ -1,10 +1,11 @@
 //! Singletons on a lease.
 
 use std::os::unix::fs::symlink;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tine_tests::Signal::{SIGCONT, SIGKILL};
-use tine_tests::{Process, Server, wait_for, wait_until};
+use tine_tests::{Process, Server, Site, wait_for, wait_until};
 
 use super::redis::Redis;
 use crate::fixture;
@@ -13,15 +14,22 @@ const LEASE: Duration = Duration::from_secs(3);
 
 /// All servers record their events in the one file of the Redis' site.
 fn start(redis: &Redis, traits: &str) -> Server {
-    let site = fixture(traits);
+    start_at(redis, &redis.url(), traits)
+}
+
+pub fn start_at(redis: &Redis, url: &str, traits: &str) -> Server {
+    start_in(&fixture(traits), redis, url)
+}
+
+pub fn start_in(site: &Arc<Site>, redis: &Redis, url: &str) -> Server {
     symlink(redis.site.path("events"), site.path("events")).unwrap();
     let mut command =
-        site.app(&format!("--workers 1 --fleet {} --fleet-lease {LEASE:?}", redis.url()));
+        site.app(&format!("--workers 1 --fleet {url} --fleet-name tine --fleet-lease {LEASE:?}"));
     site.spawn(command.env("PROOF", redis.site.path("proof"))).ready()
 }
 
 /// Waits until there have been so many holders, with rising fences, and returns the last.
-fn await_holder(redis: &Redis, count: usize) -> Process {
+pub fn await_holder(redis: &Redis, count: usize) -> Process {
     wait_for("the next holder", || {
         let events = redis.site.read("events");
         assert!(!events.contains("overlap"), "{events}");
@@ -73,6 +81,30 @@ fn no_two_overlap_when_redis_is_emptied_frozen_or_restarted() {
     await_end(&redis);
     redis.revive();
     await_holder(&redis, 3);
+}
+
+/// Does for the length of two leases what a full Redis does under `volatile-lru`.
+pub fn evict_keys_that_expire(redis: &Redis) {
+    let began = Instant::now();
+    wait_until("two leases to pass", || {
+        let keys: Vec<String> = redis.ask("KEYS *");
+        for key in keys.iter().filter(|key| redis.ask::<i64>(&format!("PTTL {key}")) >= 0) {
+            redis.ask::<()>(&format!("DEL {key}"));
+        }
+        began.elapsed() > 2 * LEASE
+    });
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn one_keeps_its_lease_in_a_redis_that_is_full_and_evicts() {
+    let redis = Redis::start();
+    let _servers = [(); 2].map(|()| start(&redis, "leased"));
+    let holder = await_holder(&redis, 1);
+    redis.ask::<()>("CONFIG SET maxmemory 1");
+    evict_keys_that_expire(&redis);
+    assert_eq!(await_holder(&redis, 1), holder);
+    assert!(!redis.site.read("events").contains("ended"));
 }
 
 #[test]

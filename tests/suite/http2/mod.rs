@@ -1,9 +1,10 @@
 //! HTTP/2 with a tower service. This file has its stops, timeouts and limits.
 
+mod admission;
 mod clients;
 mod floods;
 mod moving;
-mod peer;
+pub mod peer;
 mod sessions;
 mod soak;
 

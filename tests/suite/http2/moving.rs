@@ -183,7 +183,7 @@ fn the_age_of_a_connection_counts_across_moves() {
 #[test]
 #[ignore = "needs git, and builds the release"]
 fn beside_released_workers_a_connection_stays_and_ends_with_goaway() {
-    let release = format!("cat '{}'", released("axum_demo").display());
+    let release = format!("cat '{}'", released("e8b8dad", "axum_demo").display());
     let server = fixture("").start(&format!("--workers 1 --allow-state-loss {NO_DEADLINE}"));
     let (mut peer, _) = split_over_two_workers(&server);
     peer.ask(5, "/events");
@@ -205,7 +205,7 @@ fn beside_released_workers_a_connection_stays_and_ends_with_goaway() {
 #[test]
 #[ignore = "needs git, and builds the release"]
 fn a_released_worker_that_finds_one_on_the_queue_ends_it_and_mixes_up_no_clients() {
-    let release = format!("cat '{}'", released("axum_demo").display());
+    let release = format!("cat '{}'", released("e8b8dad", "axum_demo").display());
     let server = fixture("").start(&format!("--allow-state-loss {NO_DEADLINE}"));
     let workers = server.workers();
     workers[0].freeze();

@@ -118,7 +118,7 @@ fn a_bad_sni_pair_or_authority_is_refused_with_its_cause() {
         ("--tls-sni a.crt:gone.key", "gone.key"),
         (
             "--tls-client-ca a.key",
-            "a.key: this is not a PEM certificate chain (check --tls-client-ca)",
+            "a.key: this is not a PEM certificate chain, but a private key alone",
         ),
         (
             "--tls-client-ca a.crt --tls-cert off --tls-key off",
@@ -194,5 +194,47 @@ fn a_plain_connection_does_not_move_past_an_authority_that_is_new_on_its_address
     reload_with(&server, tls);
     assert_eq!(exposed.send("").counted().0, 1);
     reload_with(&server, &format!("{tls}tls-client-ca = 'ca.pem'"));
-    assert_eq!((exposed.close_code(), exempt.get("/").status), (1012, 200));
+    assert_eq!((exposed.close_code(), exempt.get("/healthz").status), (1012, 200));
+}
+
+#[test]
+fn beside_an_authority_a_plain_listener_has_only_health_and_its_own_routes() {
+    let site = fixture("");
+    site.certify();
+    site.write("tine.toml", "");
+    let plain = "--plain-bind unix:plain.sock,other=unix:other.sock,admin=unix:admin.sock";
+    let server = site.start(&format!("--config tine.toml --smoke-path / {plain}"));
+    let connect = |name| Connection::open_unix(&site.path(&format!("{name}.sock"))).unwrap();
+    let mut public = WebSocket::over(connect("plain"), "/ws").unwrap();
+    let mut private = WebSocket::over(connect("admin"), "/ws/admin").unwrap();
+    let mut kept = connect("plain");
+    assert_eq!(kept.get("/").status, 200);
+
+    reload_with(&server, "tls-client-ca = 'cert.pem'");
+    assert_eq!((public.close_code(), private.send("").text().as_str()), (1012, "admin"));
+    for mut client in [kept, connect("plain"), connect("other")] {
+        let statuses = ["/", "/secret", "/healthz", "/livez"].map(|path| client.get(path).status);
+        assert_eq!(statuses, [404, 404, 200, 200]);
+    }
+    assert_eq!(["/", "/secret"].map(|path| connect("admin").get(path).status), [404, 200]);
+}
+
+#[test]
+fn a_failed_handshake_is_counted_and_logged_once_and_a_port_scan_is_neither() {
+    let (site, root) = (fixture(""), authority("root"));
+    site.certify();
+    site.write("ca.pem", root.pem());
+    let mut server = site.start("--tls-client-ca ca.pem --workers 1");
+    for probe in ["", "\0\0\0\0\0\0\0\0", "GET / HTTP/1.0\r\n\r\n"] {
+        let _ = Connection::open(server.address).unwrap().send(probe).end_input().line();
+    }
+    let stranger = client(&server, &TLS13, &named("eve", &[]), &authority("other"));
+    for _ in 0..3 {
+        assert!(Connection::open(stranger).unwrap().line().is_err());
+    }
+    server.target = client(&server, &TLS13, &named("ada", &[]), &root);
+    assert_eq!(server.metric("tine_tls_handshake_failures_total"), 3.0);
+    assert_eq!(server.stop(), 0);
+    assert_eq!(server.log().matches("WARN").count(), 1);
+    assert_contains(&server.log(), "handshake has failed: invalid peer certificate: UnknownIssuer");
 }

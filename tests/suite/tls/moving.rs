@@ -222,7 +222,7 @@ fn openssl_keeps_each_version_and_cipher_over_moves_and_key_updates() {
 /// A script that writes the released build. The first call builds it, so no client should be waiting.
 fn release() -> String {
     let example = if FIXTURE.ends_with("tower-fixture") { "axum_demo" } else { "demo" };
-    format!("cat '{}'", released(example).display())
+    format!("cat '{}'", released("e8b8dad", example).display())
 }
 
 #[test]

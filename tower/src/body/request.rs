@@ -196,10 +196,11 @@ impl HttpBody for RequestBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        let outcome = match self.rules.refusal.get() {
-            Some(refusal) => Err(refusal.clone()),
-            None => ready!(self.poll_next(context)),
-        };
+        // As hyper's does, it ends after its error. A reader that passes over errors would spin otherwise.
+        if self.rules.refusal.get().is_some() {
+            return Poll::Ready(None);
+        }
+        let outcome = ready!(self.poll_next(context));
         if let Err(refusal) = &outcome {
             let _ = self.rules.refusal.set(refusal.clone());
             drop(self.rules.take_account());

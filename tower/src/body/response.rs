@@ -6,10 +6,11 @@ use std::task::{Context, Poll};
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
-use tine_worker::{Error, catch_handler};
+use tine_http::rules::BrokenOff;
+use tine_worker::{Error, catch_handler, count_broken_stream};
 
 use crate::AsyncWorker;
-use crate::stream_end::StreamEnd;
+use crate::stream_end::Cue;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
@@ -67,14 +68,17 @@ impl HttpBody for Rest {
     }
 }
 
-/// Has an event stream end cleanly when its worker must, so that its client connects again.
+/// Breaks an event stream off when its worker must go. A browser then connects again, and no client can
+/// take what it has got for the whole.
 pub(crate) fn ending_event_stream(body: Body, worker: AsyncWorker) -> Body {
-    Body::new(EventStream { body, end: StreamEnd::new(worker) })
+    Body::new(EventStream { body, worker, end: Some(Box::pin(worker.event_streams_must_end())) })
 }
 
 struct EventStream {
     body: Body,
-    end: StreamEnd,
+    worker: AsyncWorker,
+    /// `None` once it has come.
+    end: Option<Cue>,
 }
 
 impl HttpBody for EventStream {
@@ -82,23 +86,12 @@ impl HttpBody for EventStream {
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
-        if self.end.is_due(context) {
-            return Poll::Ready(None);
+        let Some(end) = &mut self.end else { return Poll::Ready(None) };
+        if end.as_mut().poll(context).is_pending() {
+            return poll_caught(&mut self.body, context);
         }
-        let polled = poll_caught(&mut self.body, context);
-        match &polled {
-            Poll::Pending if self.end.has_been_quiet(context) => return Poll::Ready(None),
-            Poll::Ready(Some(Ok(frame)))
-                if frame.data_ref().is_some_and(has_more_than_comments) =>
-            {
-                self.end.note_activity();
-            }
-            Poll::Pending | Poll::Ready(_) => {}
-        }
-        polled
+        self.end = None;
+        count_broken_stream(*self.worker);
+        Poll::Ready(Some(Err(BrokenOff.into())))
     }
-}
-
-fn has_more_than_comments(data: &Bytes) -> bool {
-    data.split(|byte| b"\r\n".contains(byte)).any(|line| !matches!(line, [] | [b':', ..]))
 }

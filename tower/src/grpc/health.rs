@@ -16,12 +16,15 @@ use crate::stream_end::Cue;
 /// An uncompressed message of two bytes: `HealthCheckResponse { status: NOT_SERVING }`.
 const NOT_SERVING: &[u8] = b"\0\0\0\0\x02\x08\x02";
 
+pub(crate) const SERVICE: &str = "/grpc.health.v1.Health/";
+pub(crate) const CHECK: &str = "/grpc.health.v1.Health/Check";
+
 pub(crate) fn is_watch<B>(request: &Request<B>) -> bool {
     request.uri().path() == "/grpc.health.v1.Health/Watch"
 }
 
 pub(crate) fn is_check<B>(request: &Request<B>) -> bool {
-    request.uri().path() == "/grpc.health.v1.Health/Check"
+    request.uri().path() == CHECK
 }
 
 /// The answer to a health check, if the server is stopping.

@@ -14,7 +14,7 @@ use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::{Frame, Incoming, SizeHint};
 use pin_project_lite::pin_project;
-use tine_http::{App, FORWARDED_FOR, Http, Tally, answer_for_server, real_client, rules};
+use tine_http::{Admission, App, FORWARDED_FOR, Http, IntoResponse, Tally, real_client, rules};
 use tine_shared::in_flight::Activity;
 use tine_shared::{AccessLine, Moment};
 use tine_worker::{ActiveRequest, Caller, Error, Link, Listing, Meter, Weight};
@@ -23,6 +23,7 @@ use tokio::time::Sleep;
 
 use super::sessions;
 use crate::body::{self, Source};
+use crate::routes::Presence;
 use crate::service::{Application, Gateway, Responding, convert};
 use crate::{grpc, mount};
 
@@ -76,17 +77,21 @@ impl<A: Application> Requests<A> {
         Self(Rc::new(Shared { gateway, app: link.context(), meter: link.meter(), caller, notices }))
     }
 
-    /// The response to a request that is not to reach the application.
-    fn own_answer(&self, request: &Request<Body>) -> Option<Response<Body>> {
+    fn admit(&self, request: &Request<Body>, caller: &Caller) -> Admission {
         if let Err(refusal) = rules::vet_host(request.headers()) {
-            return Some(convert(refusal));
+            return Admission::Answered(Box::new(refusal.into_response()));
         }
-        let worker = *self.0.gateway.worker;
-        // A health check has an answer of its own at a stop.
-        let may_reject = worker.is_server_stopping() && !grpc::health::is_check(request);
+        // gRPC's health check needs no certificate either, and has an answer of its own at a stop.
+        let is_check = grpc::health::is_check(request);
+        if is_check
+            && (!caller.lacks_certificate
+                || self.0.gateway.presence(grpc::health::CHECK) != Presence::Absent)
+        {
+            return Admission::Application;
+        }
         let header = |name: &str| Some(request.headers().get(name)?.to_str().ok()?.to_owned());
-        answer_for_server(worker, request.method(), request.uri().path(), may_reject, header)
-            .map(convert)
+        let is_stopping = self.0.gateway.worker.is_server_stopping();
+        self.0.app.admit(request.method(), request.uri().path(), caller, is_stopping, header)
     }
 }
 
@@ -101,7 +106,7 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
         let (worker, mut caller) = (*gateway.worker, caller.clone());
         let forwarded =
             || head.headers.get_all(FORWARDED_FOR).iter().map(HeaderValue::as_bytes).collect();
-        caller.peer = real_client(caller.peer, worker.settings(), forwarded);
+        caller.peer = real_client(&caller, worker.settings(), forwarded);
         let mut tally =
             Tally::new(worker, Moment::now(), &head.method, || access_line(&head, &caller));
         let is_call = grpc::is_call(&head);
@@ -122,8 +127,8 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
             false => body::with_rules(Source::Http2(body), &mut head, gateway.worker, app),
         };
         let request = Request::from_parts(head, body);
-        let own_answer = self.own_answer(&request);
-        if own_answer.is_some() {
+        let admission = self.admit(&request, &caller);
+        if !matches!(admission, Admission::Application) {
             tally.mark_as_answered_by_server(request.uri().path(), worker);
         } else if grpc::health::is_check(&request) || grpc::health::is_watch(&request) {
             tally.mark_as_health_check(worker);
@@ -131,9 +136,13 @@ impl<A: Application> hyper::service::Service<Request<Incoming>> for Requests<A> 
             tally.weight = Weight::First;
         }
         let client = caller.peer;
-        let (responding, active) = match own_answer {
-            Some(response) => (Responding::ready(response, gateway.worker), None),
-            None => {
+        let (responding, active) = match admission {
+            Admission::Answered(response) => {
+                let response = std::future::ready(Ok(convert(*response)));
+                (Responding::boxed(response, gateway.worker), None)
+            }
+            Admission::HealthCheck => (gateway.check_health(request.into_parts().0, caller), None),
+            Admission::Application => {
                 let active = meter.begin_request();
                 (gateway.respond(request, rules, caller), Some(active))
             }

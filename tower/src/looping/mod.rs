@@ -26,11 +26,16 @@ pub struct Open<T>(pub T);
 /// An extension has to be `Clone`, and the state need not be.
 type Opening<T> = Arc<Mutex<Option<Open<T>>>>;
 
+/// The name of the type in an [`Opening`]. The compiler cannot check that it is the loop's.
+#[derive(Clone)]
+struct StateType(&'static str);
+
 impl<T: Send + 'static> IntoResponse for Open<T> {
     fn into_response(self) -> Response {
         // This status is seen only if the handler is on an ordinary route.
         let mut response = StatusCode::NOT_IMPLEMENTED.into_response();
         response.extensions_mut().insert::<Opening<T>>(Arc::new(Mutex::new(Some(self))));
+        response.extensions_mut().insert(StateType(std::any::type_name::<T>()));
         response
     }
 }
@@ -102,7 +107,16 @@ where
     let handler = async move |request: Request| {
         let (mut head, body) = request.into_parts();
         let mut answer = open.call(Request::from_parts(head.clone(), body), state).await;
-        let Some(opening) = answer.extensions_mut().remove::<Opening<T>>() else { return answer };
+        let Some(opening) = answer.extensions_mut().remove::<Opening<T>>() else {
+            if let Some(StateType(given)) = answer.extensions().get() {
+                let wanted = std::any::type_name::<T>();
+                tine_shared::note!(
+                    Error,
+                    "a handler returns Open<{given}>, but its loop takes Socket<{wanted}>"
+                );
+            }
+            return answer;
+        };
         head.extensions.insert(opening);
         let mut response = mount::open_session(number, head).await;
         // Such as a cookie that the handler has set.

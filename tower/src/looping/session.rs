@@ -34,6 +34,7 @@ impl<T> Looping<T> {
             inbox: VecDeque::new(),
             orders: Vec::new(),
             room: 0,
+            wants_missed: false,
             is_closed: false,
         };
         Self { shared: Rc::new(RefCell::new(shared)), running: None, job: None }
@@ -139,6 +140,9 @@ impl<T: Serialize + DeserializeOwned + 'static> Session for Looping<T> {
     }
 
     fn missed(&mut self, count: u64, client: &mut Client<'_, Self>) {
+        if !self.shared.borrow().wants_missed {
+            return client.close(1013, &format!("missed {count} messages"));
+        }
         self.give(Received::Missed(count), client);
     }
 

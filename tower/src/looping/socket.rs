@@ -24,7 +24,7 @@ pub enum Received {
     Message(Message),
     /// This has been published on a topic of [`Socket::subscribe`].
     Published(Published),
-    /// The client has read so slowly that so many published messages were skipped.
+    /// So many published messages were skipped. It comes only after [`Socket::report_missed`].
     Missed(u64),
     /// The time of [`Socket::set_timer`] has come.
     Timer,
@@ -49,6 +49,7 @@ pub(super) struct Shared<T> {
     pub orders: Vec<Order>,
     /// How much more may be sent before `send` waits.
     pub room: usize,
+    pub wants_missed: bool,
     pub is_closed: bool,
 }
 
@@ -117,6 +118,12 @@ impl<T> Socket<T> {
     /// not when the socket [is resumed](Self::is_resumed).
     pub fn resume_after(&mut self, id: &str) {
         self.order(Order::ResumeAfter(id.to_owned()));
+    }
+
+    /// Has [`recv`](Self::recv) give [`Received::Missed`] if the client has read too slowly, or has come back too
+    /// late. Otherwise the stream is then closed, with code 1013. Call it each time that the loop starts.
+    pub fn report_missed(&mut self) {
+        self.shared.borrow_mut().wants_missed = true;
     }
 
     /// Ends a subscription.

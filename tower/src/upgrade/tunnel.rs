@@ -114,6 +114,11 @@ impl Stream for Tunnel {
     }
 
     fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
+        self.pipe.allow_end();
+        self.input_cut_short(link);
+    }
+
+    fn input_cut_short(&mut self, link: &mut Link<'_, Http>) {
         self.pipe.end_input();
         // A WebSocket is never half open, and an application that only sends would not notice.
         if self.websocket.is_some() {

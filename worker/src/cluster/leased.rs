@@ -12,6 +12,7 @@ use crate::{Result, StopToken, Worker, catch_handler, lock};
 
 /// How often a contender asks, at most.
 const RETRY: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct Contender<'a> {
     worker: Worker,
@@ -50,7 +51,8 @@ impl<'a> Contender<'a> {
                             tick();
                             Duration::ZERO
                         }
-                        Ok(Tick::After(time)) => time,
+                        // A connection that rests for long may be dropped by a NAT.
+                        Ok(Tick::After(time)) => time.min(LONGEST_PAUSE),
                         Err(_) => RETRY,
                     };
                 }
@@ -100,6 +102,8 @@ impl<'a> Contender<'a> {
                         self.name
                     )
                 }
+                // Or a sum over the hosts would have them twice.
+                Ok(None) if pause.is_zero() => self.worker.clear_singleton_gauges(),
                 Ok(None) | Err(_) => {}
             }
             pause = RETRY.min(self.lease.renewal_interval());

@@ -3,6 +3,7 @@
 #[cfg(feature = "redis")]
 mod leased;
 mod publish;
+mod schedule;
 mod serial;
 mod singleton;
 mod subscription;
@@ -35,6 +36,8 @@ pub(crate) struct Cluster {
     pub waiters: Waiters,
     /// The singletons' slots that this worker competes for.
     singletons: Mutex<BTreeSet<usize>>,
+    /// The hashes of the names of all that it has been given, even before they start.
+    pub singleton_names: Mutex<BTreeSet<u64>>,
     /// The fencing number and the token of each singleton that this worker has held on a lease.
     leases: Mutex<BTreeMap<String, (u64, StopToken)>>,
 }
@@ -93,6 +96,7 @@ impl Cluster {
             file,
             publisher: Publisher::Master(publisher),
             singletons: Mutex::default(),
+            singleton_names: Mutex::default(),
         })
     }
 }

@@ -3,17 +3,18 @@
 //! Each worker has the task, and waits for an fcntl(2) lock. The kernel releases that when its
 //! holder dies, and a subprocess does not inherit it.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use tine_shared::cluster_memory::{SINGLETON_LIMIT, Singleton};
+use tine_shared::cluster_memory::{SINGLETON_LIMIT, Singleton, stable_hash};
 use tine_shared::{Moment, note};
 
 #[cfg(feature = "redis")]
 use super::leased::Contender;
-use crate::{Result, StopToken, Worker, catch_handler, lock};
+use super::schedule::{Schedule, Turn};
+use crate::{Result, StopToken, TaskScope, Worker, catch_handler, lock};
 
 /// A wait for the lock itself could not be ended by the stop token.
 const RETRY: Duration = Duration::from_millis(50);
@@ -44,8 +45,9 @@ impl Worker {
 
     /// Calls `tick` once per `period`, on exactly one worker of the server, or of its `fleet`.
     ///
-    /// The schedule belongs to that, so reloads and crashes neither shift nor repeat a
-    /// call. One that falls due while no worker can make it is made late, once.
+    /// Reloads, crashes and restarts neither shift nor repeat a call. Without a fleet it is due whenever
+    /// the wall clock passes a multiple of `period`, so a daily one at midnight UTC. A fleet keeps its
+    /// schedule in Redis. A call that falls due while no worker can make it is made late, once.
     pub fn singleton_every(
         self,
         name: impl Into<String>,
@@ -53,19 +55,25 @@ impl Worker {
         mut tick: impl FnMut() + Send + 'static,
     ) {
         let period = period.max(Duration::from_millis(1));
-        self.compete(name.into(), move |name, stop, schedule| {
+        self.compete(name.into(), move |name, stop, shared| {
             #[cfg(feature = "redis")]
             if let Some(contender) = Contender::new(self, name) {
                 return contender.run_every(period, tick);
             }
             note!(Info, "running the singleton {name:?}");
-            let mut last = schedule.last_due().unwrap_or_else(Moment::now);
-            schedule.set_last_due(last);
-            while !stop.wait(last + period - Moment::now()) {
-                let periods = ((Moment::now() - last).as_nanos() / period.as_nanos()).max(1);
-                last = last + period.saturating_mul(periods.try_into().unwrap_or(u32::MAX));
-                schedule.set_last_due(last);
-                tick();
+            let schedule = Schedule { period };
+            let mut last = shared.last_due().unwrap_or_else(|| schedule.origin(Moment::now()));
+            shared.set_last_due(last);
+            while !stop.is_set() {
+                let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                match schedule.turn(last, Moment::now(), wall) {
+                    Turn::Due(due) => {
+                        last = due;
+                        shared.set_last_due(last);
+                        tick();
+                    }
+                    Turn::Wait(pause) => _ = stop.wait(pause),
+                }
             }
             Ok(())
         });
@@ -90,6 +98,8 @@ impl Worker {
         name: String,
         task: impl FnOnce(&str, StopToken, &Singleton) -> Result<()> + Send + 'static,
     ) {
+        let hash = stable_hash(name.as_bytes());
+        lock(&self.0.cluster.singleton_names).insert(hash);
         self.task(name.clone(), move |stop| {
             let cluster = &self.0.cluster;
             let (slot, schedule) = cluster.cluster_memory.singleton(&name).ok_or_else(|| {
@@ -104,7 +114,8 @@ impl Worker {
                     return Ok(());
                 }
             }
-            let outcome = catch_handler(|| task(&name, stop, schedule)).flatten();
+            let run = || catch_handler(|| task(&name, stop, schedule)).flatten();
+            let outcome = TaskScope::Singleton(hash).enter(run);
             self.set_lock(slot, libc::F_UNLCK)?;
             outcome
         });

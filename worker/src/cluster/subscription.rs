@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -13,7 +14,7 @@ use tine_shared::Moment;
 use tine_shared::broadcast::{Log, Position, Reading};
 use tine_shared::numbering::MessageId;
 
-use crate::{Worker, lock};
+use crate::{TaskScope, Worker, lock};
 
 /// A message of a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +43,9 @@ pub struct Missed(pub u64);
 
 /// The messages of one topic, from all workers. It is an `Iterator`, which blocks, and a `Stream`.
 ///
-/// It ends once its worker has begun to drain or to retire, so that it holds up neither. Unlike a
-/// session's subscription it does not move.
+/// Unlike a session's subscription it does not move. One that a task has made ends once its worker has
+/// begun to drain or to retire. Any other lasts while that worker still has requests, since they may be
+/// waiting for a message, and ends shortly before the deadline.
 #[derive(Debug)]
 pub struct Subscription {
     worker: Worker,
@@ -52,7 +54,8 @@ pub struct Subscription {
     position: Position,
     /// Its place among its topic's wakers.
     key: usize,
-    /// Where the log ended when the drain was first seen.
+    scope: TaskScope,
+    /// Where the log ended when its time was first seen to be up.
     end: Option<Position>,
 }
 
@@ -65,7 +68,8 @@ impl Worker {
             state.scanned = position;
         }
         let key = state.topics.entry(topic.clone()).or_default().insert(None);
-        Subscription { worker: self, topic, since: Moment::now(), position, key, end: None }
+        let (since, scope) = (Moment::now(), TaskScope::current());
+        Subscription { worker: self, topic, since, position, key, scope, end: None }
     }
 }
 
@@ -75,10 +79,17 @@ impl Subscription {
         poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
     }
 
+    fn is_time_up(&self) -> bool {
+        self.worker.stop_token().is_set()
+            && (self.scope != TaskScope::Outside
+                || self.worker.0.row.active_requests.get() == 0
+                || self.worker.0.lifecycle.must_streams_end.load(SeqCst))
+    }
+
     fn read(&mut self) -> Poll<Option<Result<Published, Missed>>> {
         let (cluster, mut buffer) = (&self.worker.0.cluster, Vec::new());
         let log = &cluster.cluster_memory.log;
-        if self.worker.stop_token().is_set() {
+        if self.is_time_up() {
             self.end.get_or_insert_with(|| log.end());
         }
         while self.end.is_none_or(|end| self.position < end) {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use socket2::Socket;
 
-use super::state::Handshake;
+use super::state::{Handshake, PeerKind};
 use super::transport::{Stream, Transport};
 use super::{ClientCertificate, Link, Protocol, Reactor};
 use crate::{Incoming, Intake, Listener, Seat};
@@ -27,6 +27,10 @@ pub struct Caller {
     pub certificate: Option<ClientCertificate>,
     /// Set if that has a name.
     pub listener: Option<Listener>,
+    /// Whether `peer` is a proxy that has not named its client. What that client says of itself is not believed.
+    pub is_anonymous: bool,
+    /// Whether `tls-client-ca` is set, and the client has come by a plain listener.
+    pub lacks_certificate: bool,
 }
 
 impl Adoptee {
@@ -55,8 +59,17 @@ impl Adoptee {
 
 impl<P: Protocol> Reactor<P> {
     pub(super) fn admit(&mut self, incoming: Incoming, intake: &Intake) {
-        let Incoming { socket, peer, is_tls, listener, has_proxy_header, record, seat, parcel } =
-            incoming;
+        let Incoming {
+            socket,
+            peer,
+            is_tls,
+            listener,
+            has_proxy_header,
+            record,
+            seat,
+            parcel,
+            is_smoke_test,
+        } = incoming;
         let (stream, arrival) = match parcel.or(record.map(|record| Box::new((*record).into()))) {
             Some(parcel) => {
                 let (stream, mut arrival) = Stream::unpack(socket, *parcel);
@@ -76,6 +89,9 @@ impl<P: Protocol> Reactor<P> {
         let slot = self.insert(stream, peer, Some(seat));
         self.entries[slot].connection.may_read = may_read;
         self.entries[slot].connection.state.listener = listener;
+        if is_smoke_test {
+            self.entries[slot].connection.state.peer_kind = PeerKind::SmokeTest;
+        }
         self.act(slot, intake, |entry, engine| match arrival {
             None if has_proxy_header => {
                 entry.connection.await_handshake(Handshake::ProxyHeader, engine)

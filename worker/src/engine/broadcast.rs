@@ -173,6 +173,19 @@ impl<P: Protocol> Link<'_, P> {
         subscribers.cluster.id_at(subscribers.delivering?)
     }
 
+    /// The id after which a client would have to resume, to get just what has not been delivered here.
+    #[doc(hidden)]
+    pub fn broadcast_place(&self) -> Option<MessageId> {
+        let (subscribers, subscriber) = (&self.engine.subscribers, self.state.subscriber.as_ref()?);
+        // A scan runs ahead of telling its subscribers, but none of them has a callback in between.
+        let position = subscriber.position(subscribers.scanned);
+        let next = subscribers
+            .cluster
+            .id_at(position)
+            .filter(|_| subscriber.subscriptions.resume.is_none())?;
+        Some(MessageId { number: next.number.saturating_sub(1), ..next })
+    }
+
     /// Ends a subscription.
     pub fn unsubscribe(&mut self, topic: &str) {
         if let Some(subscriber) = &mut self.state.subscriber {

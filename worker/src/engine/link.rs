@@ -12,7 +12,7 @@ use tine_shared::settings::Settings;
 
 use super::mailbox::{Completion, ConnectionWaker, Remote};
 use super::pool::{Lane, Ticket};
-use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility};
+use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility, PeerKind};
 use super::{Caller, ClientCertificate, Protocol};
 use crate::{Listener, Meter, Phase, Result, RouteMeter, Weight, Worker, catch_handler};
 
@@ -83,8 +83,14 @@ impl<P: Protocol> Link<'_, P> {
     #[doc(hidden)]
     #[inline]
     pub fn caller(&self) -> Caller {
-        let ConnectionState { peer, ref certificate, listener, .. } = *self.state;
-        Caller { peer, certificate: certificate.clone(), listener }
+        let ConnectionState { peer, peer_kind, ref certificate, listener, .. } = *self.state;
+        Caller {
+            peer,
+            certificate: certificate.clone(),
+            listener,
+            is_anonymous: peer_kind == PeerKind::Anonymous,
+            lacks_certificate: self.state.lacks_certificate(self.settings()),
+        }
     }
 
     /// When the connection reaches `max-connection-age`, in whichever worker.

@@ -19,7 +19,7 @@ pub(crate) mod transport;
 
 pub use adopting::{Adoptee, Caller};
 pub use connection::input::DUPLEX_OUTPUT;
-pub use hand_off::state::{Save, State};
+pub use hand_off::state::{Save, State, decode_whole};
 pub use link::Link;
 pub use mailbox::{Completion, Remote, SendError};
 pub use pool::{Lane, Ticket};

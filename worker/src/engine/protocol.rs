@@ -25,6 +25,11 @@ pub trait Protocol: Sized + 'static {
     /// The names that are offered to a TLS client, most wanted first (RFC 7301).
     const ALPN: &'static [&'static str] = &[];
 
+    /// Whether it is tine's own, which knows what a client without a certificate may reach, and checks the
+    /// states of its sessions by itself.
+    #[doc(hidden)]
+    const IS_HTTP: bool = false;
+
     /// [`ALPN`](Self::ALPN), for a protocol whose names depend on its context.
     #[doc(hidden)]
     fn alpn(context: &Self::Context) -> &'static [&'static str] {
@@ -44,6 +49,14 @@ pub trait Protocol: Sized + 'static {
     ///
     /// The default closes the connection, once the work that was offloaded is back.
     fn end_of_input(&mut self, link: &mut Link<'_, Self>) {
+        link.close_after(std::time::Duration::ZERO);
+    }
+
+    /// In place of [`end_of_input`](Self::end_of_input): a TLS client's socket has ended without TLS's own
+    /// close_notify. Anybody on the way can cause that, so the input may not be whole.
+    ///
+    /// The default closes the connection, once the work that was offloaded is back.
+    fn input_cut_short(&mut self, link: &mut Link<'_, Self>) {
         link.close_after(std::time::Duration::ZERO);
     }
 

@@ -110,7 +110,7 @@ impl<P: Protocol> Reactor<P> {
             Event::Sample => intake.submit_samples(&self.sample()),
             Event::Trial(records) => intake.submit_trial(self.try_all(&records)),
             // Sessions have been closed long before, and a raw protocol has had its `drain`.
-            Event::EndStreams => {}
+            Event::EndStreams(_) => {}
         }
     }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tine_shared::scoreboard::{Cargo, ConnectionKind};
+use tine_shared::settings::Settings;
 use tine_shared::{Moment, Throttle};
 
 use super::broadcast::{Subscriber, Subscribers};
@@ -43,7 +44,8 @@ pub(super) struct EngineState<P: Protocol> {
     pub untimed: u64,
     /// The route and the status that they all have.
     pub untimed_kind: Option<(&'static RouteMeter, u16)>,
-    pub proxy_warnings: Throttle,
+    /// Of clients that are turned away, by a hash of the cause, so that a frequent one hides no rare one.
+    pub refusal_warnings: [Throttle; 16],
     pub streams_closed: u32,
 }
 
@@ -70,7 +72,7 @@ impl<P: Protocol> EngineState<P> {
             subscribers: Subscribers::new(worker),
             untimed: 0,
             untimed_kind: None,
-            proxy_warnings: Throttle::default(),
+            refusal_warnings: Default::default(),
             streams_closed: 0,
         }
     }
@@ -125,6 +127,18 @@ pub(super) enum Handshake {
     Tls,
 }
 
+/// What a connection's peer is.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum PeerKind {
+    /// The socket's own, or the one that a PROXY header has named.
+    #[default]
+    Known,
+    /// A proxy whose header named nobody.
+    Anonymous,
+    /// This worker itself.
+    SmokeTest,
+}
+
 /// What epoll has shown of a client's end, perhaps ahead of input that is still unread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HangUp {
@@ -164,6 +178,7 @@ impl Mobility {
 pub(super) struct ConnectionState {
     pub id: ConnectionId,
     pub peer: Option<SocketAddr>,
+    pub peer_kind: PeerKind,
     pub listener: Option<crate::Listener>,
     pub opened: Moment,
     pub is_tls: bool,
@@ -187,6 +202,14 @@ pub(super) struct ConnectionState {
 }
 
 impl ConnectionState {
+    /// See [`Caller::lacks_certificate`](super::Caller::lacks_certificate).
+    #[inline]
+    pub fn lacks_certificate(&self, settings: &Settings) -> bool {
+        settings.tls_client_ca.is_some()
+            && self.certificate.is_none()
+            && self.peer_kind != PeerKind::SmokeTest
+    }
+
     /// Moves the connection from one gauge to another.
     pub fn count_as(&mut self, kind: Option<ConnectionKind>, worker: Worker) {
         let gauges = &worker.0.row.kinds;

@@ -53,6 +53,9 @@ impl Intake {
             has_proxy_header: false,
         };
         self.admit(socket, origin, None);
+        if let Some(Event::Connection(own)) = self.events.back_mut() {
+            own.is_smoke_test = true;
+        }
     }
 
     pub(super) fn admit(&mut self, socket: Socket, origin: Origin, parcel: Option<Parcel>) {
@@ -83,6 +86,7 @@ impl Intake {
             has_proxy_header,
             record,
             parcel,
+            is_smoke_test: false,
             seat: Seat::take(self.worker.0.row),
         }));
     }

@@ -10,6 +10,11 @@ use tine_shared::settings::Settings;
 /// For the descriptors that an engine opens after its intake.
 const ENGINE_DESCRIPTORS: u64 = 4;
 
+/// A listener of this name is for health checks, which a busy server must not fail.
+pub(super) const PROBE_LISTENER: &str = "health";
+/// How far its connections may take a worker beyond its limit.
+const PROBE_ALLOWANCE: u64 = 32;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Capacity {
     /// The most connections of one worker.
@@ -23,6 +28,10 @@ impl Capacity {
         let asked = settings.max_connections.map_or(for_connections(free), |limit| limit as u64);
         let limit = asked.min(free.saturating_sub(ENGINE_DESCRIPTORS)).max(1);
         Self { limit, is_short_of_descriptors: settings.max_connections.is_some() && limit < asked }
+    }
+
+    pub fn has_room_for_a_probe(self, own: &Row) -> bool {
+        own.connections.get() < self.limit.saturating_add(PROBE_ALLOWANCE)
     }
 
     /// Whether a server that is meant to have `workers` has room for one more connection.

@@ -29,9 +29,10 @@ pub enum Event {
     /// These are states of the old generation. Try to restore them, without using them, and
     /// answer with [`submit_trial`](crate::Intake::submit_trial).
     Trial(Vec<Record>),
-    /// The deadline is near, or a reload needs this worker's place: end the open streams properly.
+    /// The deadline is near, or a reload needs this worker's place: close the WebSockets that cannot move,
+    /// and at this time break such event streams off.
     #[doc(hidden)]
-    EndStreams,
+    EndStreams(tine_shared::Moment),
 }
 
 /// A connection from a listener or from another worker.
@@ -55,6 +56,7 @@ pub struct Incoming {
     /// What a [`Reactor`](crate::Reactor) needs to take over a connection with TLS or attachments.
     /// `record` is then a blank.
     pub(crate) parcel: Option<Box<Parcel>>,
+    pub(crate) is_smoke_test: bool,
 }
 
 impl Incoming {
@@ -69,6 +71,7 @@ impl Incoming {
             record: Some(Box::new(record)),
             seat,
             parcel: None,
+            is_smoke_test: false,
         }
     }
 }

@@ -20,7 +20,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use balance::Balance;
-use capacity::{Capacity, free_descriptors};
+use capacity::{Capacity, PROBE_LISTENER, free_descriptors};
 use crossbeam_channel::Receiver;
 use epoll_proxy::EpollProxy;
 pub use event::{Event, Incoming, Seat, Seats};
@@ -35,7 +35,7 @@ use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
 use tine_shared::scoreboard::{Cargo, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, Throttle, port, record};
 
-use crate::process::lifecycle::Order;
+use crate::process::lifecycle::{Order, require_memory_within_limit};
 use crate::process::worker::Supply;
 use crate::{Cut, Meter, Phase, Result, Worker, lock};
 
@@ -65,6 +65,7 @@ impl Worker {
     fn open_intake_with(self, cargo: u64) -> Result<Intake> {
         let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
         self.await_readiness()?;
+        require_memory_within_limit(self)?;
         self.0.row.cargo.set(cargo);
         let intake = Intake::new(self, supply)?;
         if intake.smoke_test.is_none() {
@@ -231,7 +232,7 @@ impl Intake {
             Order::Promote => {}
             Order::CloseListener(id) => self.close_listeners(|info| info.id == id),
             Order::Sample => self.events.push_back(Event::Sample),
-            Order::EndStreams => self.events.push_back(Event::EndStreams),
+            Order::EndStreams(break_at) => self.events.push_back(Event::EndStreams(break_at)),
             Order::Ping => self.worker.report(&Report::Pong),
             Order::Try => self.begin_trial(),
             Order::SmokeTest => {
@@ -282,8 +283,14 @@ impl Intake {
         let has_room = row.connections.get() < self.capacity.limit
             && !self.shortage.is_some_and(|shortage| shortage.is_lasting(now));
 
-        let all = self.supply.listeners.iter().fold(0, |all, (info, _)| all | 1 << info.id);
-        let listeners = if self.has_room_for_a_client() { all } else { 0 };
+        let (has_room_for_a_client, has_room_for_a_probe) =
+            (self.has_room_for_a_client(), self.capacity.has_room_for_a_probe(row));
+        let is_open = |info: &ListenerInfo| {
+            has_room_for_a_client
+                || (has_room_for_a_probe && info.name.as_deref() == Some(PROBE_LISTENER))
+        };
+        let open = self.supply.listeners.iter().filter(|(info, _)| is_open(info));
+        let listeners = open.fold(0, |open, (info, _)| open | 1 << info.id);
         let standing = (current < self.worker.generation())
             .then(|| self.fair_share.look(row, board.used_rows(), current));
         let is_full = self.worker.0.load.is_pool_full();

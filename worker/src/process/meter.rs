@@ -121,6 +121,11 @@ impl Drop for ActiveRequest {
     }
 }
 
+/// Counts an event stream that is broken off because its worker must go.
+pub fn count_broken_stream(worker: Worker) {
+    worker.0.lifecycle.broken_streams.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+}
+
 /// Logs that output is cut off. The client cannot be told, so the operator must be.
 pub fn report_stall() {
     tine_shared::note!(Warn, "resetting a client that has stopped reading (see --body-timeout)");

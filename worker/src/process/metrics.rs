@@ -64,6 +64,10 @@ impl Worker {
         page.each("cause", &Restart::LABELS, |cause| header.restarts[cause].get());
         page.family("task_panics_total", "counter", "Panics in the application's own tokio tasks.");
         page.sample(&[], board.sum(|row| row.task_panics.get()));
+        if self.settings().tls_cert.is_some() {
+            page.family("tls_handshake_failures_total", "counter", "TLS handshakes that failed.");
+            page.sample(&[], board.sum(|row| row.failed_handshakes.get()));
+        }
         page.family("reloads_total", "counter", "Reloads, by outcome.");
         page.each("outcome", &["success", "failure"], |outcome| {
             [&header.reloads_succeeded, &header.reloads_failed][outcome].get()

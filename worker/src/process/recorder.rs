@@ -1,31 +1,29 @@
 //! A recorder for the `metrics` crate, whose figures are those of the whole server.
 //!
-//! A series' key is its name, a space, its kind, a space, and its labels as Prometheus writes them.
+//! A series' key is its name, a space, its kind, a space, and its labels as Prometheus writes them. What a
+//! singleton sets is in a part of the singleton's own, so it counts once, whichever workers have run it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Once, PoisonError, RwLock};
+use std::sync::{Arc, Once, PoisonError, RwLock};
 
 use metrics::{
     Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata,
     SharedString, Unit,
 };
-use tine_shared::note;
-use tine_shared::prometheus::{escape, label};
-use tine_shared::series::{List, SeriesId};
+use tine_shared::prometheus::label;
+use tine_shared::series::{List, SeriesId, SeriesTable};
+use tine_shared::{descriptions, note};
 
-use crate::{Result, Worker, lock};
+use crate::{Result, TaskScope, Worker};
 
 const SERIES_LIMIT: usize = 2000;
 /// Fine for seconds, and coarse for sizes. A last bucket has no bound, and behind it is the sum.
-const BOUNDS: [f64; 20] = [
+pub(super) const BOUNDS: [f64; 20] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 100.0, 1e3,
     1e4, 1e5, 1e6, 1e7,
 ];
-const HISTOGRAM: usize = BOUNDS.len() + 2;
-
-static DESCRIPTIONS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+pub(super) const HISTOGRAM: usize = BOUNDS.len() + 2;
 
 type Cache<T> = RwLock<HashMap<Key, T>>;
 
@@ -60,94 +58,40 @@ impl Worker {
 
     /// The row's last worker has left its values behind.
     pub(crate) fn clear_gauges(self) {
-        let series = &self.0.series;
-        for gauge in series
-            .table
-            .list(List::Application)
-            .filter(|&id| split(&series.table.key(id)).1 == "gauge")
+        self.clear_gauges_of(self.0.series.row);
+    }
+
+    /// The singleton that calls this runs on another host.
+    #[cfg(feature = "redis")]
+    pub(crate) fn clear_singleton_gauges(self) {
+        if let TaskScope::Singleton(name) = TaskScope::current() {
+            self.clear_gauges_of(singleton_owner(name));
+        }
+    }
+
+    fn clear_gauges_of(self, owner: u64) {
+        let table = self.0.series.table;
+        for gauge in table.list(List::Application).filter(|&id| split(&table.key(id)).1 == "gauge")
         {
-            for (_, [value]) in series.table.parts(gauge).filter(|(owner, _)| *owner == series.row)
-            {
+            for (_, [value]) in table.parts(gauge).filter(|(own, _)| *own == owner) {
                 value.store(0, Relaxed);
             }
         }
     }
-
-    pub(super) fn write_own_metrics(self, page: &mut String) {
-        let series = &self.0.series;
-        let mut all: Vec<_> =
-            series.table.list(List::Application).map(|id| (series.table.key(id), id)).collect();
-        // The newest kind of a name stands, since a release may have changed it.
-        let kinds: HashMap<_, _> = all
-            .iter()
-            .rev()
-            .map(|(key, _)| (split(key).0.to_owned(), split(key).1.to_owned()))
-            .collect();
-        all.retain(|(key, _)| kinds[split(key).0] == split(key).1);
-        all.sort_by(|(first, _), (second, _)| first.cmp(second));
-        for family in all.chunk_by(|(first, _), (second, _)| split(first).0 == split(second).0) {
-            let (name, kind, _) = split(&family[0].0);
-            let help = lock(&DESCRIPTIONS)
-                .get(name)
-                .map_or_else(|| "The application's own.".to_owned(), |help| escape(help));
-            let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}");
-            for (key, id) in family {
-                self.write_series(page, key, *id);
-            }
-        }
-    }
-
-    fn write_series(self, page: &mut String, key: &str, id: SeriesId) {
-        let ((name, kind, labels), series) = (split(key), &self.0.series);
-        let mut line = |suffix: &str, more: &str, value: String| {
-            let labels = [labels, more]
-                .into_iter()
-                .filter(|part| !part.is_empty())
-                .collect::<Vec<_>>()
-                .join(",");
-            let braces = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            let _ = writeln!(page, "{name}{suffix}{braces} {value}");
-        };
-        match kind {
-            "counter" => line("", "", series.sum::<1>(id, 0).to_string()),
-            "gauge" => {
-                let is_alive = |row: u64| {
-                    row == series.row
-                        || self
-                            .scoreboard()
-                            .rows
-                            .get(row as usize)
-                            .is_some_and(|row| row.generation.get() != 0)
-                };
-                let parts = series.table.parts(id).filter(|(row, _)| is_alive(*row));
-                line("", "", sum(parts.map(|(_, [value])| value)));
-            }
-            _ => {
-                let mut count = 0_u64;
-                let bounds = BOUNDS.iter().map(f64::to_string).chain(["+Inf".to_owned()]);
-                for (bucket, bound) in bounds.enumerate() {
-                    count = count.wrapping_add(series.sum::<HISTOGRAM>(id, bucket));
-                    line("_bucket", &label("le", &bound), count.to_string());
-                }
-                line(
-                    "_sum",
-                    "",
-                    sum(series.table.parts::<HISTOGRAM>(id).map(|(_, [.., sum])| sum)),
-                );
-                line("_count", "", count.to_string());
-            }
-        }
-    }
 }
 
-fn sum<'a>(floats: impl Iterator<Item = &'a AtomicU64>) -> String {
-    floats
-        .fold(0.0, |sum, bits| sum + f64::from_bits(bits.load(Relaxed)))
-        .to_string()
-        .replace("inf", "Inf")
+/// The owner of a singleton's parts. It is no row's number.
+pub(super) fn singleton_owner(name_hash: u64) -> u64 {
+    name_hash | 1 << 63
 }
 
-fn split(key: &str) -> (&str, &str, &str) {
+/// The part of the singleton that is calling, if one is: its value, and the pid that last wrote that.
+fn singletons_part(table: &SeriesTable, series: SeriesId) -> Option<&[AtomicU64; 2]> {
+    let TaskScope::Singleton(name) = TaskScope::current() else { return None };
+    table.part(series, singleton_owner(name))
+}
+
+pub(super) fn split(key: &str) -> (&str, &str, &str) {
     let (name, rest) = key.split_once(' ').unwrap_or((key, ""));
     let (kind, labels) = rest.split_once(' ').unwrap_or((rest, ""));
     (name, kind, labels)
@@ -160,7 +104,7 @@ fn valid(name: &str, is_reserved: impl Fn(&str) -> bool) -> String {
     if is_fine { name } else { format!("app_{name}") }
 }
 
-fn metric_name(name: &str) -> String {
+pub(super) fn metric_name(name: &str) -> String {
     valid(name, |name| name.starts_with("tine_"))
 }
 
@@ -176,8 +120,10 @@ impl Recorder {
             return Some(known.clone());
         }
         let label_name = |name| valid(name, |name| name == "le" || name.starts_with("__"));
+        // To Prometheus, an empty label is the same as none.
+        let labels = key.labels().filter(|own| !own.value().is_empty());
         let labels: BTreeMap<_, _> =
-            key.labels().map(|own| (label_name(own.key()), own.value())).collect();
+            labels.map(|own| (label_name(own.key()), own.value())).collect();
         let labels: Vec<_> = labels.iter().map(|(name, value)| label(name, value)).collect();
         let text = format!("{} {kind} {}", metric_name(key.name()), labels.join(","));
         let Some(made) =
@@ -197,30 +143,24 @@ impl Recorder {
     }
 }
 
-fn describe(name: &KeyName, description: &str) {
-    let mut all = lock(&DESCRIPTIONS);
-    if all.len() < SERIES_LIMIT {
-        all.insert(metric_name(name.as_str()), description.to_owned());
-    }
-}
-
 impl metrics::Recorder for Recorder {
     fn describe_counter(&self, name: KeyName, _: Option<Unit>, description: SharedString) {
-        describe(&name, &description);
+        descriptions::add(&name, &description);
     }
 
     fn describe_gauge(&self, name: KeyName, _: Option<Unit>, description: SharedString) {
-        describe(&name, &description);
+        descriptions::add(&name, &description);
     }
 
     fn describe_histogram(&self, name: KeyName, _: Option<Unit>, description: SharedString) {
-        describe(&name, &description);
+        descriptions::add(&name, &description);
     }
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
         let make = |id| {
-            let [shared] = self.worker.0.series.shard(id)?;
-            Some(Counter::from_arc(Arc::new(SharedCounter { shared, own: AtomicU64::new(0) })))
+            let ([shared], table) = (self.worker.0.series.shard(id)?, self.worker.0.series.table);
+            let counter = SharedCounter { shared, own: AtomicU64::new(0), table, id };
+            Some(Counter::from_arc(Arc::new(counter)))
         };
         self.find(&self.counters, key, "counter", make).unwrap_or_else(Counter::noop)
     }
@@ -228,7 +168,8 @@ impl metrics::Recorder for Recorder {
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
         let series = &self.worker.0.series;
         let make = |id| {
-            series.table.part(id, series.row).map(|[own]| Gauge::from_arc(Arc::new(OwnGauge(own))))
+            let [own] = series.table.part(id, series.row)?;
+            Some(Gauge::from_arc(Arc::new(OwnGauge { own, table: series.table, id })))
         };
         self.find(&self.gauges, key, "gauge", make).unwrap_or_else(Gauge::noop)
     }
@@ -245,6 +186,8 @@ struct SharedCounter {
     shared: &'static AtomicU64,
     /// What this worker has added.
     own: AtomicU64,
+    table: &'static SeriesTable,
+    id: SeriesId,
 }
 
 impl CounterFn for SharedCounter {
@@ -254,23 +197,43 @@ impl CounterFn for SharedCounter {
     }
 
     fn absolute(&self, total: u64) {
+        if let Some([highest, _]) = singletons_part(self.table, self.id) {
+            highest.fetch_max(total, Relaxed);
+            return;
+        }
         self.shared.fetch_add(total.saturating_sub(self.own.fetch_max(total, Relaxed)), Relaxed);
     }
 }
 
-struct OwnGauge(&'static AtomicU64);
+struct OwnGauge {
+    own: &'static AtomicU64,
+    table: &'static SeriesTable,
+    id: SeriesId,
+}
+
+impl OwnGauge {
+    /// The value that the caller changes. A singleton's begins anew in each worker.
+    fn value(&self) -> &AtomicU64 {
+        let Some([value, writer]) = singletons_part(self.table, self.id) else { return self.own };
+        let pid = std::process::id().into();
+        if writer.swap(pid, Relaxed) != pid {
+            value.store(0, Relaxed);
+        }
+        value
+    }
+}
 
 impl GaugeFn for OwnGauge {
     fn increment(&self, amount: f64) {
-        GaugeFn::increment(self.0, amount);
+        GaugeFn::increment(self.value(), amount);
     }
 
     fn decrement(&self, amount: f64) {
-        self.0.decrement(amount);
+        self.value().decrement(amount);
     }
 
     fn set(&self, value: f64) {
-        self.0.set(value);
+        self.value().set(value);
     }
 }
 

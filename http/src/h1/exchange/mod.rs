@@ -267,6 +267,7 @@ impl Exchange {
         self.answer_due = None;
         self.listing.set(Activity::Responding);
         self.reply.vet(&mut response);
+        response.unbuffer_events();
         self.answer = Answer::Known(response);
     }
 

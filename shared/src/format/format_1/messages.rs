@@ -219,7 +219,11 @@ fn from_a_template() {
         socket_mode: Some(0o660),
         socket_group: Some("www".into()),
         watch: true,
-        fleet: Some(Fleet { url: "redis://:secret@cache".into(), name: "shop".into() }),
+        fleet: Some(Fleet {
+            url: "redis://:secret@cache".into(),
+            name: "shop".into(),
+            authorities: Vec::new(),
+        }),
         ..bare
     };
     let for_deploys = [
@@ -272,7 +276,13 @@ fn reports() {
         Sampled,
         Tried { misfit: None },
         Tried { misfit: Some("route /ws".into()) },
-        Drained(Summary { finished_requests: 47, cut_requests: 1, cut_connections: 2, failures }),
+        Drained(Summary {
+            finished_requests: 47,
+            cut_requests: 1,
+            cut_connections: 2,
+            broken_streams: 0,
+            failures,
+        }),
     ]);
     assert_pinned(include_str!("reports.jsonl"), &values);
     values.push(Unfit { cause: "GET / was answered with 500".into() });

@@ -26,6 +26,7 @@ fn a_batch_of_records() {
     let in_mid_life = Record {
         is_plain: false,
         has_proxy_header: false,
+        is_anonymous: false,
         peer: "192.0.2.7:50002".parse().ok(),
         protocol: "tcp".into(),
         route: "/rooms/{name}".into(),

@@ -2,14 +2,36 @@
 
 use std::io::{self, ErrorKind};
 
+use tine_shared::cluster_memory::stable_hash;
 use tine_shared::note;
 
 use super::Connection;
+use crate::Listener;
 use crate::engine::Protocol;
-use crate::engine::state::{EngineState, Handshake, Life};
+use crate::engine::state::{EngineState, Handshake, Life, PeerKind};
 use crate::engine::transport::Transport;
 
+pub const NO_CERTIFICATE: &str = "it has no certificate, and beside --tls-client-ca a raw protocol is \
+    served without one only on a listener with a name (write --plain-bind NAME=ADDR)";
+
 impl<P: Protocol> Connection<P> {
+    /// A raw protocol has no routes. Only by a listener's name can it tell what to allow such a client.
+    pub fn is_shut_out(&self, engine: &EngineState<P>) -> bool {
+        !P::IS_HTTP
+            && self.state.listener.is_none()
+            && self.state.lacks_certificate(engine.worker.settings())
+    }
+
+    pub(super) fn warn_of_refusal(&self, cause: &str, engine: &mut EngineState<P>) {
+        // A cause may have the time in it.
+        let kind: Vec<_> = cause.bytes().filter(|byte| !byte.is_ascii_digit()).collect();
+        let place = stable_hash(&kind) as usize % engine.refusal_warnings.len();
+        if engine.refusal_warnings[place].allows(engine.now) {
+            let peer = self.state.peer.map_or("a unix socket".to_owned(), |peer| peer.to_string());
+            note!(Warn, "closing a connection from {peer}: {cause}");
+        }
+    }
+
     pub fn await_handshake(&mut self, first: Handshake, engine: &mut EngineState<P>) {
         self.state.life = Life::Handshaking(first);
         self.give_up_at = Some(engine.now + engine.worker.settings().header_timeout);
@@ -40,8 +62,15 @@ impl<P: Protocol> Connection<P> {
                 self.start(None, engine);
             }
             (Err(error), Handshake::Tls) if error.kind() == ErrorKind::WouldBlock => return false,
-            // Lingering lets the client read the alert.
-            (Err(_), Handshake::Tls) => self.state.life = Life::Closing { linger: true },
+            (Err(error), Handshake::Tls) => {
+                // A port scan's failure has no cause.
+                if let Some(cause) = error.get_ref() {
+                    engine.worker.0.row.failed_handshakes.add(1);
+                    self.warn_of_refusal(&format!("its TLS handshake has failed: {cause}"), engine);
+                }
+                // Lingering lets the client read the alert.
+                self.state.life = Life::Closing { linger: true };
+            }
             // Part of a header is only peeked at, so the end of the input behind it is never read.
             (Err(error), Handshake::ProxyHeader)
                 if error.kind() == ErrorKind::WouldBlock && self.state.hang_up.is_none() =>
@@ -49,14 +78,8 @@ impl<P: Protocol> Connection<P> {
                 return false;
             }
             (Err(error), Handshake::ProxyHeader) => {
-                if error.kind() == ErrorKind::InvalidData
-                    && engine.proxy_warnings.allows(engine.now)
-                {
-                    let peer = self
-                        .state
-                        .peer
-                        .map_or_else(|| "a unix socket".to_owned(), |peer| peer.to_string());
-                    note!(Warn, "closing a connection from {peer}: {error} (see --proxy-protocol)");
+                if error.kind() == ErrorKind::InvalidData {
+                    self.warn_of_refusal(&format!("{error} (see --proxy-protocol)"), engine);
                 }
                 self.state.life = Life::Closed;
             }
@@ -70,13 +93,18 @@ impl<P: Protocol> Connection<P> {
         engine: &EngineState<P>,
     ) -> io::Result<()> {
         let settings = engine.worker.settings();
-        if !settings.trusted_proxies.is_empty() && !settings.trusts(self.state.peer) {
+        let is_trusted = settings.trusts(self.state.peer);
+        // Otherwise it comes from the backlog of a listener that a reload has removed, maybe with its proxy.
+        if !is_trusted && settings.expects_proxy_header(self.state.listener.map(Listener::name)) {
             return Err(io::Error::new(
                 ErrorKind::InvalidData,
                 "it is not among --trusted-proxies",
             ));
         }
-        self.state.peer = transport.read_proxy_header()?.or(self.state.peer);
+        match transport.read_proxy_header()?.filter(|_| is_trusted) {
+            Some(client) => self.state.peer = Some(client),
+            None => self.state.peer_kind = PeerKind::Anonymous,
+        }
         Ok(())
     }
 }

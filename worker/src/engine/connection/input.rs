@@ -79,7 +79,7 @@ impl<P: Protocol> Connection<P> {
         if self.input.is_empty() || self.state.needs_more {
             let Some(fresh) = self.read(transport, scratch).filter(|fresh| !fresh.is_empty())
             else {
-                return self.tell_end_of_input(engine);
+                return self.tell_end_of_input(transport, engine);
             };
             if self.input.is_empty() {
                 // The usual case: the protocol reads straight from the shared buffer.
@@ -123,11 +123,16 @@ impl<P: Protocol> Connection<P> {
         }
     }
 
-    fn tell_end_of_input(&mut self, engine: &mut EngineState<P>) -> bool {
+    fn tell_end_of_input(
+        &mut self,
+        transport: &impl Transport,
+        engine: &mut EngineState<P>,
+    ) -> bool {
         let is_due = self.has_input_ended && !self.is_end_told;
         if is_due {
             self.is_end_told = true;
-            self.call(engine, P::end_of_input);
+            let tell = if transport.is_cut_short() { P::input_cut_short } else { P::end_of_input };
+            self.call(engine, tell);
         }
         is_due
     }

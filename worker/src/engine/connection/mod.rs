@@ -1,7 +1,7 @@
 //! One connection: when to read, to call its protocol, to write, to move and to close.
 
 mod buffer;
-mod handshake;
+pub(super) mod handshake;
 pub(super) mod input;
 mod linger;
 pub(super) mod output;
@@ -71,6 +71,10 @@ impl<P: Protocol> Connection<P> {
     /// Starts its protocol: afresh, or from the record of a hand-off.
     pub fn start(&mut self, arrival: Option<Arrival>, engine: &mut EngineState<P>) {
         match arrival {
+            None if self.is_shut_out(engine) => {
+                self.warn_of_refusal(handshake::NO_CERTIFICATE, engine);
+                self.state.life = Life::Closed;
+            }
             None => {
                 self.written = 0;
                 self.open_with(P::open, engine);

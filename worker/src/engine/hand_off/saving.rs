@@ -4,9 +4,11 @@ use tine_shared::record::Record;
 use tine_shared::scoreboard::{Cargo, HandOff};
 use tine_shared::{envelope, note};
 
+use super::renames;
 use super::state::Answer;
 use crate::engine::connection::Connection;
-use crate::engine::state::{EngineState, Life, Mobility};
+use crate::engine::connection::handshake::NO_CERTIFICATE;
+use crate::engine::state::{EngineState, Life, Mobility, PeerKind};
 use crate::engine::transport::Arrival;
 use crate::engine::{ClientCertificate, Protocol, State};
 use crate::{Listener, catch_handler};
@@ -16,6 +18,10 @@ impl<P: Protocol> Connection<P> {
         let Arrival { mut record, refusal, certificate, envelope } = arrival;
         self.state.certificate = certificate;
         self.state.listener = record.listener.as_deref().and_then(Listener::named);
+        if record.is_anonymous {
+            self.state.peer_kind = PeerKind::Anonymous;
+        }
+        let refusal = refusal.or_else(|| self.is_shut_out(engine).then(|| NO_CERTIFICATE.into()));
         self.state.opened = record.opened.unwrap_or(self.state.opened);
         self.state.output = std::mem::take(&mut record.output).into();
         self.give_up_at = record.stall;
@@ -81,6 +87,7 @@ impl<P: Protocol> Connection<P> {
             }
             Ok(mut record) => {
                 record.peer = self.state.peer;
+                record.is_anonymous = self.state.peer_kind == PeerKind::Anonymous;
                 record.listener = self.state.listener.map(|listener| listener.name().to_owned());
                 record.input = self.input.as_slice().to_vec();
                 record.output = self.state.output.to_vec();
@@ -138,13 +145,25 @@ pub(in crate::engine) enum Obstacle {
     Permanent,
 }
 
+fn restore_whole<P: Protocol>(state: &State, engine: &EngineState<P>) -> crate::Result<P> {
+    let protocol = P::restore(state, engine.context)?;
+    if !P::IS_HTTP
+        && !engine.worker.settings().allow_state_loss
+        && let Answer::Now(restored) = protocol.save().answer
+    {
+        let fits = |other: &State| P::restore(other, engine.context).is_ok();
+        renames::require_none(state, &restored, &[], &fits)?;
+    }
+    Ok(protocol)
+}
+
 /// Rebuilds a protocol. The error names the route and the cause.
 pub(in crate::engine) fn restore<P: Protocol>(
     record: &Record,
     engine: &EngineState<P>,
 ) -> Result<P, String> {
     let outcome = if record.protocol == P::NAME {
-        catch_handler(|| P::restore(&State(record.state.clone()), engine.context)).flatten()
+        catch_handler(|| restore_whole(&State(record.state.clone()), engine)).flatten()
     } else {
         Err(format!("this release speaks {}", P::NAME).into())
     };

@@ -4,6 +4,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use tine_shared::record;
 
+use super::renames;
 use crate::Result;
 
 /// A value in a self-describing encoding (CBOR), so that a later release can read it into a type
@@ -26,6 +27,16 @@ impl State {
             Err(other) => Err(other.into()),
         }
     }
+}
+
+/// Like [`State::decode`], but fails if a field's value is lost because that field has been renamed.
+pub fn decode_whole<T: Serialize + DeserializeOwned>(state: &State) -> Result<T> {
+    let value = state.decode()?;
+    if let Ok(restored) = State::encode(&value) {
+        let fits = |other: &State| other.decode::<T>().is_ok();
+        renames::require_none(state, &restored, renames::declared_fields::<T>(), &fits)?;
+    }
+    Ok(value)
 }
 
 /// Puts the path to the field into a decoding error.

@@ -26,7 +26,8 @@ pub(super) trait Transport {
         Ok(None)
     }
 
-    /// Goes on with the TLS handshake. Once that is done, it gives the client's certificate.
+    /// Goes on with the TLS handshake. Once that is done, it gives the client's certificate. An error has
+    /// a cause within it if the client has really tried.
     fn shake_hands(&mut self) -> io::Result<Option<ClientCertificate>> {
         Ok(None)
     }
@@ -37,6 +38,11 @@ pub(super) trait Transport {
 
     /// Whether there may be more to receive, even though the last call did not fill its buffer.
     fn has_input(&self) -> bool {
+        false
+    }
+
+    /// Whether the stream has ended without TLS's close_notify.
+    fn is_cut_short(&self) -> bool {
         false
     }
 
@@ -167,6 +173,10 @@ impl Transport for Stream {
     #[inline]
     fn has_input(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.has_input())
+    }
+
+    fn is_cut_short(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_cut_short())
     }
 
     #[inline]

@@ -58,6 +58,10 @@ impl Session {
         match *self {}
     }
 
+    pub fn is_cut_short(&self) -> bool {
+        match *self {}
+    }
+
     pub fn has_unsent(&self) -> bool {
         match *self {}
     }

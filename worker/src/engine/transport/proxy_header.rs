@@ -14,6 +14,8 @@ use socket2::Socket;
 /// The longest header of version 1, by its specification, and that of version 2 with its extensions.
 const TEXT_LIMIT: usize = 107;
 const BINARY_LIMIT: usize = 4096;
+/// Version 2, and the command for a proxy's own connection.
+const LOCAL: u8 = 0x20;
 
 /// A header's length, and its client. A proxy's own health check has none.
 type Header = (usize, Option<SocketAddr>);
@@ -57,6 +59,13 @@ fn parse_text(input: &[u8]) -> Result<Option<Header>, String> {
 }
 
 fn parse_binary(input: &[u8]) -> Result<Option<Header>, String> {
+    // With the command LOCAL, the family and the addresses are to be ignored, whatever they are.
+    if let Some(&[.., LOCAL, _, high, low]) = input.first_chunk::<16>() {
+        return match 16 + usize::from(u16::from_be_bytes([high, low])) {
+            length if length > BINARY_LIMIT => Err(too_long(BINARY_LIMIT)),
+            length => Ok((length <= input.len()).then_some((length, None))),
+        };
+    }
     let header = match v2::Header::try_from(input) {
         Err(v2::ParseError::Partial(_, rest)) if 16 + rest > BINARY_LIMIT => {
             return Err(too_long(BINARY_LIMIT));
@@ -90,12 +99,13 @@ mod tests {
 
     use super::*;
 
-    const HEADERS: [(&[u8], Option<&str>); 5] = [
+    const HEADERS: [(&[u8], Option<&str>); 6] = [
         (b"PROXY TCP4 192.0.2.1 192.0.2.2 5000 443\r\n", Some("192.0.2.1:5000")),
         (b"PROXY TCP6 2001:db8::1 ::1 5000 443\r\n", Some("[2001:db8::1]:5000")),
         (b"PROXY UNKNOWN\r\n", None),
         (b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0f\xc0\0\x02\x01\xc0\0\x02\x02\x13\x88\x01\xbb\x04\0\0", Some("192.0.2.1:5000")),
         (b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0", None),
+        (b"\r\n\r\n\0\r\nQUIT\n\x20\x11\0\0", None),
     ];
 
     #[test]

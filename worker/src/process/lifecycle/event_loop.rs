@@ -1,8 +1,9 @@
 //! The lifecycle thread's loop: commands in, phases out, and in the end cleanup and the exit.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
@@ -22,7 +23,7 @@ use super::stuck::{self, StuckRequests};
 use super::vitals::Vitals;
 use super::{Callback, Lifecycle, News, Order, Phase, hooks};
 use crate::process::worker::shorten;
-use crate::{Cut, Result, Worker, catch_handler, lock};
+use crate::{Cut, Result, TaskScope, Worker, catch_handler, lock};
 
 /// How long a worker that is told to leave waits for its set-up, which may be about to register
 /// the hook for something that it has opened.
@@ -32,6 +33,10 @@ const CUT_PATIENCE: Duration = Duration::from_millis(100);
 /// How long before the deadline streams are ended, if that is at most a quarter of the time. A
 /// WebSocket's client has a second to answer its close.
 const STREAM_NOTICE: Duration = Duration::from_millis(1250);
+/// The same for event streams, which need no answer, if that is at most an eighth of the time.
+const BREAK_NOTICE: Duration = Duration::from_millis(250);
+/// How often a worker that is on its way out looks whether subscriptions have outlived its requests.
+const SUBSCRIPTION_CHECK: Duration = Duration::from_millis(50);
 /// The most failures that a summary names.
 const FAILURE_LIMIT: usize = 8;
 
@@ -50,6 +55,11 @@ impl Ending {
         let time = self.deadline.cut_at - self.since;
         (!self.has_ended_streams).then(|| self.since + (time - STREAM_NOTICE.min(time / 4)))
     }
+
+    fn break_streams_at(&self) -> Moment {
+        let time = self.deadline.cut_at - self.since;
+        self.since + (time - BREAK_NOTICE.min(time / 8))
+    }
 }
 
 pub(super) struct LifecycleThread {
@@ -59,6 +69,8 @@ pub(super) struct LifecycleThread {
     commands: LineReader<File>,
     /// The socket that holds the log file. A master of the first release has none.
     log: Option<OwnedFd>,
+    /// Watched until the worker is ready. Then the intake wakes subscriptions.
+    broadcast_bell: Option<RawFd>,
     signals: Signals,
     phase: Phase,
     ending: Option<Ending>,
@@ -76,12 +88,11 @@ impl LifecycleThread {
         let poll = Poll::new()?;
         let mut signals = Signals::new([signal_hook::consts::SIGTERM])?;
         poll.registry().register(&mut signals, Token(0), Interest::READABLE)?;
-        for descriptor in [commands.as_fd(), shared.news.bell.as_fd()] {
-            poll.registry().register(
-                &mut SourceFd(&descriptor.as_raw_fd()),
-                Token(0),
-                Interest::READABLE,
-            )?;
+        let broadcast_bell =
+            lock(&worker.0.supply).as_ref().map(|supply| supply.broadcast_bell.as_raw_fd());
+        let own = [commands.as_raw_fd(), shared.news.bell.as_fd().as_raw_fd()];
+        for descriptor in own.into_iter().chain(broadcast_bell) {
+            poll.registry().register(&mut SourceFd(&descriptor), Token(0), Interest::READABLE)?;
         }
         Ok(Self {
             worker,
@@ -89,6 +100,7 @@ impl LifecycleThread {
             poll,
             commands: LineReader::new(commands, LINE_LIMIT),
             log,
+            broadcast_bell,
             signals,
             phase: Phase::Serving,
             ending: None,
@@ -101,7 +113,7 @@ impl LifecycleThread {
         })
     }
 
-    pub fn run(mut self) {
+    pub fn run(mut self) -> Infallible {
         let mut events = Events::with_capacity(4);
         let mut vitals = Vitals::default();
         let mut stuck = StuckRequests::default();
@@ -112,21 +124,39 @@ impl LifecycleThread {
             }
             self.shared.news.receiver.try_iter().for_each(|news| self.on_news(news));
             self.start_tasks();
+            self.wake_subscriptions();
 
             let now = Moment::now();
-            if self.ending.and_then(|ending| ending.end_streams_at()).is_some_and(|at| at <= now) {
-                self.end_streams();
+            if let Some(ending) = self.ending
+                && ending.end_streams_at().is_some_and(|at| at <= now)
+            {
+                self.end_streams(ending.break_streams_at());
             }
             let wake_at = match self.ending {
                 None => self.is_promoted.then(|| vitals.check(self.worker, now)),
                 Some(ending) if self.cleanup_at(ending) <= now => self.clean_up(ending),
                 Some(ending) => {
-                    ending.end_streams_at().into_iter().chain([self.cleanup_at(ending)]).min()
+                    let due = [self.cleanup_at(ending), now + SUBSCRIPTION_CHECK];
+                    ending.end_streams_at().into_iter().chain(due).min()
                 }
             };
             let wake_at = wake_at.into_iter().fold(stuck.check(self.worker, now), Moment::min);
             // Only a signal makes this fail, and then the loop should turn.
             let _ = self.poll.poll(&mut events, Some(wake_at - now));
+        }
+    }
+
+    fn wake_subscriptions(&mut self) {
+        let waiters = &self.worker.0.cluster.waiters;
+        if let Some(bell) = self.broadcast_bell {
+            if self.shared.is_ready.load(SeqCst) {
+                let _ = self.poll.registry().deregister(&mut SourceFd(&bell));
+                self.broadcast_bell = None;
+            }
+            waiters.wake_for_news();
+        }
+        if self.ending.is_some() && self.worker.0.row.active_requests.get() == 0 {
+            waiters.wake_all();
         }
     }
 
@@ -157,7 +187,7 @@ impl LifecycleThread {
             Command::LameDuck => self.enter(Phase::LameDuck),
             Command::Retire(deadline) => self.begin_ending(Phase::Retire, deadline),
             Command::Drain(deadline) => self.begin_ending(Phase::Drain, deadline),
-            Command::EndStreams => self.end_streams(),
+            Command::EndStreams => self.end_streams(Moment::now()),
             Command::ReopenLog => {
                 if let Some(Err(error)) = self.log.as_ref().map(log_file::follow) {
                     note!(
@@ -170,10 +200,12 @@ impl LifecycleThread {
         }
     }
 
-    fn end_streams(&mut self) {
+    fn end_streams(&mut self, break_at: Moment) {
         if let Some(ending) = &mut self.ending {
             ending.has_ended_streams = true;
-            self.shared.orders.send(Order::EndStreams);
+            self.shared.must_streams_end.store(true, SeqCst);
+            self.worker.0.cluster.waiters.wake_all();
+            self.shared.orders.send(Order::EndStreams(break_at));
         }
     }
 
@@ -271,7 +303,8 @@ impl LifecycleThread {
         }
         for (name, task) in std::mem::take(&mut self.waiting_tasks) {
             let (news, own_name) = (&self.shared.news, name.clone());
-            let body = move || news.send(News::TaskEnded(own_name, catch_handler(task).flatten()));
+            let run = || TaskScope::Task.enter(|| catch_handler(task).flatten());
+            let body = move || news.send(News::TaskEnded(own_name, run()));
             match thread::Builder::new().name("task".into()).spawn(body) {
                 Ok(_) => self.running_tasks.push(name),
                 Err(error) => self.on_death(format!("{name} got no thread: {error}")),
@@ -302,6 +335,7 @@ impl LifecycleThread {
             finished_requests: self.worker.requests().wrapping_sub(ending.earlier_requests),
             cut_requests,
             cut_connections,
+            broken_streams: self.shared.broken_streams.load(SeqCst),
             failures: failures.iter().take(FAILURE_LIMIT).map(|failure| shorten(failure)).collect(),
         };
         let has_failed =

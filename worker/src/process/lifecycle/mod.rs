@@ -9,20 +9,26 @@ mod vitals;
 use std::convert::Infallible;
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::resource::{Resource, getrlimit};
 use tine_shared::journal::Causes;
 use tine_shared::message::Report;
 use tine_shared::scoreboard::Stage;
+use tine_shared::{Moment, sys};
 pub(crate) use token::Latch;
 pub use token::StopToken;
+pub(crate) use vitals::require_memory_within_limit;
 
 use super::panics;
 use crate::{Engine, Result, Worker, catch_handler, lock};
+
+/// The event loop has the stack that `ulimit -s` gives a main thread, but no more than this.
+const STACK_LIMIT: u64 = 256 << 20;
 
 /// A hook or a task.
 pub(crate) type Callback = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -63,7 +69,8 @@ pub(crate) enum Order {
     Sample,
     Try,
     Ping,
-    EndStreams,
+    /// With the time at which event streams are broken off.
+    EndStreams(Moment),
     /// The smoke test has a request on its way, or has been passed.
     SmokeTest,
     /// The master is dead, so the workers must close the port and the queue themselves.
@@ -110,6 +117,9 @@ pub(crate) struct Lifecycle {
     pub orders: Line<Order>,
     news: Line<News>,
     pub stop: Latch,
+    /// Set once what could go on for ever has been told to end.
+    pub must_streams_end: AtomicBool,
+    pub broken_streams: AtomicU64,
     is_ready: AtomicBool,
     hooks: Mutex<Vec<(String, Callback)>>,
     pub cut: OnceLock<Cut>,
@@ -121,6 +131,8 @@ impl Lifecycle {
             orders: Line::new()?,
             news: Line::new()?,
             stop: Latch::default(),
+            must_streams_end: AtomicBool::new(false),
+            broken_streams: AtomicU64::new(0),
             is_ready: AtomicBool::new(false),
             hooks: Mutex::default(),
             cut: OnceLock::new(),
@@ -146,7 +158,10 @@ impl Lifecycle {
     }
 }
 
-/// Starts the lifecycle thread, which will end the process, and runs the engine on this one.
+/// Makes this the lifecycle thread, which will end the process, and runs the engine on a new one.
+///
+/// This thread has the thread-locals of `main` and `preload`, as it has in every other worker. With a
+/// random number generator among them, all workers would draw the same numbers.
 pub(crate) fn run(
     worker: Worker,
     commands: File,
@@ -154,9 +169,13 @@ pub(crate) fn run(
     engine: Engine,
 ) -> Result<Infallible> {
     let lifecycle = event_loop::LifecycleThread::new(worker, commands, log)?;
-    thread::Builder::new().name("lifecycle".into()).spawn(|| lifecycle.run())?;
     panics::replace_on_panic(worker);
+    let stack = getrlimit(Resource::RLIMIT_STACK)?.0.min(STACK_LIMIT);
+    let thread = thread::Builder::new().name("event loop".into()).stack_size(stack as usize);
+    Ok(sys::run_on_new_thread(thread, move || run_engine(worker, engine), || lifecycle.run())?)
+}
 
+fn run_engine(worker: Worker, engine: Engine) {
     // Not `catch_handler`: within it, a protocol's panic would pass for a handler's.
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| engine(worker)));
     let outcome =

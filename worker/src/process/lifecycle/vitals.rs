@@ -6,7 +6,9 @@ use bytesize::ByteSize;
 use tine_shared::Moment;
 use tine_shared::message::Restart;
 
-use crate::Worker;
+use crate::{Result, Worker};
+
+const ROLLUP: &str = "/proc/self/smaps_rollup";
 
 #[derive(Debug, Default)]
 pub(super) struct Vitals {
@@ -44,10 +46,30 @@ impl Vitals {
     }
 }
 
+/// Fails a start at which `max-memory` would do nothing, or would replace workers without end.
+pub(crate) fn require_memory_within_limit(worker: Worker) -> Result<()> {
+    let Some(limit) = worker.settings().max_memory else { return Ok(()) };
+    let private = measure_memory(worker).ok_or_else(|| {
+        format!(
+            "--max-memory is set, but cannot be measured: this system has no {ROLLUP} (take the \
+             setting out, or use --max-requests or --max-age)"
+        )
+    })?;
+    if private <= limit as u64 {
+        return Ok(());
+    }
+    let (private, limit) = (ByteSize(private), ByteSize(limit as u64));
+    Err(format!(
+        "a new worker has {private} of private memory, over --max-memory {limit} (raise that)"
+    )
+    .into())
+}
+
 /// Puts the worker's share of memory on the scoreboard, and returns the bytes that are its alone.
 pub(super) fn measure_memory(worker: Worker) -> Option<u64> {
     // Out of descriptors, the last figure stands.
-    let rollup = std::fs::read_to_string("/proc/self/smaps_rollup").ok()?;
+    let rollup =
+        std::fs::read_to_string(ROLLUP).ok().filter(|text| text.contains("Private_Dirty:"))?;
     let bytes = |field: &str| {
         let line = rollup.lines().find_map(|line| line.strip_prefix(field));
         line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok()).unwrap_or(0)

@@ -3,6 +3,7 @@
 //! It must stay on one thread, so it has no queue for log lines: the master logs what it reports.
 
 mod before_release;
+mod connections;
 mod fork;
 mod privileges;
 
@@ -36,7 +37,7 @@ const NO_ERROR_RATE: &str =
 const HURRIED_HOOK: &str = "the running master is too old for before_release: that has only \
     --start-timeout, and runs again if the template is replaced (restart the server)";
 
-/// What each worker runs on its main thread: set-up, and then an event loop.
+/// What each worker runs on its event loop's thread: set-up, and then an event loop.
 pub type Engine = Box<dyn FnOnce(Worker) -> Result<()>>;
 
 /// A process that the master has executed to be a template.
@@ -121,6 +122,7 @@ impl Template {
             }
             let engine = (release.preload)()?;
             sys::require_one_thread(sys::Checkpoint::AfterPreload)?;
+            connections::require_none(&self.socket)?;
             Result::<_>::Ok((settings, engine))
         });
         match prepared.flatten().and_then(|prepared| Ok((prepared, self.fork_workers()?))) {
@@ -163,13 +165,14 @@ impl Template {
         }
         sys::set_variables([(TEMPLATE_VARIABLE, None)])?;
 
-        let loaded = load(&mut self.start.files)?;
+        let mut files = std::mem::take(&mut self.start.files).in_template();
+        let loaded = load(&mut files)?;
         let Loaded { settings, variables, warnings } = &loaded;
         Ability::require(settings, &self.start.abilities)?;
         self.send(&FromTemplate::Hello {
             version: FORMAT_VERSION,
-            plan: Box::new(Plan { version, ..settings.into() }),
-            files: self.start.files.clone(),
+            plan: Box::new(Plan { version, ..(&loaded).into() }),
+            files,
             warnings: warnings.clone(),
         })?;
 

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::SignatureAlgorithm;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tine_shared::settings::{Files, SettingsError};
 
 use super::chain::{self, ChainFile};
-use super::invalid;
+use super::{invalid, shapes};
 
 #[derive(Debug)]
 pub(super) struct Certificates {
@@ -26,10 +27,13 @@ impl Certificates {
         files: &mut Files,
         warnings: &mut Vec<String>,
     ) -> Result<Self, SettingsError> {
-        let chain = ChainFile::parse("tls-cert", chain_path, files.read("tls-cert", chain_path)?)?;
-        let default = certify(&chain, "tls-key", key_path, files.read("tls-key", key_path)?)?;
+        let mut chain =
+            ChainFile::parse("tls-cert", chain_path, files.read("tls-cert", chain_path)?)?;
+        let default = certify(&mut chain, "tls-key", key_path, files.read("tls-key", key_path)?)?;
         warnings.extend(chain.validity_warnings());
-        Ok(Self { default, by_name: HashMap::new() })
+        let names = chain::dns_names(chain.own()).into_iter();
+        let by_name = names.map(|name| (name, vec![Arc::clone(&default)])).collect();
+        Ok(Self { default, by_name })
     }
 
     pub fn add(
@@ -38,9 +42,10 @@ impl Certificates {
         files: &mut Files,
         warnings: &mut Vec<String>,
     ) -> Result<(), SettingsError> {
-        let chain =
+        let mut chain =
             ChainFile::parse("tls-sni", chain_path, files.read_one_of("tls-sni", chain_path)?)?;
-        let key = certify(&chain, "tls-sni", key_path, files.read_one_of("tls-sni", key_path)?)?;
+        let key =
+            certify(&mut chain, "tls-sni", key_path, files.read_one_of("tls-sni", key_path)?)?;
         warnings.extend(chain.validity_warnings());
         let names = chain::dns_names(chain.own());
         if names.is_empty() {
@@ -49,30 +54,43 @@ impl Certificates {
             return Err(invalid(chain_path, cause));
         }
         for name in names {
-            self.by_name.entry(name).or_default().push(Arc::clone(&key));
+            let keys = self.by_name.entry(name).or_default();
+            keys.push(Arc::clone(&key));
+            // RSA is the slowest, and so for clients that know nothing else.
+            keys.sort_by_key(|certified| {
+                let is_rsa = certified.key.algorithm() == SignatureAlgorithm::RSA;
+                (is_rsa, Arc::ptr_eq(certified, &self.default))
+            });
         }
         Ok(())
     }
 }
 
 fn certify(
-    chain: &ChainFile<'_>,
+    chain: &mut ChainFile<'_>,
     key_setting: &str,
     key_path: &Path,
     key_text: &str,
 ) -> Result<Arc<CertifiedKey>, SettingsError> {
+    // The parser's own message could quote a line of the key.
+    let blocks = chain::blocks(key_text).unwrap_or_default();
+    let key: PrivateKeyDer<'_> = blocks.iter().find_map(chain::Block::parse).ok_or_else(|| {
+        let instead = shapes::instead(key_text);
+        invalid(
+            key_path,
+            format_args!(
+                "this is not an unencrypted PEM private key{instead} (check --{key_setting})"
+            ),
+        )
+    })?;
+    chain.put_in_order(|certificate| {
+        CertifiedKey::from_der(vec![certificate.clone()], key.clone_key(), &super::provider())
+            .is_ok()
+    });
     let own = chain.own();
     ParsedCertificate::try_from(own)
         .map_err(|error| invalid(chain.path, chain::explain_certificate(own, &error)))?;
 
-    // The parser's own message could quote a line of the key.
-    let blocks = chain::blocks(key_text).unwrap_or_default();
-    let key: PrivateKeyDer<'_> = blocks.iter().find_map(chain::Block::parse).ok_or_else(|| {
-        invalid(
-            key_path,
-            format_args!("this is not an unencrypted PEM private key (check --{key_setting})"),
-        )
-    })?;
     let certificates = chain.certificates.iter().map(|(_, certificate)| certificate.clone());
     match CertifiedKey::from_der(certificates.collect(), key, &super::provider()) {
         Ok(certified) => Ok(Arc::new(certified)),
@@ -86,8 +104,7 @@ fn certify(
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let name = hello.server_name().filter(|_| !self.by_name.is_empty());
-        let name = name.map(|name| name.trim_end_matches('.').to_ascii_lowercase());
+        let name = hello.server_name().map(|name| name.trim_end_matches('.').to_ascii_lowercase());
         // A wildcard stands for one label (RFC 9525, section 6.3).
         let wildcard =
             name.as_ref().and_then(|name| Some(format!("*.{}", name.split_once('.')?.1)));

@@ -11,6 +11,8 @@ use x509_cert::der::Decode;
 use x509_cert::spki::ObjectIdentifier;
 use x509_cert::{Certificate, Version};
 
+use super::shapes;
+
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";
@@ -72,13 +74,34 @@ impl<'a> ChainFile<'a> {
         let mut file = Self { path, certificates: Vec::new() };
         file.certificates = read(text).map_err(|line| {
             let cause = "this is not a PEM certificate, from BEGIN CERTIFICATE to END CERTIFICATE";
-            file.invalid_at(line, format_args!("{cause} (check --{setting})"))
+            let from_there = text.split_inclusive('\n').skip(line - 1).take(1).collect::<String>();
+            let is_plain = from_there.trim_end().ends_with("BEGIN CERTIFICATE-----");
+            let instead = if is_plain { String::new() } else { shapes::instead(&from_there) };
+            file.invalid_at(line, format_args!("{cause}{instead} (check --{setting})"))
         })?;
         if file.certificates.is_empty() {
-            let cause = format!("this is not a PEM certificate chain (check --{setting})");
+            let instead = shapes::instead(text);
+            let cause = format!("this is not a PEM certificate chain{instead} (check --{setting})");
             return Err(super::invalid(path, cause));
         }
         Ok(file)
+    }
+
+    /// Puts the server's own certificate first, and each issuer after what it has issued, as clients want.
+    /// If none `is_own`, the first that has issued no other is taken for it.
+    pub fn put_in_order(&mut self, is_own: impl Fn(&CertificateDer<'static>) -> bool) {
+        let mut rest = std::mem::take(&mut self.certificates);
+        let has_issued_none = |(_, one): &(_, _)| {
+            rest.iter().all(|(_, other)| other == one || !has_issued(one, other))
+        };
+        let own = rest.iter().position(|(_, certificate)| is_own(certificate));
+        let mut next = own.or_else(|| rest.iter().position(has_issued_none));
+        while let Some(place) = next {
+            let last = rest.remove(place);
+            next = rest.iter().position(|(_, other)| has_issued(other, &last.1));
+            self.certificates.push(last);
+        }
+        self.certificates.extend(rest);
     }
 
     /// The first certificate.
@@ -99,6 +122,13 @@ impl<'a> ChainFile<'a> {
     fn place(&self, line: usize) -> String {
         format!("{}, line {line}", self.path.display())
     }
+}
+
+fn has_issued(issuer: &CertificateDer<'_>, other: &CertificateDer<'_>) -> bool {
+    let (issuer, other) = (Certificate::from_der(issuer), Certificate::from_der(other));
+    issuer.ok().zip(other.ok()).is_some_and(|(issuer, other)| {
+        issuer.tbs_certificate().subject() == other.tbs_certificate().issuer()
+    })
 }
 
 /// The error is the line of a certificate that is damaged.

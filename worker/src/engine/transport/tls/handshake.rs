@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use rustls::{
-    ConnectionTrafficSecrets, HandshakeKind, KeyLog, ProtocolVersion, ServerConfig,
-    ServerConnection,
+    CertificateError, ConnectionTrafficSecrets, HandshakeKind, KeyLog, ProtocolVersion,
+    ServerConfig, ServerConnection,
 };
 use tine_shared::Secret;
 
@@ -54,6 +54,8 @@ pub(super) struct Handshake {
     given: usize,
     /// Whether this is an HTTP server, and the client has sent nothing yet.
     may_be_plain_http: bool,
+    /// Why it has failed, unless the client did not even speak TLS.
+    pub cause: Option<String>,
 }
 
 /// What a handshake has led to.
@@ -70,7 +72,7 @@ impl Handshake {
         let may_be_plain_http = config.alpn_protocols.iter().any(|name| name == b"http/1.1");
         let rustls = ServerConnection::new(config).ok()?;
         let (secrets, header) = Default::default();
-        Some(Self { rustls, secrets, header, given: 0, may_be_plain_http })
+        Some(Self { rustls, secrets, header, given: 0, may_be_plain_http, cause: None })
     }
 
     pub fn is_done(&self) -> bool {
@@ -113,6 +115,7 @@ impl Handshake {
         LOGGED.set(std::mem::take(&mut self.secrets));
         let outcome = self.rustls.process_new_packets();
         self.secrets = LOGGED.take();
+        self.cause = outcome.as_ref().err().and_then(explain);
         while self.rustls.wants_write() {
             self.rustls.write_tls(wire).or(Err(Failed))?;
         }
@@ -138,6 +141,20 @@ impl Handshake {
             certificates,
             is_resumed,
         })
+    }
+}
+
+fn explain(error: &rustls::Error) -> Option<String> {
+    use rustls::Error::*;
+    match error {
+        InvalidMessage(_) | InappropriateMessage { .. } | PeerSentOversizedRecord => None,
+        InvalidCertificate(CertificateError::Other(other))
+            if other.0.downcast_ref() == Some(&webpki::Error::UnsupportedCertVersion) =>
+        {
+            Some("the client's certificate is X.509 v1, and TLS needs v3 (issue it again with an extension, such as extendedKeyUsage=clientAuth)".to_owned())
+        }
+        InvalidCertificate(_) | NoCertificatesPresented => Some(format!("{error} (see --tls-client-ca)")),
+        _ => Some(error.to_string()),
     }
 }
 

@@ -8,6 +8,7 @@ mod clients;
 mod handshake;
 mod records;
 mod session;
+mod shapes;
 #[cfg(test)]
 mod tests;
 mod tickets;

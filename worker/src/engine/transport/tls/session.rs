@@ -76,20 +76,22 @@ impl Session {
             let length = socket.read(&mut buffer)?;
             let mut input = &buffer[..length];
             if length == 0 || handshake.receive(&mut input, &mut self.unsent).is_err() {
+                let cause = handshake.cause.take();
                 self.stage = Stage::Refused;
-                return Err(Failed.into());
+                return Err(cause
+                    .map_or(Failed.into(), |cause| io::Error::new(ErrorKind::InvalidData, cause)));
             }
             if handshake.is_done() {
                 self.unopened = input.to_vec();
-                return Ok(self.establish()?);
+                return self.establish();
             }
         }
     }
 
-    fn establish(&mut self) -> Result<(), Failed> {
+    fn establish(&mut self) -> io::Result<()> {
         let Stage::Handshaking(handshake) = std::mem::replace(&mut self.stage, Stage::Refused)
         else {
-            return Err(Failed);
+            return Err(Failed.into());
         };
         let mut agreement = handshake.finish().ok_or(Failed)?;
         // Each resumption gives new tickets, so they would outlive the certificate.
@@ -97,8 +99,10 @@ impl Session {
             true => clients::verify(agreement.certificates),
             false => Ok(clients::describe(agreement.certificates)),
         };
-        self.certificate =
-            verdict.map_err(|_| agreement.records.fail(Alert::AccessDenied, &mut self.unsent))?;
+        self.certificate = verdict.map_err(|refused| {
+            agreement.records.fail(Alert::AccessDenied, &mut self.unsent);
+            io::Error::new(ErrorKind::InvalidData, refused)
+        })?;
         self.stage = Stage::Established(agreement.records);
         Ok(())
     }
@@ -115,7 +119,7 @@ impl Session {
             buffer.get_mut(..filled).ok_or(Failed)?.copy_from_slice(&self.unopened);
             if !holds_a_record(&self.unopened) {
                 match socket.read(&mut buffer[filled..])? {
-                    // Many clients end without a close_notify. The protocol's framing shows truncation.
+                    // Many clients end without a close_notify. What that means is for the protocol to say.
                     0 if filled == 0 => return Ok(0),
                     0 => return Err(records.fail(Alert::DecodeError, &mut self.unsent).into()),
                     length => filled += length,
@@ -131,6 +135,11 @@ impl Session {
             }
         }
         Ok(0)
+    }
+
+    /// For a stream that has ended: whether its close_notify is missing.
+    pub fn is_cut_short(&self) -> bool {
+        matches!(&self.stage, Stage::Established(records) if records.reading() != Reading::Ended)
     }
 
     fn has_read(&mut self, outcome: io::Result<usize>, room: usize) -> io::Result<usize> {
