@@ -17,7 +17,9 @@ pub async fn application(worker: AsyncWorker) -> Result<Router> {
     worker.listener("admin", admin);
     let mut changes = worker.subscribe("prices");
     worker.task("invalidate", async move {
-        while let Some::<Result<Published, Missed>>(_) = changes.recv().await {}
+        while let Some(change) = changes.recv().await {
+            let _: Result<Published, Missed> = change;
+        }
         Ok(())
     });
 
