@@ -14,7 +14,7 @@ TIME is written 500ms, 20s or 2m, or as seconds. SIZE is written 512MiB or 10MB,
 Signals: TERM and INT stop gracefully, and QUIT at once. HUP and USR2 reload. TTIN and TTOU add \
 and remove a worker. USR1 opens the log file again, and logs the status.";
 
-/// The settings that [`Flags`] had in the first release. An application may have a flag of its own
+/// The settings that have their plain names in [`Flags`]. An application may have a flag of its own
 /// by any other name, and clap panics on a duplicate, so the others are `--tine-NAME` there.
 const UNPREFIXED: &str = "\
 bind workers threads health-path live-path access-log drain-delay drain-timeout cleanup-timeout \
@@ -25,7 +25,7 @@ tls-key plain-bind control pidfile user group env-file";
 
 /// tine's part of the command line, for an application that has a clap parser of its own.
 ///
-/// So that it never clashes with the application's flags, a setting that a later release adds is
+/// So that it never clashes with the application's flags, each newer setting is
 /// `--tine-NAME` here, such as `--tine-queue-timeout`.
 ///
 /// ```no_run

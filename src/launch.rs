@@ -14,7 +14,7 @@ use tine_shared::settings::{BufferLimit, Files, Loaded, SettingsError, Sources, 
 use tine_shared::{journal, sys, title};
 #[cfg(feature = "tls")]
 use tine_worker::tls::load as load_tls;
-use tine_worker::{Errand, Template};
+use tine_worker::{Role, Template};
 
 use crate::flags::Task;
 use crate::server::Configure;
@@ -50,9 +50,9 @@ impl Termination for Exit {
 }
 
 pub(crate) fn run(server: Server) -> Exit {
-    match Errand::receive() {
-        Ok(Some(Errand::Template(template))) => run_template(*template, server),
-        Ok(Some(Errand::Trial(socket, snapshot))) => {
+    match Role::receive() {
+        Ok(Some(Role::Template(template))) => run_template(*template, server),
+        Ok(Some(Role::Trial(socket, snapshot))) => {
             let outcome =
                 tine_master::try_snapshot(&socket, &snapshot).map_err(journal::print_error);
             // What `main` does once its server has stopped is not for now.

@@ -23,17 +23,18 @@ mod server;
 pub mod test;
 
 pub use flags::Flags;
+pub use http::{Method, StatusCode};
 pub use launch::Exit;
 pub use server::{Preload, Server};
-pub use tine_http::{
-    Body, Client, Closed, Endpoint, Event, Handle, Handler, IntoResponse, IntoSession, Json,
-    Message, Method, Refusal, Request, Response, Router, Session, StatusCode, inline, metrics,
-    serial, streamed,
-};
 pub use tine_shared::Moment;
-pub use tine_shared::numbering::MessageId;
 pub use tine_shared::settings::{
     Address, CancelOnDisconnect, FleetUrl, LogFormat, Settings, TrustedProxy,
+};
+pub use tine_shared::subscriptions::MessageId;
+pub use tine_worker::{
+    Body, Client, Closed, Endpoint, Handle, Handler, IntoResponse, IntoSession, Json, Message,
+    Refusal, Request, Response, Router, Session, SseEvent as Event, inline, metrics, serial,
+    streamed,
 };
 pub use tine_worker::{
     ClientCertificate, Completion, Error, Link, Listener, Missed, Phase, Protocol, PublishError,
@@ -44,7 +45,7 @@ pub use tine_worker::{
 /// For axum, tonic and other tower services. Start at [`Server::tower`].
 #[cfg(feature = "tower")]
 pub mod tower {
-    pub use tine_tower::{
+    pub use tine_worker::tower::{
         Application, AsyncWorker, ClientExt, Open, Received, SerialExt, Socket, set_body_limit,
     };
 }

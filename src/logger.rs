@@ -2,7 +2,7 @@
 
 use env_filter::{Builder, Filter};
 use log::{Log, Metadata, Record};
-use tine_shared::{journal, log_line};
+use tine_shared::journal;
 
 struct Logger(Filter);
 
@@ -24,7 +24,7 @@ impl Log for Logger {
 
     fn log(&self, record: &Record<'_>) {
         if self.0.matches(record) {
-            log_line::write(record.level(), journal::identity(), record.target(), *record.args());
+            journal::write(record.level(), record.target(), *record.args());
         }
     }
 

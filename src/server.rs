@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use tine_http::{App, Http};
-use tine_worker::{Engine, Release, serve};
+use tine_worker::{App, Engine, Release, install_recorder, serve, serve_http};
 
 #[cfg(feature = "tower")]
 use crate::tower::{Application, AsyncWorker};
@@ -53,7 +52,7 @@ impl Server {
         F: Future<Output = Result<A>>,
         A: Application,
     {
-        Self::engine(|worker| tine_tower::serve(worker, set_up))
+        Self::engine(|worker| tine_worker::tower::serve(worker, set_up))
     }
 
     /// Runs an event loop of your own in each worker. See [`Intake`](crate::engine::Intake).
@@ -103,7 +102,7 @@ impl Server {
         let preload = self.release.preload;
         self.release.preload = Box::new(|| {
             let engine = preload()?;
-            Ok(Box::new(|worker: Worker| worker.install_recorder().and_then(|()| engine(worker))))
+            Ok(Box::new(|worker: Worker| install_recorder(worker).and_then(|()| engine(worker))))
         });
         self
     }
@@ -159,7 +158,7 @@ impl<T: 'static> Preload<T> {
         self,
         set_up: impl FnOnce(&'static T, Worker) -> Result<Router> + 'static,
     ) -> Server {
-        self.tcp::<Http>(|loaded, worker| App::new(worker, set_up(loaded, worker)?))
+        self.engine(|loaded, worker| serve_http(worker, App::new(worker, set_up(loaded, worker)?)?))
     }
 
     /// See [`Server::tcp`].
@@ -177,7 +176,9 @@ impl<T: 'static> Preload<T> {
         F: Future<Output = Result<A>>,
         A: Application,
     {
-        self.engine(|loaded, worker| tine_tower::serve(worker, |worker| set_up(loaded, worker)))
+        self.engine(|loaded, worker| {
+            tine_worker::tower::serve(worker, |worker| set_up(loaded, worker))
+        })
     }
 
     /// See [`Server::engine`].

@@ -1,7 +1,7 @@
 //! How far this host has copied the stream, and whether what comes next follows on from that.
 
 use serde::{Deserialize, Serialize};
-use tine_shared::numbering::MessageId;
+use tine_shared::subscriptions::MessageId;
 
 /// The last entry that was copied. The default is before any.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

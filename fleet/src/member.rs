@@ -18,7 +18,7 @@ use crate::cursor::{Break, Cursor};
 use crate::outbox::{Batch, Message, Outbox};
 use crate::stream::{Entry, News, Setup};
 
-/// What crosses an upgrade of the master. This is a stored format.
+/// What crosses an upgrade of the master.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SavedMember {
     host: u64,

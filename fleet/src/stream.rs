@@ -11,7 +11,7 @@ use nix::sys::eventfd::EventFd;
 use nix::sys::signal::SigSet;
 use redis::{Script, ScriptInvocation};
 use tine_shared::broadcast::MESSAGE_LIMIT;
-use tine_shared::numbering::MessageId;
+use tine_shared::subscriptions::MessageId;
 use tine_shared::{Moment, record};
 
 use crate::connection::{Address, Connection};
@@ -234,7 +234,11 @@ impl Reader {
                 self.own_time(String::from_utf8_lossy(field("time")).parse().unwrap_or(u64::MAX));
             messages.iter_mut().for_each(|message| message.time = time);
         }
-        Entry { cursor: Cursor { id: MessageId::from_text(&id), origin }, follows, messages }
+        Entry {
+            cursor: Cursor { id: tine_shared::subscriptions::parse_id(&id), origin },
+            follows,
+            messages,
+        }
     }
 
     /// It errs towards later, since a message too many is the lesser evil. The two clocks drift apart, so

@@ -3,7 +3,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../http/tests/parsers/check/mod.rs"]
+#[path = "../../worker/tests/parsers/check/mod.rs"]
 mod check;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

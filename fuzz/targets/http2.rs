@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| tine_http::h2::check::check(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| tine_worker::check_http_2(input));

@@ -9,7 +9,6 @@ use crate::identity::Build;
 
 const RELOAD_LIMIT: usize = 8;
 
-/// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PastReload {
     pub generation: u64,
@@ -20,7 +19,6 @@ pub struct PastReload {
     pub message: String,
 }
 
-/// This is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -36,7 +34,7 @@ impl Outcome {
     }
 }
 
-/// The oldest comes first. This is a stored format.
+/// The oldest comes first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct History(VecDeque<PastReload>);

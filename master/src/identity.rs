@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 const HASH_DIGITS: usize = 12;
 
-/// Changes when a file is replaced or written to. This is a stored format.
+/// Changes when a file is replaced or written to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     device: u64,
@@ -81,7 +81,7 @@ impl From<Hash> for Option<String> {
     }
 }
 
-/// How people know a release. This is a stored format.
+/// How people know a release.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Build {
     pub version: Option<String>,

@@ -35,7 +35,6 @@ pub struct OwnedFile {
     file: File,
 }
 
-/// This is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedFile {
     path: PathBuf,

@@ -19,7 +19,7 @@ use crate::owned_file::{is_same_file, path_of, pin};
 use crate::traffic::Counts;
 
 /// The paths by which the server was launched, with their symbolic links unresolved, so that a
-/// `current` link leads to the new release at each reload. This is a stored format.
+/// `current` link leads to the new release at each reload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub binary: PathBuf,
@@ -82,7 +82,7 @@ impl Launch {
     }
 }
 
-/// What is known of a binary. This is a stored format.
+/// What is known of a binary.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Binary {
     pub path: PathBuf,
@@ -101,7 +101,6 @@ impl Binary {
 }
 
 /// A generation's binary, directory and settings, held so that they outlast what is on disk.
-/// With [`Fd`]s this is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Release<F = File> {
     pub binary: Binary,

@@ -7,13 +7,10 @@ use tine_shared::scoreboard::{LATENCY_BOUNDS, Row};
 
 use crate::supervisor::{Responses, Share};
 
-/// Each is as in [`Row`]. This is a stored format.
+/// Each is as in [`Row`].
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Counts {
     pub responses: u64,
-    /// The class 5xx.
-    pub server_errors: u64,
     pub errors: u64,
     checks: u64,
     first_responses: u64,
@@ -23,10 +20,13 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn of(row: &Row) -> Self {
+    pub fn of(rows: &[Row]) -> Self {
+        rows.iter().map(Self::of_row).fold(Self::default(), Self::plus)
+    }
+
+    fn of_row(row: &Row) -> Self {
         Self {
             responses: row.requests(),
-            server_errors: row.responses[4].get(),
             errors: row.errors.get(),
             checks: row.checks.get(),
             first_responses: row.first_responses.get(),
@@ -47,7 +47,6 @@ impl Counts {
     fn combine(self, other: Self, each: fn(u64, u64) -> u64) -> Self {
         Self {
             responses: each(self.responses, other.responses),
-            server_errors: each(self.server_errors, other.server_errors),
             errors: each(self.errors, other.errors),
             checks: each(self.checks, other.checks),
             first_responses: each(self.first_responses, other.first_responses),
@@ -86,7 +85,6 @@ impl From<Counts> for Responses {
                 total: counts.responses.saturating_sub(counts.checks),
             },
             first: Share { errors: counts.first_errors, total: counts.first_responses },
-            coarse: Share { errors: counts.server_errors, total: counts.responses },
         }
     }
 }

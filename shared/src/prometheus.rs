@@ -7,39 +7,47 @@ use crate::scoreboard::LATENCY_BOUNDS;
 /// The names and values of a sample's labels.
 pub type Labels<'a> = [(&'a str, &'a dyn Display)];
 
-/// `name="value"`, for any value.
-pub fn label(name: &str, value: &dyn Display) -> String {
-    format!("{name}=\"{}\"", escape(&value.to_string()).replace('"', "\\\""))
+/// `name="value",…`, for any values.
+pub fn join(labels: &Labels<'_>) -> String {
+    let label = |(name, value): &(&str, &dyn Display)| {
+        format!("{name}=\"{}\"", escape(&value.to_string()).replace('"', "\\\""))
+    };
+    labels.iter().map(label).collect::<Vec<_>>().join(",")
 }
 
 /// Keeps a text on its line.
-pub fn escape(text: &str) -> String {
+fn escape(text: &str) -> String {
     text.replace('\\', r"\\").replace('\n', r"\n").replace(['\r', '\0'], " ")
 }
 
-/// A page of tine's metrics.
+/// A page of metrics.
 #[derive(Debug, Default)]
 pub struct Page {
     /// What has been written.
     pub text: String,
-    family: &'static str,
+    family: String,
 }
 
 impl Page {
     /// Begins the metric `tine_NAME`.
-    pub fn family(&mut self, name: &'static str, kind: &str, help: &str) {
+    pub fn family(&mut self, name: &str, kind: &str, help: &str) {
+        self.begin(format!("tine_{name}"), kind, help);
+    }
+
+    /// Begins a metric of any name.
+    pub fn begin(&mut self, name: String, kind: &str, help: &str) {
+        let _ = writeln!(self.text, "# HELP {name} {}\n# TYPE {name} {kind}", escape(help));
         self.family = name;
-        let _ = writeln!(self.text, "# HELP tine_{name} {help}\n# TYPE tine_{name} {kind}");
     }
 
     /// Adds a sample to the metric that was begun last.
     pub fn sample(&mut self, labels: &Labels<'_>, value: impl Display) {
-        self.line("", labels, value);
+        self.line("", &join(labels), value);
     }
 
-    /// A whole metric of one sample.
-    pub fn gauge(&mut self, name: &'static str, help: &str, value: u64) {
-        self.family(name, "gauge", help);
+    /// A whole metric of one sample. It is a counter if its name ends with `_total`, and otherwise a gauge.
+    pub fn single(&mut self, name: &str, help: &str, value: u64) {
+        self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
         self.sample(&[], value);
     }
 
@@ -52,20 +60,32 @@ impl Page {
 
     /// Adds a histogram with the scoreboard's buckets.
     pub fn latencies(&mut self, labels: &Labels<'_>, bucket: impl Fn(usize) -> u64, micros: u64) {
-        let mut count = 0_u64;
-        let bounds = LATENCY_BOUNDS.iter().map(|&micros| (micros as f64 / 1e6).to_string());
-        for (place, bound) in bounds.chain(["+Inf".to_owned()]).enumerate() {
+        let bounds = LATENCY_BOUNDS.map(|micros| micros as f64 / 1e6);
+        self.histogram(&join(labels), &bounds, bucket, micros as f64 / 1e6);
+    }
+
+    /// Adds a histogram, whose last bucket has no bound. Its `labels` have been [joined](join).
+    pub fn histogram(
+        &mut self,
+        labels: &str,
+        bounds: &[f64],
+        bucket: impl Fn(usize) -> u64,
+        sum: impl Display,
+    ) {
+        let (mut count, comma) = (0_u64, if labels.is_empty() { "" } else { "," });
+        for (place, bound) in
+            bounds.iter().map(f64::to_string).chain(["+Inf".to_owned()]).enumerate()
+        {
             count = count.wrapping_add(bucket(place));
-            self.line("_bucket", &[labels, &[("le", &bound)]].concat(), count);
+            self.line("_bucket", &format!("{labels}{comma}le=\"{bound}\""), count);
         }
-        self.line("_sum", labels, micros as f64 / 1e6);
+        self.line("_sum", labels, sum);
         self.line("_count", labels, count);
     }
 
-    fn line(&mut self, suffix: &str, labels: &Labels<'_>, value: impl Display) {
-        let labels =
-            labels.iter().map(|(name, value)| label(name, value)).collect::<Vec<_>>().join(",");
-        let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-        let _ = writeln!(self.text, "tine_{}{suffix}{labels} {value}", self.family);
+    /// Adds a sample whose `labels` have been [joined](join).
+    pub fn line(&mut self, suffix: &str, labels: &str, value: impl Display) {
+        let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
+        let _ = writeln!(self.text, "{}{suffix}{open}{labels}{close} {value}", self.family);
     }
 }

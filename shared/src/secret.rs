@@ -6,12 +6,17 @@ use std::ops::{Deref, DerefMut};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use zeroize::Zeroizing;
 
 /// Keys, or something that holds them. It has no `Clone`, `Debug` does not show it, and its memory
 /// is wiped when it is dropped or outgrown.
 #[derive(Default)]
-pub struct Secret(Zeroizing<Vec<u8>>);
+pub struct Secret(Vec<u8>);
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        crate::sys::wipe(&mut self.0);
+    }
+}
 
 impl Secret {
     /// Appends a value as CBOR.
@@ -21,14 +26,14 @@ impl Secret {
 
     /// Decodes CBOR that holds secrets, through a buffer that is wiped.
     pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-        let mut scratch = Zeroizing::new([0; 4096]);
+        let mut scratch = Self(vec![0; 4096]);
         ciborium::de::from_reader_with_buffer(bytes, &mut scratch[..]).map_err(io::Error::other)
     }
 }
 
 impl From<Vec<u8>> for Secret {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Zeroizing::new(bytes))
+        Self(bytes)
     }
 }
 
@@ -53,7 +58,7 @@ impl Write for Secret {
         if needed > self.0.capacity() {
             let mut larger = Vec::with_capacity(needed.max(2 * self.0.capacity()).max(512));
             larger.extend_from_slice(&self.0);
-            self.0 = Zeroizing::new(larger);
+            *self = Self(larger);
         }
         self.0.extend_from_slice(bytes);
         Ok(bytes.len())

@@ -7,9 +7,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use tine_http::Http;
 use tine_shared::record::{self, Record};
-use tine_worker::{Listener, Simulation};
+use tine_worker::{Http, Simulation};
 
 use super::client::{Pipe, expect};
 use super::{Client, PATIENCE, Stream};
@@ -29,7 +28,7 @@ pub struct App {
 
 struct Engine {
     worker: Worker,
-    context: &'static tine_http::App,
+    context: &'static tine_worker::App,
     connections: RefCell<Vec<Connection>>,
     turn: Turn,
 }
@@ -46,7 +45,7 @@ impl App {
     pub fn http_with(set_up: impl FnOnce(Worker) -> Result<Router>) -> Self {
         let worker = detached_worker();
         let context = expect(
-            set_up(worker).and_then(|router| tine_http::App::new(worker, router)),
+            set_up(worker).and_then(|router| tine_worker::App::new(worker, router)),
             "the set-up",
         );
         let turn = |step: &mut dyn FnMut()| {
@@ -66,12 +65,12 @@ impl App {
         A: crate::tower::Application,
     {
         let worker = detached_worker();
-        let runtime = expect(tine_tower::Runtime::new(worker), "starting a runtime");
+        let runtime = expect(tine_worker::tower::Runtime::new(worker), "starting a runtime");
         let context = expect(runtime.set_up(set_up), "the set-up");
         Self::with(worker, context, Box::new(move |step| runtime.turn(context, step)))
     }
 
-    fn with(worker: Worker, context: &'static tine_http::App, turn: Turn) -> Self {
+    fn with(worker: Worker, context: &'static tine_worker::App, turn: Turn) -> Self {
         let engine = Rc::new(Engine { worker, context, connections: RefCell::default(), turn });
         Self { client: engine.client(None), engine }
     }
@@ -83,7 +82,7 @@ impl App {
 
     /// A client that comes by the listener of this name.
     pub fn on_listener(&self, name: &str) -> Client {
-        self.engine.client(Listener::named(name))
+        self.engine.client(Some(name.to_owned()))
     }
 
     /// Moves the clock of the sessions' timers forward. tokio's own clock is the real one.
@@ -136,18 +135,19 @@ impl App {
     /// Goes on with a session that an earlier release has [saved](Self::save). The error says what does not
     /// fit, as a reload's would.
     pub fn restore(&self, saved: &[u8]) -> Result<Stream> {
-        let (mut record, Engine { worker, context, .. }): (Record, _) =
-            (record::decode(saved)?, &*self.engine);
-        if let Some(misfit) = Simulation::<Http>::misfit(*worker, context, &record) {
-            return Err(misfit.into());
-        }
-        if let Some(subscriptions) = &mut record.subscriptions {
-            subscriptions.position = worker.broadcast_position();
-        }
+        let record: Record = record::decode(saved)?;
         // A WebSocket's farewell is a close frame.
         let stream =
             if record.farewell.first() == Some(&0x88) { Stream::websocket } else { Stream::events };
-        Ok(stream(io::BufReader::new(self.engine.connect(Some(record), None))))
+        let (connection, mut record, mut outcome) =
+            (self.engine.connect(None), Some(record), Ok(()));
+        (self.engine.turn)(&mut || {
+            outcome = record
+                .take()
+                .map_or(Ok(()), |record| connection.connection.borrow_mut().take_over(record));
+        });
+        outcome?;
+        Ok(stream(io::BufReader::new(connection as Box<dyn Pipe>)))
     }
 }
 
@@ -156,7 +156,7 @@ fn detached_worker() -> Worker {
     let mut settings = Settings::default();
     // The test's client answers no ping while the clock is moved.
     settings.ping_interval = None;
-    expect(Worker::detached(settings), "making a worker")
+    expect(tine_worker::detached_worker(settings), "making a worker")
 }
 
 impl Deref for App {
@@ -174,24 +174,16 @@ impl fmt::Debug for App {
 }
 
 impl Engine {
-    fn client(self: &Rc<Self>, listener: Option<Listener>) -> Client {
+    fn client(self: &Rc<Self>, listener: Option<String>) -> Client {
         let engine = Rc::clone(self);
-        Client(Box::new(move || Ok(engine.connect(None, listener))))
+        Client(Box::new(move || Ok(engine.connect(listener.as_deref()))))
     }
 
-    fn connect(
-        self: &Rc<Self>,
-        mut record: Option<Record>,
-        listener: Option<Listener>,
-    ) -> Box<dyn Pipe> {
-        let mut made = None;
-        (self.turn)(&mut || {
-            made = Some(Simulation::start(self.worker, self.context, record.take()))
-        });
-        let mut simulation = made.expect("a turn runs its step");
+    fn connect(self: &Rc<Self>, listener: Option<&str>) -> Box<InMemory> {
+        let mut simulation = Simulation::new(self.context);
         simulation.has_threads = true;
-        if listener.is_some() {
-            simulation.set_listener(listener);
+        if let Some(name) = listener {
+            simulation.set_listener(name);
         }
         let connection = Rc::new(RefCell::new(simulation));
         self.connections.borrow_mut().push(Rc::clone(&connection));

@@ -18,7 +18,7 @@ pub use daemon::Daemon;
 pub use load::{Load, Tally};
 pub use nix::sys::signal::Signal;
 pub use process::{Process, raise_descriptor_limit};
-pub use release::{assert_reloads_with_the_release, released, start_released};
+pub use release::released;
 pub use server::{Output, Server, Site};
 pub use transport::{Target, Transport};
 pub use websocket::WebSocket;

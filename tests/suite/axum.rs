@@ -94,7 +94,7 @@ fn axums_own_websocket_opens_on_a_server_that_keeps_no_connection_alive() {
 
 #[test]
 fn axums_own_streams_are_counted_as_unmovable() {
-    let server = fixture("").start("");
+    let server = fixture("").start("--retire-timeout 1s");
     let (_socket, mut events) = (WebSocket::open(server.address, "/ws/native"), server.connect());
     events.ask("/events/native").head().unwrap();
     server.reload();

@@ -1,6 +1,6 @@
 //! Line breaks in what a client sends, on their way into the log and into event streams.
 //!
-//! Headers and each field of an event are tested byte by byte in the `tine-http` crate.
+//! Headers and each field of an event are tested byte by byte in the `tine-worker` crate.
 
 use tine_tests::{WebSocket, assert_contains};
 

@@ -1,5 +1,5 @@
 //! HTTP over real sockets: what only the kernel, the pool and real time can show. The framing
-//! rules are tested byte by byte in the `tine-http` crate.
+//! rules are tested byte by byte in the `tine-worker` crate.
 
 use std::io::{self, Read};
 use std::thread;

@@ -58,3 +58,8 @@ const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
 const LINES: &str = env!("CARGO_BIN_EXE_test-lines");
 /// The echo that Autobahn judges, and the verdicts that pass.
 const AUTOBAHN: (&str, &str, &[&str]) = (DEMO, "/ws/echo", &["OK"]);
+/// Whether every site has a certificate.
+#[cfg(feature = "full")]
+const HAS_TLS: bool = false;
+/// Whether the fixture is the axum application.
+const IS_TOWER: bool = false;

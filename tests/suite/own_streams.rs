@@ -62,7 +62,7 @@ fn at_a_stop_an_event_stream_has_the_whole_drain_and_then_is_broken_off_and_coun
     assert!(frames.any(|frame| (frame.kind, frame.stream) == (crate::http2::peer::RST_STREAM, 1)));
     assert_eq!(server.exit_code(), 0);
     let log = server.log();
-    assert_contains(log.lines().last().unwrap(), "broke off 3 event streams");
+    assert_contains(log.lines().last().unwrap(), "broke off 3 streams");
     assert!(!log.contains("ERROR"), "{log}");
 }
 
@@ -74,7 +74,7 @@ fn assert_event_source_comes_back(server: &Server) {
         });
         server.reload();
     }
-    assert_contains(&server.log(), "broke off 1 event stream");
+    assert_contains(&server.log(), "broke off 1 stream");
 }
 
 #[test]

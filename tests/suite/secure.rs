@@ -15,3 +15,5 @@ use site::{fixture, site_of};
 const DEMO: &str = env!("CARGO_BIN_EXE_test-demo");
 const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
 const LINES: &str = env!("CARGO_BIN_EXE_test-lines");
+/// Whether every site has a certificate.
+const HAS_TLS: bool = true;

@@ -10,7 +10,7 @@ use crate::FIXTURE;
 pub fn site_of(binary: &str) -> Arc<Site> {
     let site = Site::new(binary);
     #[cfg(feature = "full")]
-    if env!("CARGO_CRATE_NAME") == "secure" {
+    if crate::HAS_TLS {
         site.certify();
     }
     site

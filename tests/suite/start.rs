@@ -78,7 +78,9 @@ fn a_limit_on_the_size_of_files_is_named() {
     assert_eq!(output.code, 1);
     assert_contains(&output.text, "ulimit -f");
     // In blocks of 512 bytes, this is what the message asks for.
-    let mut enough = site.wrapped(&["sh", "-c", "ulimit -f 34816; exec ./app"], "");
+    let asked = output.text.split("at least ").nth(1).unwrap().split(' ').next().unwrap();
+    let limited = format!("ulimit -f {}; exec ./app", 2048 * asked.parse::<u64>().unwrap());
+    let mut enough = site.wrapped(&["sh", "-c", &limited], "");
     assert_eq!(site.spawn(&mut enough).ready().get("/").status, 200);
 }
 

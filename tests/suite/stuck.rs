@@ -6,7 +6,7 @@ use tine_tests::{Server, WebSocket, assert_contains, wait_for, wait_until};
 use crate::fixture;
 
 const TEN_MINUTES: &str = "/sleep?ms=600000";
-const HAS_THREADS: bool = !matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"tower");
+const HAS_THREADS: bool = !crate::IS_TOWER;
 
 pub fn await_requests(server: &Server, count: usize) -> Vec<Value> {
     wait_for("the requests to be listed", || {

@@ -8,7 +8,6 @@ mod chromium;
 mod cluster;
 mod conformance;
 mod departure;
-mod deploys;
 mod differential;
 mod forgery;
 mod frozen;
@@ -24,13 +23,10 @@ mod mounting;
 mod own_metrics;
 mod own_streams;
 mod proxies;
-mod reload;
-mod rollback;
 mod site;
 mod stop;
 mod streams;
 mod stuck;
-mod supervision;
 mod tls;
 
 use site::fixture;
@@ -38,3 +34,7 @@ use site::fixture;
 const FIXTURE: &str = env!("CARGO_BIN_EXE_tower-fixture");
 /// axum's own WebSocket. Its parser, tungstenite, checks UTF-8 only at the end of a frame.
 const AUTOBAHN: (&str, &str, &[&str]) = (FIXTURE, "/ws/own", &["OK", "NON-STRICT"]);
+/// Whether every site has a certificate.
+const HAS_TLS: bool = false;
+/// Whether the fixture is the axum application.
+const IS_TOWER: bool = true;

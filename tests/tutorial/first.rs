@@ -1,4 +1,4 @@
-//! The first release of docs/tutorial.md.
+//! The program with which docs/tutorial.md begins.
 
 use serde::{Deserialize, Serialize};
 use tine::{Client, Message, Router, Session};

@@ -1,29 +1,56 @@
 //! The processes that run an application's code: the template, and the workers that it forks.
 //!
-//! A worker is a lifecycle thread, which obeys the master, and an engine, which serves the
-//! connections of its [`Intake`]. The default engine drives a [`Protocol`] on mio. Applications
-//! use all of this through the `tine` crate.
+//! Applications use all of this through the `tine` crate. Each module imports only those above it here:
+//!
+//! - `client_certificate`, `tls`, `hand_off`: a connection's keys, and its protocol's saved state.
+//! - `process`, `cluster`: a worker, its lifecycle thread, and what it shares with the others.
+//! - `intake`: where its connections come from.
+//! - `engine`: the event loop, which drives a [`Protocol`] on each.
+//! - `http`: that protocol for HTTP, with the router, sessions and tower.
 
+// What serves only HTTP/2 or tower in the layers below them is unused without that feature.
+#![cfg_attr(not(feature = "tower"), allow(dead_code))]
+
+mod client_certificate;
 mod cluster;
-#[cfg(feature = "tls")]
-mod crypto_provider;
 mod engine;
+mod hand_off;
+mod http;
 mod intake;
 mod process;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+pub mod tls;
 
+pub use client_certificate::ClientCertificate;
 pub use cluster::{Missed, PublishError, Published, Serial, SerialError, Subscription};
-#[cfg(feature = "tls")]
-pub use engine::transport::tls;
 pub use engine::{
-    Adoptee, Caller, ClientCertificate, Completion, DUPLEX_OUTPUT, HangUp, Lane, Link, Protocol,
-    Reactor, Remote, Save, SendError, Simulation, State, Ticket, decode_whole, serve,
+    Adoptee, Completion, Link, Protocol, Reactor, Remote, SendError, Simulation, serve,
 };
-pub use intake::{Event, HandOffError, Incoming, Intake, Listener, Seat, Seats};
+use engine::{Caller, DUPLEX_OUTPUT, HangUp, Lane, Ticket};
+use hand_off::decode_whole;
+pub use hand_off::{Save, State};
+pub use intake::{Event, HandOffError, Incoming, Intake, Listener, Seat};
 pub use process::{
-    ActiveRequest, Cut, Engine, Errand, Hook, Listing, Meter, Phase, Release, RouteMeter,
-    StopToken, TaskScope, Template, Weight, Worker, catch_handler, count_broken_stream,
-    report_stall, tolerate_task_panics,
+    ActiveRequest, Cut, Engine, Hook, Meter, Phase, Release, Role, StopToken, Template, Worker,
+    catch_handler, detached_worker, install_recorder,
 };
+use process::{Listing, RouteMeter, TaskScope, Weight, report_stall};
+
+pub use self::http::app::App;
+pub use self::http::body::Body;
+#[cfg(all(fuzzing, feature = "tower"))]
+pub use self::http::h2::front::check::check as check_http_2;
+pub use self::http::refusal::Refusal;
+pub use self::http::response::{IntoResponse, Json, Response};
+pub use self::http::router::Router;
+pub use self::http::router::handler::{Handler, inline, metrics, serial, streamed};
+pub use self::http::router::request::Request;
+pub use self::http::stream::session::{
+    Client, Closed, Endpoint, Event as SseEvent, Handle, IntoSession, Message, Session,
+};
+#[cfg(feature = "tower")]
+pub use self::http::tower;
+pub use self::http::{Http, serve_http};
 
 /// Any error. `?` converts to it from every error type, and from strings.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -34,4 +61,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Locks a mutex whose content stays valid even if a holder panicked.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Blocks this thread until `poll` is ready.
+fn wait_for<T>(poll: impl FnMut(&mut std::task::Context<'_>) -> std::task::Poll<T>) -> T {
+    pollster::block_on(std::future::poll_fn(poll))
 }

@@ -289,13 +289,34 @@ fn a_watch_says_not_serving_in_a_stop_without_lame_duck() {
 }
 
 #[test]
-fn a_reload_ends_a_watch_without_a_false_alarm() {
+fn a_watch_goes_on_in_the_new_worker_without_a_false_alarm() {
     let server = Site::new(DEMO).start("");
     let (client, old) = (Client::of(&server), server.workers());
     let mut watch = client.watch();
     assert_eq!(client.next(&mut watch), Some(ServingStatus::Serving));
     server.reload();
-    assert_eq!(client.next(&mut watch), None);
+    assert_eq!(client.next(&mut watch), Some(ServingStatus::Serving));
     server.await_workers(2, &old);
     assert_eq!(client.check(""), ServingStatus::Serving);
+}
+
+#[test]
+#[ignore = "needs Go and grpc-go"]
+fn grpc_go_with_health_checks_and_small_messages_fails_no_call_over_ten_reloads() {
+    let (server, built) = (Site::new(DEMO).start(""), env!("CARGO_TARGET_TMPDIR"));
+    let mut build = Command::new("go");
+    build.args(["build", "-o", &format!("{built}/grpc-go-client"), "tests/client.go"]);
+    build.envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0")]);
+    assert!(build.env("GOCACHE", format!("{built}/go")).status().unwrap().success());
+
+    let mut command = server.site.command(format!("{built}/grpc-go-client"));
+    let output = File::create(server.site.path("client.log")).unwrap();
+    command.arg(server.address.to_string()).stdin(Stdio::piped()).stdout(output);
+    let mut client = command.spawn().unwrap();
+    wait_until("the client", || server.site.read("client.log").contains("connected"));
+    for _ in 0..10 {
+        server.reload();
+    }
+    assert!(client.wait().unwrap().success());
+    server.await_workers(2, &[]);
 }

@@ -1,6 +1,6 @@
 //! The control socket: one request from `ctl`, then replies until the outcome, as lines of JSON.
 //!
-//! `ctl` is often a later build than the master, so this too only gains optional parts.
+//! `ctl` is often a later build than the master, so these are stored formats, and only gain optional parts.
 
 mod client;
 #[cfg(test)]
@@ -27,8 +27,7 @@ pub enum Request {
     Requests,
     /// Reload, as SIGHUP does.
     Reload,
-    /// Reload into the binary on disk, whatever it is and whatever it answers. This and the next are
-    /// kinds of their own, since the first release would pass over a field, and simply reload.
+    /// Reload into the binary on disk, whatever it is and whatever it answers.
     ForcedReload,
     /// Start the first workers of a reload, and keep them beside the old ones.
     Canary {

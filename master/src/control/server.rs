@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use mio::net::{UnixListener, UnixStream};
 use mio::{Interest, Registry};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
@@ -210,7 +211,7 @@ impl ControlServer {
     }
 }
 
-/// The control socket's part of the snapshot from which a new master takes over. This is a stored format.
+/// The control socket's part of the snapshot from which a new master takes over.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedControl {
     listener: Option<(Fd, SavedFile)>,

@@ -78,7 +78,6 @@ pub struct GenerationStatus {
     #[serde(flatten)]
     pub build: BuildStatus,
     pub requests: u64,
-    /// A worker of the first release does not count them.
     pub errors: Option<u64>,
     pub mean_latency_seconds: Option<f64>,
     /// A bound of the histogram.
@@ -175,7 +174,7 @@ pub struct WorkerStatus {
     pub active_requests: u64,
     pub requests: u64,
     pub memory_bytes: u64,
-    /// What waits for a thread. Neither a worker nor a master of the first release tells.
+    /// What waits for a thread.
     pub queued_requests: Option<u64>,
 }
 

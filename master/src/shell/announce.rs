@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use log::Level;
-use tine_shared::scoreboard::{HandOff, Row, Stage};
+use tine_shared::scoreboard::{HAND_OFF_LABELS, Row, Stage};
 use tine_shared::{Moment, count, journal, note};
 
 use super::Shell;
 use crate::control::Awaited;
 use crate::history::{Outcome, PastReload};
 use crate::identity::Build;
-use crate::sockets::Access;
-use crate::supervisor::{Aftermath, CANARY_IS_IN_THE_WAY, Notice, ReloadKind};
+use crate::supervisor::{Aftermath, CANARY_IS_IN_THE_WAY, Notice, ReloadKind, ServerState};
 
 /// How often systemd is asked for more time while a start or a reload lasts, and the least that
 /// it is asked for.
@@ -28,7 +27,7 @@ pub(super) struct Progress {
     /// Generations whose identity is logged once their hash is known.
     pub unnamed: Vec<(u64, Build)>,
     /// The hand-off counters at the start of the last reload.
-    hand_offs: [u64; HandOff::LABELS.len()],
+    hand_offs: [u64; HAND_OFF_LABELS.len()],
     start_failure: Option<String>,
     /// When systemd is next asked for more time.
     extend_at: Moment,
@@ -42,29 +41,11 @@ impl Shell {
 
     pub(super) fn announce(&mut self, notice: &Notice) {
         self.count(notice);
-        self.follow_settings(notice);
         let text = self.describe(notice);
         self.log(notice, &text);
         self.remember(notice, &text);
         self.tell_systemd(notice, &text);
         self.tell_operators(notice, &text);
-    }
-
-    /// What the master itself does by a generation's settings changes only once that is confirmed.
-    fn follow_settings(&mut self, notice: &Notice) {
-        match notice {
-            Notice::ReloadStarted { .. } => self.reopen_log(),
-            Notice::ReloadSucceeded { .. } => {
-                self.reopen_log();
-                self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
-                if let Err(cause) = Access::of(self.supervisor.plan())
-                    .and_then(|access| self.sockets.set_access(access))
-                {
-                    self.warn(&cause);
-                }
-            }
-            _ => {}
-        }
     }
 
     fn remember(&mut self, notice: &Notice, text: &str) {
@@ -74,12 +55,12 @@ impl Shell {
             }
             Notice::ReloadSucceeded { generation } => (generation, Outcome::Success),
             Notice::ReloadFailed { generation, .. } => (generation, Outcome::Failure),
-            Notice::Ready { .. } | Notice::CanaryServes { .. } => return self.post_bulletin(),
+            Notice::Ready { .. } | Notice::CanaryServes { .. } => return self.post_metrics(),
             _ => return,
         };
         let (build, message) = (self.progress.build.clone(), text.to_owned());
         self.history.add(PastReload { generation, build, outcome, ended: Moment::now(), message });
-        self.post_bulletin();
+        self.post_metrics();
     }
 
     pub(super) fn announce_return(&mut self, previous: u64) {
@@ -140,7 +121,7 @@ impl Shell {
     }
 
     fn count(&mut self, notice: &Notice) {
-        let header = &self.scoreboard.header;
+        let header = &self.region.scoreboard.header;
         match notice {
             Notice::Restarted(reason) => header.restarts[*reason as usize].add(1),
             Notice::ReloadStarted { kind, .. } => {
@@ -172,7 +153,7 @@ impl Shell {
             Notice::ReloadFailed { .. } | Notice::CanaryServes { .. } => {
                 ("READY=1\n".to_owned(), format!("{serving}; {text}"))
             }
-            Notice::Scaled { .. } if self.supervisor.state() == "serving" => {
+            Notice::Scaled { .. } if self.supervisor.state() == ServerState::Serving => {
                 (String::new(), serving)
             }
             Notice::ReloadStarted { .. } | Notice::Promoting { .. } => {
@@ -194,7 +175,10 @@ impl Shell {
             | Notice::RollingBack { .. }
                 if self.is_in_transition() =>
             {
-                (extend_timeout(self.start_limit()), format!("{}: {text}", self.supervisor.state()))
+                (
+                    extend_timeout(self.start_limit()),
+                    format!("{}: {text}", self.supervisor.state().label()),
+                )
             }
             Notice::LameDuck { limit, .. } | Notice::Draining { limit, .. } => {
                 (format!("STOPPING=1\n{}", extend_timeout(*limit)), text.to_owned())
@@ -217,7 +201,6 @@ impl Shell {
                 let put_off = Notice::ReloadPutOff.to_string();
                 self.control.finish(Awaited::NextReload(ReloadKind::Plain), false, &put_off);
                 self.control.refuse_next_reloads(CANARY_IS_IN_THE_WAY);
-                self.refuse_upgrade(CANARY_IS_IN_THE_WAY);
             }
             Notice::ReloadSucceeded { .. } => {
                 self.control.finish(Awaited::Reload, true, text);
@@ -225,8 +208,6 @@ impl Shell {
             }
             Notice::ReloadFailed { generation, serving, aftermath, .. } => {
                 self.control.finish(Awaited::Reload, false, text);
-                // Nothing could roll the master back from the binary that has just failed.
-                self.refuse_upgrade(text);
                 if *aftermath == Aftermath::RolledBack && self.progress.kind != ReloadKind::Return {
                     let text = format!(
                         "rolled back from gen {generation} to {}",
@@ -238,13 +219,13 @@ impl Shell {
                 }
             }
             Notice::Failure { .. } => self.control.finish(Awaited::Scale, false, text),
-            // The master would never come to rest.
-            Notice::BackingOff { .. } => self.refuse_upgrade(text),
+            Notice::UpgradeRefused { .. } => {
+                return self.control.finish(Awaited::Upgrade, false, text);
+            }
             Notice::LameDuck { .. } | Notice::Draining { .. } => {
                 let cause = "the server is stopping";
                 self.control.refuse_next_reloads(cause);
                 self.control.finish(Awaited::Scale, false, cause);
-                self.refuse_upgrade(cause);
             }
             Notice::Stopped(summary) => {
                 self.control.finish(Awaited::Stop, summary.is_clean(), text)
@@ -259,7 +240,7 @@ impl Shell {
     }
 
     fn is_in_transition(&self) -> bool {
-        matches!(self.supervisor.state(), "starting" | "reloading")
+        matches!(self.supervisor.state(), ServerState::Starting | ServerState::Reloading)
     }
 
     /// The supervisor bounds each step of a start or a reload itself, so systemd is to wait for as
@@ -275,8 +256,10 @@ impl Shell {
         Some(self.progress.extend_at)
     }
 
-    fn hand_offs(&self) -> [u64; HandOff::LABELS.len()] {
-        std::array::from_fn(|outcome| self.scoreboard.sum(|row| row.hand_offs[outcome].get()))
+    fn hand_offs(&self) -> [u64; HAND_OFF_LABELS.len()] {
+        std::array::from_fn(|outcome| {
+            self.region.scoreboard.sum(|row| row.hand_offs[outcome].get())
+        })
     }
 
     fn describe_hand_offs(&self) -> String {
@@ -286,12 +269,13 @@ impl Shell {
             .zip(self.progress.hand_offs)
             .map(|(now, then)| now.wrapping_sub(then));
         let described =
-            counts.zip(HandOff::LABELS).map(|(count, outcome)| format!("{count} {outcome}"));
+            counts.zip(HAND_OFF_LABELS).map(|(count, outcome)| format!("{count} {outcome}"));
         let mut described: Vec<_> = described.collect();
         // They move, or are counted as unmovable, once their requests have ended.
         let current = self.supervisor.generation();
         let old = self.supervisor.workers().filter(|(_, name, _)| name.generation != current);
-        let held = old.map(|(id, ..)| self.scoreboard.rows[id.0].connections.get());
+        let held = old
+            .filter_map(|(id, ..)| Some(self.workers.get(&id)?.sum(|row| row.connections.get())));
         if let behind @ 1.. = held.fold(0, u64::saturating_add) {
             described.push(format!("{behind} still on old code"));
         }
@@ -300,7 +284,8 @@ impl Shell {
 
     fn describe_retiring(&self) -> String {
         let sum = |number: fn(&Row) -> u64| {
-            self.scoreboard
+            self.region
+                .scoreboard
                 .sum(|row| if row.stage() == Some(Stage::Retiring) { number(row) } else { 0 })
         };
         format!(
@@ -312,7 +297,7 @@ impl Shell {
     }
 
     fn describe_unfinished(&self) -> String {
-        let sum = |number: fn(&Row) -> u64| self.scoreboard.sum(number);
+        let sum = |number: fn(&Row) -> u64| self.region.scoreboard.sum(number);
         format!(
             "{}, {} and {} in {}, {} of them in cleanup",
             count(sum(|row| row.active_requests.get()), "request"),
@@ -330,9 +315,10 @@ fn extend_timeout(limit: Duration) -> String {
 
 fn level(notice: &Notice) -> Level {
     match notice {
-        Notice::StartFailed { .. } | Notice::Failure { .. } | Notice::ReloadFailed { .. } => {
-            Level::Error
-        }
+        Notice::StartFailed { .. }
+        | Notice::Failure { .. }
+        | Notice::ReloadFailed { .. }
+        | Notice::UpgradeRefused { .. } => Level::Error,
         Notice::Stopped(summary) if !summary.is_clean() => Level::Error,
         Notice::BackingOff { .. }
         | Notice::HeldUp { .. }

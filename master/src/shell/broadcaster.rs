@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use mio::Registry;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -11,13 +11,9 @@ use serde::{Deserialize, Serialize};
 use socket2::Socket;
 #[cfg(feature = "redis")]
 use tine_fleet::{Member, SavedMember};
-use tine_shared::broadcast::{Books, DATAGRAM_LIMIT, Writer};
-use tine_shared::cluster_memory::ClusterMemory;
-use tine_shared::evictions::Evictions;
-use tine_shared::message::{Descriptor, Fleet, Plan};
-use tine_shared::numbering::Numbering;
-use tine_shared::scoreboard::FleetCells;
-use tine_shared::{packet, sys};
+use tine_shared::broadcast::{DATAGRAM_LIMIT, LogIndex, Writer};
+use tine_shared::message::{Fleet, Plan};
+use tine_shared::{Region, packet};
 
 use super::{READ_BUDGET, Source};
 use crate::inherited::{Fd, Kept};
@@ -26,28 +22,20 @@ use crate::no_fleet::{Member, SavedMember};
 
 #[derive(Debug)]
 pub(super) struct Broadcaster {
-    cluster_memory: File,
-    evictions: File,
-    numbering: File,
     writer: Writer,
-    publisher: Socket,
+    pub publisher: Socket,
     published: Socket,
     /// An eventfd.
-    bell: File,
+    pub bell: File,
     member: Option<Member>,
 }
 
-/// This is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct SavedBroadcaster {
-    cluster_memory: Fd,
-    evictions: Fd,
-    numbering: Fd,
-    books: Books,
+    index: LogIndex,
     publisher: Fd,
     published: Fd,
     bell: Fd,
-    #[serde(default)]
     member: Option<SavedMember>,
 }
 
@@ -60,78 +48,56 @@ impl SavedBroadcaster {
     pub fn restore(
         self,
         plan: &Plan,
-        cells: &'static FleetCells,
+        region: &'static Region,
         registry: &Registry,
     ) -> io::Result<Broadcaster> {
-        let files = [
-            self.cluster_memory.adopt()?,
-            self.evictions.adopt()?,
-            self.numbering.adopt()?,
-            self.bell.adopt()?,
-        ];
-        let member =
-            plan.fleet.clone().map(|fleet| Member::join(fleet, self.member, cells)).transpose()?;
-        Broadcaster::with(
-            files,
-            (self.publisher.adopt()?, self.published.adopt()?),
-            self.books,
-            member,
-            registry,
-        )
+        let broadcaster = Broadcaster {
+            writer: Writer::new(region, self.index),
+            publisher: self.publisher.adopt()?,
+            published: self.published.adopt()?,
+            bell: self.bell.adopt()?,
+            member: join(plan, self.member, region)?,
+        };
+        broadcaster.watched(registry)
     }
 }
 
+fn join(
+    plan: &Plan,
+    saved: Option<SavedMember>,
+    region: &'static Region,
+) -> io::Result<Option<Member>> {
+    plan.fleet
+        .clone()
+        .map(|fleet| Member::join(fleet, saved, &region.scoreboard.header.fleet))
+        .transpose()
+}
+
 impl Broadcaster {
-    pub fn new(plan: &Plan, cells: &'static FleetCells, registry: &Registry) -> io::Result<Self> {
-        let files = [
-            sys::shared_file::<ClusterMemory>("tine-commons")?,
-            sys::shared_file::<Evictions>("tine-evictions")?,
-            sys::shared_file::<Numbering>("tine-numbering")?,
+    pub fn new(plan: &Plan, region: &'static Region, registry: &Registry) -> io::Result<Self> {
+        let bell =
             OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?)
-                .into(),
-        ];
-        let member =
-            plan.fleet.clone().map(|fleet| Member::join(fleet, None, cells)).transpose()?;
-        let mut broadcaster =
-            Self::with(files, packet::pair()?, Books::default(), member, registry)?;
-        if broadcaster.member.is_none() {
-            broadcaster.writer.number_by_itself();
+                .into();
+        let (mut writer, member) =
+            (Writer::new(region, LogIndex::default()), join(plan, None, region)?);
+        if member.is_none() {
+            writer.number_by_itself();
         }
-        Ok(broadcaster)
+        let (publisher, published) = packet::pair()?;
+        published.set_nonblocking(true)?;
+        Self { writer, publisher, published, bell, member }.watched(registry)
     }
 
-    fn with(
-        [cluster_memory, evictions, numbering, bell]: [File; 4],
-        (publisher, published): (Socket, Socket),
-        books: Books,
-        member: Option<Member>,
-        registry: &Registry,
-    ) -> io::Result<Self> {
-        let log = &sys::map_shared::<ClusterMemory>(&cluster_memory)?.log;
-        let writer =
-            Writer::new(log, sys::map_shared(&evictions)?, sys::map_shared(&numbering)?, books);
-        published.set_nonblocking(true)?;
-        for descriptor in member.iter().map(Member::as_fd).chain([published.as_fd()]) {
+    fn watched(self, registry: &Registry) -> io::Result<Self> {
+        for descriptor in self.member.iter().map(Member::as_fd).chain([self.published.as_fd()]) {
             Source::Publishers.watch(registry, descriptor)?;
         }
-        Ok(Self {
-            cluster_memory,
-            evictions,
-            numbering,
-            writer,
-            publisher,
-            published,
-            bell,
-            member,
-        })
+        Ok(self)
     }
 
     pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedBroadcaster {
         SavedBroadcaster {
-            cluster_memory: kept.add(&self.cluster_memory),
-            evictions: kept.add(&self.evictions),
-            numbering: kept.add(&self.numbering),
-            books: self.writer.books().clone(),
+            index: self.writer.index().clone(),
             publisher: kept.add(&self.publisher),
             published: kept.add(&self.published),
             bell: kept.add(&self.bell),
@@ -147,16 +113,6 @@ impl Broadcaster {
     /// Why the fleet's Redis does not take or give messages.
     pub fn failure(&self) -> Option<&str> {
         self.member.as_ref()?.failure()
-    }
-
-    pub fn for_worker(&self) -> [(Descriptor, BorrowedFd<'_>); 5] {
-        [
-            (Descriptor::Commons, self.cluster_memory.as_fd()),
-            (Descriptor::Evictions, self.evictions.as_fd()),
-            (Descriptor::Numbering, self.numbering.as_fd()),
-            (Descriptor::Publisher, self.publisher.as_fd()),
-            (Descriptor::BroadcastBell, self.bell.as_fd()),
-        ]
     }
 
     pub fn set_password(&self, fleet: Option<Fleet>) {

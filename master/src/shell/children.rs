@@ -90,6 +90,7 @@ impl Shell {
                 match self
                     .templates
                     .remove(&generation)
+                    .filter(|template| !template.is_dismissed)
                     .map(|template| template.cause_of_exit(status))
                 {
                     Some(cause) if generation == TRIAL => self.on_trial_exit(&cause),

@@ -7,7 +7,7 @@ use tine_shared::prometheus::Page;
 use super::Shell;
 use crate::control::{BuildStatus, GenerationStatus};
 use crate::identity::Build;
-use crate::supervisor::{Event, WorkerId};
+use crate::supervisor::{Event, ServerState, WorkerId};
 use crate::traffic::Counts;
 
 /// The newest so many generations have metrics. Slow retirements can keep more.
@@ -24,7 +24,7 @@ impl Shell {
     pub(super) fn collect_counts(&mut self, workers: impl IntoIterator<Item = WorkerId>) {
         for id in workers {
             let Some(worker) = self.workers.get_mut(&id) else { continue };
-            let (generation, counts) = worker.take_counts(&self.scoreboard.rows[id.0]);
+            let (generation, counts) = worker.take_counts();
             let totals = self.releases.get_mut(&generation).map(|release| &mut release.counts);
             for sum in totals.into_iter().chain([self.unjudged.entry(generation).or_default()]) {
                 *sum = sum.plus(counts);
@@ -37,7 +37,7 @@ impl Shell {
     }
 
     pub(super) fn read_responses(&mut self) {
-        self.post_bulletin();
+        self.post_metrics();
         let answered = std::mem::take(&mut self.unjudged).into_iter();
         self.events.push_back(Event::Responses(
             answered.map(|(generation, counts)| (generation, counts.into())).collect(),
@@ -53,7 +53,8 @@ impl Shell {
     }
 
     pub(super) fn generation_statuses(&self) -> Vec<GenerationStatus> {
-        let is_comparing = matches!(self.supervisor.state(), "reloading" | "canary");
+        let is_comparing =
+            matches!(self.supervisor.state(), ServerState::Reloading | ServerState::Canary);
         let statuses = self.releases.iter().map(|(&generation, release)| {
             let counts = release.counts.minus(if is_comparing {
                 release.earlier_counts
@@ -65,7 +66,7 @@ impl Shell {
                 role: self.supervisor.role(generation).to_owned(),
                 build: (&release.binary.build).into(),
                 requests: counts.responses,
-                errors: self.supervisor.counts_errors(generation).then_some(counts.errors),
+                errors: Some(counts.errors),
                 mean_latency_seconds: counts.mean_latency().map(|mean| mean.as_secs_f64()),
                 p99_latency_seconds: counts.p99_bound().map(|bound| bound.as_secs_f64()),
             }
@@ -73,7 +74,7 @@ impl Shell {
         statuses.collect()
     }
 
-    pub(super) fn post_bulletin(&mut self) {
+    pub(super) fn post_metrics(&mut self) {
         self.collect_all_counts();
         let (mut page, releases) =
             (Page::default(), self.releases.iter().rev().take(GENERATION_LIMIT));
@@ -107,11 +108,9 @@ impl Shell {
         page.family(
             "release_errors_total",
             "counter",
-            "500, 502, 504, and gRPC's UNKNOWN and INTERNAL, by generation.",
+            "500, 502, 504, and their like in gRPC, by generation.",
         );
-        for (generation, release) in
-            releases.clone().filter(|(number, _)| self.supervisor.counts_errors(**number))
-        {
+        for (generation, release) in releases.clone() {
             page.sample(&[("generation", generation)], release.counts.errors);
         }
         page.family("release_request_duration_seconds", "histogram", "Latency, by generation.");
@@ -119,6 +118,6 @@ impl Shell {
             let Counts { latencies, latency_sum, .. } = release.counts;
             page.latencies(&[("generation", generation)], |bucket| latencies[bucket], latency_sum);
         }
-        self.bulletin.write(&page.text);
+        self.region.master_metrics.write(&page.text);
     }
 }

@@ -2,21 +2,21 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
-use tine_shared::message::{Command, Descriptor, Plan, ToTemplate};
-use tine_shared::{lines, log_file, log_line, packet};
+use tine_shared::message::{Command, Plan, ToTemplate};
+use tine_shared::{journal, lines, log_file, packet};
 
 use super::Shell;
 use crate::inherited::{Fd, Kept};
 
-/// Where the workers find the file. With [`Fd`]s this is a stored format.
+/// Where the workers find the file.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct LogSockets<S = Socket> {
     sender: S,
-    receiver: S,
+    pub receiver: S,
 }
 
 impl LogSockets {
@@ -26,13 +26,9 @@ impl LogSockets {
         Ok(Self { sender, receiver })
     }
 
-    pub fn for_worker(&self) -> (Descriptor, BorrowedFd<'_>) {
-        (Descriptor::Log, self.receiver.as_fd())
-    }
-
     /// Has the master log as `plan` says. Returns whether there is another file for the others.
     pub fn apply(&self, plan: &Plan) -> Result<bool, String> {
-        log_line::set_json(plan.logs_json);
+        journal::set_json(plan.logs_json);
         let opened = open(plan)?;
         let Some(file) = opened.as_ref().or(log_file::original()) else { return Ok(false) };
         log_file::share(file, &self.sender, &self.receiver)
@@ -42,7 +38,7 @@ impl LogSockets {
 
     /// Like [`apply`](Self::apply), with the file that is open already.
     pub fn resume(&self, plan: &Plan) {
-        log_line::set_json(plan.logs_json);
+        journal::set_json(plan.logs_json);
         // This fails only for want of a descriptor, and then the next USR1 mends it.
         let _ = plan.log_file.as_ref().map(|_| log_file::resume(&self.receiver));
     }

@@ -1,14 +1,12 @@
 //! The master's loop: it turns signals, exits and messages into events, and carries out actions.
 
 mod announce;
-mod boards;
 mod broadcaster;
 mod children;
 mod figures;
-#[cfg(test)]
-mod format_1;
 mod leaving;
 mod logging;
+mod memory;
 mod operator;
 mod releases;
 mod snapshot;
@@ -29,32 +27,27 @@ use signal_hook::consts::{
 };
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tine_shared::bulletin::Bulletin;
-use tine_shared::in_flight::InFlight;
-use tine_shared::message::{Command, ToTemplate};
-use tine_shared::scoreboard::{Row, Scoreboard, Stage};
-use tine_shared::series::SeriesTable;
-use tine_shared::{Moment, journal, note};
+use tine_shared::message::{Command, Spawn, ToTemplate};
+use tine_shared::scoreboard::Row;
+use tine_shared::{Moment, Region, journal, note};
 
 use self::announce::Progress;
-use self::boards::Boards;
 use self::broadcaster::Broadcaster;
 use self::children::Groups;
 use self::leaving::Leaving;
 use self::logging::LogSockets;
+use self::memory::SharedFiles;
 pub use self::snapshot::try_snapshot;
 pub use self::start::{Master, StartError};
 use self::template::Template;
 pub(crate) use self::token::Source;
-use self::upgrade::Upgrade;
 use self::watch::Watch;
 use self::worker::Worker;
 use crate::control::ControlServer;
 use crate::history::History;
-use crate::identity::Stamp;
 use crate::owned_file::OwnedFile;
 use crate::release::{Binary, Launch, Release};
-use crate::sockets::Sockets;
+use crate::sockets::{Access, Sockets};
 use crate::supervisor::{
     Action, Event, Notice, ReloadKind, Scale, StopSignal, Supervisor, WorkerId,
 };
@@ -77,26 +70,22 @@ struct Shell {
     own: Binary,
     launch: Launch,
     releases: BTreeMap<u64, Release>,
-    /// The binary on disk, if a person has rolled it back.
-    rejected: Option<Stamp>,
     templates: BTreeMap<u64, Template>,
     workers: BTreeMap<WorkerId, Worker>,
     /// What each generation has answered, and the supervisor has yet to hear.
     unjudged: BTreeMap<u64, Counts>,
     groups: Groups,
     sockets: Sockets,
-    scoreboard: &'static Scoreboard,
-    bulletin: &'static Bulletin,
-    series: &'static SeriesTable,
-    in_flight: &'static InFlight,
-    boards: Boards,
+    region: &'static Region,
+    files: SharedFiles,
     log: LogSockets,
     watch: Watch,
     broadcaster: Broadcaster,
     notifier: Notifier,
     progress: Progress,
     history: History,
-    upgrade: Option<Upgrade>,
+    /// The release that an upgrade tries, or has tried.
+    successor: Option<Release>,
     leaving: Leaving,
     pidfile: Option<OwnedFile>,
     /// Last, so that when `ctl stop` sees its connection end, the other files are gone.
@@ -192,7 +181,7 @@ impl Shell {
         self.events.push_back(event);
         while let Some(event) = self.events.pop_front() {
             let actions = self.supervisor.handle(event, Moment::now());
-            self.scoreboard.header.workers.set(self.supervisor.wanted() as u64);
+            self.region.scoreboard.header.workers.set(self.supervisor.wanted() as u64);
             for action in actions {
                 self.carry_out(action);
             }
@@ -213,14 +202,37 @@ impl Shell {
                 }
             }
             Action::Revive { previous } => self.announce_return(previous),
-            Action::RejectBinary(generation) => self.reject_binary(generation),
+            Action::LookAtDisk => self.events.push_back(Event::OnDisk(self.launch.stamp())),
+            Action::ReopenLog => self.reopen_log(),
+            Action::ApplySettings => {
+                self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
+                if let Err(cause) = Access::of(self.supervisor.plan())
+                    .and_then(|access| self.sockets.set_access(access))
+                {
+                    self.warn(&cause);
+                }
+            }
+            Action::TryUpgrade => {
+                let failure = self.begin_trial().err();
+                self.events.extend(failure.map(Event::UpgradeFailed));
+            }
+            Action::EndTrial => self.end_trial(),
+            Action::ExecuteUpgrade => {
+                self.events.extend(self.replace_process().map(Event::UpgradeFailed))
+            }
             Action::ForgetGeneration(generation) => drop(self.releases.remove(&generation)),
             Action::MakeCurrent(generation) => {
-                self.scoreboard.header.generation.set(generation);
+                self.region.scoreboard.header.generation.set(generation);
                 journal::set_identity("master", generation);
             }
-            Action::Spawn { id, generation, index, is_smoke_tested } => {
-                self.spawn_worker(id, generation, index, is_smoke_tested)
+            Action::Spawn { id, loops, generation, index, is_smoke_tested } => {
+                let spawn = Spawn {
+                    index,
+                    rows: id.0..id.0 + loops,
+                    listeners: Vec::new(),
+                    is_smoke_tested,
+                };
+                self.spawn_worker(id, generation, spawn)
             }
             Action::Tell(id, command) => {
                 if let Some(worker) = self.workers.get(&id) {
@@ -229,21 +241,21 @@ impl Shell {
             }
             Action::Kill(id) => _ = self.workers.entry(id).and_modify(Worker::kill),
             Action::ReadHeartbeats => {
-                let rows = self.workers.keys().map(|&id| (id, &self.scoreboard.rows[id.0]));
-                let turning = rows.filter(|(_, row)| row.stage() != Some(Stage::Cleanup));
-                self.events.push_back(Event::Heartbeats(
-                    turning.map(|(id, row)| (id, row.heartbeat.get())).collect(),
-                ));
+                let beats = self
+                    .workers
+                    .iter_mut()
+                    .filter_map(|(&id, worker)| Some((id, worker.heartbeat()?)));
+                self.events.push_back(Event::Heartbeats(beats.collect()));
             }
             Action::ReadResponses => self.read_responses(),
             Action::CheckQueue => {
                 // The queue is asked twice, since a worker may send between the two looks.
                 let is_empty = self.sockets.is_queue_empty()
-                    && !self.scoreboard.used_rows().iter().any(Row::is_handing_off)
+                    && !self.region.scoreboard.used_rows().iter().any(Row::is_handing_off)
                     && self.sockets.is_queue_empty();
                 self.events.extend(is_empty.then_some(Event::QueueEmpty))
             }
-            Action::ClearSamples => drop(self.boards.samples.set_len(0)),
+            Action::ClearSamples => drop(self.files.samples.set_len(0)),
             Action::KeepListeners(bindings) => {
                 for id in self.sockets.keep(&bindings, self.supervisor.generation(), Moment::now())
                 {

@@ -11,7 +11,7 @@ use crate::control::{
     Awaited, FleetStatus, LastReload, ReloadStatus, Request, RequestStatus, Status, WorkerStatus,
 };
 use crate::history::Outcome;
-use crate::supervisor::{CANARY_IS_IN_THE_WAY, Event, ReloadKind, Scale, StopSignal};
+use crate::supervisor::{Event, ReloadKind, Scale, StopSignal};
 
 /// `ctl requests` shows only so many of the oldest.
 const REQUESTS_LIMIT: usize = 3000;
@@ -36,10 +36,7 @@ impl Shell {
             Request::Canary { is_forced: true } => reload(ReloadKind::ForcedCanary),
             Request::Promote => (Awaited::Reload, Event::Promote),
             Request::Rollback => (Awaited::Rollback, Event::Rollback),
-            Request::Upgrade if self.supervisor.has_canary() => {
-                return self.control.refuse(client, CANARY_IS_IN_THE_WAY);
-            }
-            Request::Upgrade => (Awaited::Upgrade, Event::Tick),
+            Request::Upgrade => (Awaited::Upgrade, Event::Upgrade),
             Request::Scale { workers: workers @ 1..=WORKER_LIMIT } => {
                 (Awaited::Scale, Event::Scale(Scale::To(workers)))
             }
@@ -60,10 +57,6 @@ impl Shell {
             return self.control.refuse(client, objection);
         }
         self.control.wait(client, awaited);
-        if awaited == Awaited::Upgrade {
-            // A trial under way may be of a binary that has been replaced since.
-            self.restart_upgrade();
-        }
         self.dispatch(event);
     }
 
@@ -80,14 +73,14 @@ impl Shell {
     fn requests(&self) -> Vec<RequestStatus> {
         let names: BTreeMap<_, _> =
             self.supervisor.workers().map(|(id, name, _)| (id.0, name)).collect();
-        let (listed, now) = (self.in_flight.list(|_| true), Moment::now());
+        let (listed, now) = (self.region.in_flight.list(|_| true), Moment::now());
         let describe = |request: &Listed| {
             let name = names.get(&request.row)?;
             Some(RequestStatus {
                 pid: name.pid?,
                 generation: name.generation,
                 method: request.method.to_string(),
-                route: request.route(self.series),
+                route: request.route(&self.region.series),
                 seconds: (now - request.since).as_millis() as f64 / 1e3,
                 state: request.activity.label().to_owned(),
             })
@@ -101,31 +94,31 @@ impl Shell {
         let generation = self.supervisor.generation();
         let mut workers: Vec<_> = (self.supervisor.workers())
             .filter_map(|(id, name, state)| {
-                let row = &self.scoreboard.rows[id.0];
+                let worker = self.workers.get(&id)?;
                 Some(WorkerStatus {
                     pid: name.pid?,
                     generation: name.generation,
                     index: name.index,
                     state: state.to_owned(),
-                    connections: row.connections.get(),
-                    active_requests: row.active_requests.get(),
-                    requests: row.requests().wrapping_sub(self.workers.get(&id)?.earlier_requests),
-                    memory_bytes: row.memory.get(),
-                    queued_requests: row.queue_length(),
+                    connections: worker.sum(|row| row.connections.get()),
+                    active_requests: worker.sum(|row| row.active_requests.get()),
+                    requests: worker.requests(),
+                    memory_bytes: worker.sum(|row| row.memory.get()),
+                    queued_requests: Some(worker.sum(|row| row.queued.get())),
                 })
             })
             .collect();
         workers.sort_by_key(|worker| (worker.generation, worker.index));
         Status {
             pid: std::process::id(),
-            state: self.supervisor.state().to_owned(),
+            state: self.supervisor.state().label().to_owned(),
             generation,
-            uptime_seconds: self.scoreboard.header.uptime(now).as_secs(),
+            uptime_seconds: self.region.scoreboard.header.uptime(now).as_secs(),
             listeners: self.sockets.locations(),
             listener_names: self.sockets.names(&self.supervisor.plan().bindings),
             binary: self.launch.binary.display().to_string(),
             binary_changed: self.is_disk_unused(),
-            binary_rejected: self.is_disk_rejected(),
+            binary_rejected: self.supervisor.is_rejected_binary(self.launch.stamp()),
             master: (&self.own.build).into(),
             master_is_older: self
                 .running()
@@ -153,7 +146,7 @@ impl Shell {
 
     fn fleet_status(&self) -> Option<FleetStatus> {
         let (fleet, cells) =
-            (self.supervisor.plan().fleet.as_ref()?, &self.scoreboard.header.fleet);
+            (self.supervisor.plan().fleet.as_ref()?, &self.region.scoreboard.header.fleet);
         Some(FleetStatus {
             name: fleet.name.clone(),
             redis: fleet.url.to_string(),

@@ -19,9 +19,6 @@ impl Shell {
         let Some(previous) =
             self.progress.revives.and_then(|previous| self.releases.get(&previous))
         else {
-            if self.progress.kind.is_forced() {
-                self.rejected = None;
-            }
             let mut release = self.release_on_disk(generation)?;
             if let Some(running) = self.running() {
                 release.files = running.files.for_next_generation();
@@ -34,9 +31,11 @@ impl Shell {
         Ok(release)
     }
 
-    /// Unless that has been rolled back: certbot's hook, for one, would deploy it again.
+    /// Unless that has been rolled back.
     pub(super) fn release_on_disk(&mut self, generation: u64) -> Result<Release, String> {
-        if let Some(running) = self.running().filter(|_| self.is_disk_rejected()) {
+        if let Some(running) =
+            self.running().filter(|_| self.supervisor.is_rejected_binary(self.launch.stamp()))
+        {
             let release = running.again(&self.launch)?;
             self.warn(&format!(
                 "keeping the running binary, since the one at {} has been rolled back (replace it, or use ctl reload --force)",
@@ -44,15 +43,8 @@ impl Shell {
             ));
             return Ok(release);
         }
-        self.rejected = None;
         let known = self.releases.values().map(|release| &release.binary).chain([&self.own]);
         self.launch.resolve(generation, known)
-    }
-
-    pub(super) fn is_disk_rejected(&self) -> bool {
-        self.rejected.is_some()
-            && self.rejected == self.launch.stamp()
-            && self.running().map(|running| running.binary.stamp) != self.rejected
     }
 
     /// Whether the binary on disk is neither the current generation's, nor a canary's.
@@ -62,13 +54,6 @@ impl Shell {
         let is_on_disk = |release: &Release| release.is_on_disk(&self.launch);
         self.running().is_some_and(|running| !is_on_disk(running))
             && !canary.is_some_and(is_on_disk)
-    }
-
-    pub(super) fn reject_binary(&mut self, generation: u64) {
-        let stamp = self.releases.get(&generation).map(|release| release.binary.stamp);
-        if stamp.is_some() && stamp == self.launch.stamp() {
-            self.rejected = stamp;
-        }
     }
 
     /// A generation's template has told its version.
@@ -86,7 +71,7 @@ impl Shell {
             self.progress.unnamed.extract_if(.., |(_, build)| !build.hash.is_pending()).collect();
         for (generation, build) in known {
             self.inform(&format!("gen {generation} is {build}"));
-            self.post_bulletin();
+            self.post_metrics();
         }
         (!self.progress.unnamed.is_empty()).then_some(now + HASH_CHECK)
     }

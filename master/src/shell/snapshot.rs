@@ -2,8 +2,7 @@
 //!
 //! If messages wait for the fleet's Redis, a zero byte follows, and then those, as CBOR.
 //!
-//! It holds the text of private keys, so it is only ever in a memfd. A release may add a field with
-//! a default; `format_1` has the sample.
+//! It holds the text of private keys, so it is only ever in a memfd. It is a private format.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
@@ -14,21 +13,19 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Pid, fchdir};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
-use tine_shared::message::{FORMAT_VERSION, FromTemplate};
-use tine_shared::scoreboard::Scoreboard;
-use tine_shared::{Moment, journal, lines, packet, sys};
+use tine_shared::message::{FromTemplate, other_protocol};
+use tine_shared::{Moment, PROTOCOL, journal, lines, packet, sys};
 
 use super::announce::Progress;
-use super::boards::Boards;
 use super::broadcaster::SavedBroadcaster;
 use super::children::Groups;
 use super::logging::LogSockets;
+use super::memory::SharedFiles;
 use super::template::SavedTemplate;
 use super::worker::SavedWorker;
 use super::{Shell, Signals, Source};
 use crate::control::{Awaited, SavedControl};
 use crate::history::History;
-use crate::identity::Stamp;
 use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::SavedFile;
 use crate::release::{Binary, Launch, Release};
@@ -36,7 +33,6 @@ use crate::sockets::SavedSockets;
 use crate::supervisor::{SavedSupervisor, Supervisor, WorkerId};
 use crate::systemd::Notifier;
 
-/// This is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Snapshot {
     version: u32,
@@ -47,12 +43,11 @@ pub(super) struct Snapshot {
     supervisor: SavedSupervisor,
     launch: Launch,
     releases: BTreeMap<u64, Release<Fd>>,
-    rejected: Option<Stamp>,
     templates: BTreeMap<u64, SavedTemplate>,
     workers: BTreeMap<WorkerId, SavedWorker>,
     killed_groups: Vec<i32>,
     sockets: SavedSockets,
-    boards: Boards<Fd>,
+    files: SharedFiles<Fd>,
     log: LogSockets<Fd>,
     broadcaster: SavedBroadcaster,
     history: History,
@@ -65,23 +60,15 @@ impl Snapshot {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let mut parts = bytes.splitn(2, |&byte| byte == 0);
-        let text = str::from_utf8(parts.next().unwrap_or_default()).map_err(io::Error::other)?;
-        let mut snapshot = Self::parse(text)?;
+        let json = parts.next().unwrap_or_default();
+        if let Some(version) = other_protocol(json) {
+            return Err(io::Error::other(format!(
+                "it is of protocol {version}, and this build of {PROTOCOL}"
+            )));
+        }
+        let mut snapshot: Self = serde_json::from_slice(json)?;
         parts.try_for_each(|queue| snapshot.broadcaster.restore_queue(queue))?;
         Ok(snapshot)
-    }
-
-    pub fn parse(text: &str) -> io::Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        match serde_json::from_str(text)? {
-            Versioned { version: FORMAT_VERSION } => Ok(serde_json::from_str(text)?),
-            Versioned { version } => Err(io::Error::other(format!(
-                "it is of format {version}, and this build reads format {FORMAT_VERSION}"
-            ))),
-        }
     }
 }
 
@@ -104,7 +91,7 @@ impl Shell {
         kept: &mut Kept<'a>,
     ) -> io::Result<File> {
         let snapshot = Snapshot {
-            version: FORMAT_VERSION,
+            version: PROTOCOL,
             directory,
             own: next.binary.clone(),
             supervisor: self.supervisor.save(),
@@ -114,7 +101,6 @@ impl Shell {
                 .iter()
                 .map(|(&number, release)| (number, release.save(kept)))
                 .collect(),
-            rejected: self.rejected,
             templates: self
                 .templates
                 .iter()
@@ -127,7 +113,7 @@ impl Shell {
                 .collect(),
             killed_groups: self.groups.0.iter().map(|group| group.as_raw()).collect(),
             sockets: self.sockets.save(kept),
-            boards: self.boards.save(kept),
+            files: self.files.save(kept),
             log: self.log.save(kept),
             broadcaster: self.broadcaster.save(kept),
             history: self.history.clone(),
@@ -161,8 +147,8 @@ impl Shell {
         sys::close_inherited_on_exec()?;
         saved.own.build.version = version;
 
-        let (poll, now, boards) = (Poll::new()?, Moment::now(), saved.boards.restore()?);
-        let registry = poll.registry();
+        let (poll, now, files) = (Poll::new()?, Moment::now(), saved.files.restore()?);
+        let (registry, region) = (poll.registry(), sys::map_shared(&files.region)?);
         Source::Signals.watch(registry, signals.get_read())?;
         let releases =
             saved.releases.into_iter().map(|(number, release)| Ok((number, release.restore()?)));
@@ -170,39 +156,32 @@ impl Shell {
             .templates
             .into_iter()
             .map(|(number, template)| Ok((number, template.restore(number, registry)?)));
-        let workers =
-            saved.workers.into_iter().map(|(id, worker)| Ok((id, worker.restore(id, registry)?)));
+        let workers = saved
+            .workers
+            .into_iter()
+            .map(|(id, worker)| Ok((id, worker.restore(id, region, registry)?)));
         let supervisor = Supervisor::restore(saved.supervisor, now);
-        let scoreboard: &Scoreboard = sys::map_shared(&boards.scoreboard)?;
         let mut shell = Self {
-            broadcaster: saved.broadcaster.restore(
-                supervisor.plan(),
-                &scoreboard.header.fleet,
-                registry,
-            )?,
+            broadcaster: saved.broadcaster.restore(supervisor.plan(), region, registry)?,
             supervisor,
             events: VecDeque::new(),
             program,
             own: saved.own,
             launch: saved.launch,
             releases: releases.collect::<io::Result<_>>()?,
-            rejected: saved.rejected,
             templates: templates.collect::<io::Result<_>>()?,
             workers: workers.collect::<io::Result<_>>()?,
             unjudged: BTreeMap::new(),
             groups: Groups(saved.killed_groups.into_iter().map(Pid::from_raw).collect()),
             sockets: saved.sockets.restore()?,
-            scoreboard,
-            bulletin: sys::map_shared(&boards.bulletin)?,
-            series: sys::map_shared(&boards.series)?,
-            in_flight: sys::map_shared(&boards.in_flight)?,
-            boards,
+            region,
+            files,
             log: saved.log.restore()?,
             watch: Default::default(),
             notifier: Notifier::from_environment(now)?,
             progress: Progress::default(),
             history: saved.history,
-            upgrade: None,
+            successor: None,
             leaving: Default::default(),
             pidfile: saved.pidfile.map(SavedFile::restore).transpose()?,
             control: saved.control.restore(registry)?,
@@ -210,9 +189,9 @@ impl Shell {
             signals,
         };
         journal::set_identity("master", shell.supervisor.generation());
-        journal::count_losses_in(&shell.scoreboard.header.lost_log_lines);
+        journal::count_losses_in(&shell.region.scoreboard.header.lost_log_lines);
         shell.log.resume(shell.supervisor.plan());
-        shell.post_bulletin();
+        shell.post_metrics();
         let text = format!("upgrade complete: the master is {}", shell.own.build);
         tine_shared::note!(Info, "{text}");
         shell.control.finish(Awaited::Upgrade, true, &text);

@@ -12,15 +12,14 @@ use signal_hook::consts::{
 };
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tine_shared::message::Plan;
-use tine_shared::scoreboard::Scoreboard;
 use tine_shared::settings::Files;
-use tine_shared::{Moment, journal, sys};
+use tine_shared::{Moment, Region, journal, sys};
 
 use super::announce::Progress;
-use super::boards::Boards;
 use super::broadcaster::Broadcaster;
 use super::children::Groups;
 use super::logging::LogSockets;
+use super::memory::SharedFiles;
 use super::{Shell, Signals, Source};
 use crate::control::ControlServer;
 use crate::history::History;
@@ -129,16 +128,14 @@ impl Shell {
             ControlServer::new(plan.control.as_deref(), poll.registry()),
         )?;
 
-        let boards = attempt("create the scoreboard", Boards::new())?;
-        let scoreboard: &Scoreboard =
-            attempt("map the scoreboard", sys::map_shared(&boards.scoreboard))?;
+        let shared = attempt("create the shared memory", SharedFiles::new())?;
+        let region: &Region = attempt("map the shared memory", sys::map_shared(&shared.region))?;
+        let scoreboard = &region.scoreboard;
         scoreboard.header.set_started(now);
         journal::count_losses_in(&scoreboard.header.lost_log_lines);
         scoreboard.header.generation.set(1);
-        let broadcaster = attempt(
-            "create the broadcast log",
-            Broadcaster::new(&plan, &scoreboard.header.fleet, poll.registry()),
-        )?;
+        let broadcaster =
+            attempt("create the broadcast log", Broadcaster::new(&plan, region, poll.registry()))?;
 
         let launch = attempt("find the binary", Launch::detect())?;
         let mut first = attempt(
@@ -155,25 +152,21 @@ impl Shell {
             program,
             own: first.binary.clone(),
             launch,
-            rejected: None,
             unjudged: BTreeMap::new(),
             releases: BTreeMap::from([(1, first)]),
             templates: BTreeMap::new(),
             workers: BTreeMap::new(),
             groups: Groups::default(),
             sockets: attempt("create the hand-off queue", Sockets::new(activated))?,
-            scoreboard,
-            bulletin: attempt("map the bulletin", sys::map_shared(&boards.bulletin))?,
-            series: attempt("map the series", sys::map_shared(&boards.series))?,
-            in_flight: attempt("map the requests in flight", sys::map_shared(&boards.in_flight))?,
-            boards,
+            region,
+            files: shared,
             log,
             watch: Default::default(),
             broadcaster,
             notifier: attempt("use NOTIFY_SOCKET", Notifier::from_environment(now))?,
             progress: Progress::default(),
             history: History::default(),
-            upgrade: None,
+            successor: None,
             leaving: Default::default(),
             pidfile,
             control,

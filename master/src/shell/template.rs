@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use tine_shared::lines::{self, LineReader};
 use tine_shared::message::{
-    CapturedStderr, FORMAT_VERSION, FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT,
-    TEMPLATE_VARIABLE, ToTemplate,
+    CapturedStderr, FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
+    ToTemplate, other_protocol,
 };
 use tine_shared::settings::Files;
-use tine_shared::{Ability, note, packet, title};
+use tine_shared::{PROTOCOL, note, packet, title};
 
 use super::upgrade::TRIAL;
 use super::{READ_BUDGET, Shell, Source, children};
@@ -39,12 +39,14 @@ pub(super) struct Template {
     pub socket: Socket,
     /// Only its first message is trusted: privileges are dropped after it.
     pub has_spoken: bool,
+    /// Set for a trial whose outcome is of no more interest.
+    pub is_dismissed: bool,
     failure: Option<String>,
     stderr: Option<LineReader<pipe::Receiver>>,
     last_words: VecDeque<String>,
 }
 
-/// A template that is ready. This is a stored format.
+/// A template that is ready.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct SavedTemplate {
     pid: i32,
@@ -79,6 +81,7 @@ impl Template {
             pid,
             socket,
             has_spoken: false,
+            is_dismissed: false,
             failure: None,
             stderr,
             last_words: VecDeque::new(),
@@ -140,6 +143,7 @@ impl Shell {
             self.progress.build = release.binary.build.clone();
             self.releases.insert(generation, release);
         }
+        self.supervisor.note_binary(generation, self.releases[&generation].binary.stamp);
         if let Some(warning) = self.releases[&generation].directory_warning() {
             self.warn(&warning);
         }
@@ -164,17 +168,13 @@ impl Shell {
 
         let socket_names = systemd::socket_names();
         let start = ToTemplate::Start(Start {
-            version: FORMAT_VERSION,
+            version: PROTOCOL,
             master: Pid::this().as_raw(),
             program: self.program.clone(),
             generation,
             files: release.files.clone(),
             socket_activated: !socket_names.is_empty(),
             socket_names,
-            abilities: Ability::ALL
-                .into_iter()
-                .filter(|&ability| ability != Ability::Fleet || cfg!(feature = "redis"))
-                .collect(),
             skips_hook: release.skips_hook,
             captured_stderr: inode
                 .map(|inode| CapturedStderr { inode, original: original.as_raw_fd() }),
@@ -276,14 +276,14 @@ impl Shell {
             return Ok(());
         };
         let is_first = !std::mem::replace(&mut template.has_spoken, true);
-        if is_first {
-            check_version(payload)?;
+        if let Some(version) = other_protocol(payload).filter(|_| is_first) {
+            return Err(format!(
+                "it speaks protocol {version} and the master {PROTOCOL} (restart the server to run this release)"
+            ));
         }
-        match serde_json::from_slice(payload).map_err(|error| {
-            format!(
-                "the master cannot understand it (restart the server to run this release): {error}"
-            )
-        })? {
+        match serde_json::from_slice(payload)
+            .map_err(|error| format!("the master cannot understand it: {error}"))?
+        {
             FromTemplate::Hello { plan, files, warnings, .. } if is_first => {
                 self.on_hello(generation, plan, files, warnings)?
             }
@@ -292,7 +292,9 @@ impl Shell {
             FromTemplate::SnapshotFits if generation == TRIAL => self.on_snapshot_fits(),
             FromTemplate::Ready => self.dispatch(Event::TemplateReady(generation)),
             FromTemplate::Failed { cause } => return Err(cause),
-            FromTemplate::Hello { .. } | FromTemplate::SnapshotFits | FromTemplate::Unknown => {}
+            FromTemplate::Hello { .. }
+            | FromTemplate::SnapshotFits
+            | FromTemplate::Mismatch { .. } => {}
         }
         Ok(())
     }
@@ -309,22 +311,8 @@ impl Shell {
         let Some(release) = release.filter(|_| self.supervisor.awaits_template(generation)) else {
             return Ok(());
         };
-        let running = self.supervisor.plan();
-        let is_same_fleet = match (&plan.fleet, &running.fleet) {
-            (Some(new), Some(old)) => new.matches(old),
-            (new, old) => new == old,
-        };
-        let fixed = [
-            ("user", plan.user != running.user),
-            ("group", plan.group != running.group),
-            ("control", plan.control != running.control),
-            ("pidfile", plan.pidfile != running.pidfile),
-            ("fleet", !is_same_fleet),
-        ];
-        if let Some((setting, _)) = fixed.into_iter().find(|(_, has_changed)| *has_changed) {
-            return Err(format!("the setting {setting} has changed, which needs a restart"));
-        }
-        if plan.log_file != running.log_file {
+        self.supervisor.objection_to(&plan).map_or(Ok(()), Err)?;
+        if plan.log_file != self.supervisor.plan().log_file {
             super::logging::open(&plan)?;
         }
         let opened = self.sockets.open(&plan.bindings, Access::of(&plan)?, generation);
@@ -337,19 +325,5 @@ impl Shell {
         warnings.iter().for_each(|warning| self.warn(warning));
         self.dispatch(Event::TemplatePlanned(generation, plan));
         Ok(())
-    }
-}
-
-/// Looks at the version alone, since in another version the rest may have any shape.
-fn check_version(payload: &[u8]) -> Result<(), String> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    match serde_json::from_slice(payload) {
-        Ok(Versioned { version }) if version != FORMAT_VERSION => Err(format!(
-            "it speaks format {version} and the master format {FORMAT_VERSION} (restart the server to run this release)"
-        )),
-        Ok(_) | Err(_) => Ok(()),
     }
 }

@@ -1,99 +1,61 @@
-//! `ctl upgrade`: the master executes another binary, which takes over from a [snapshot](super::snapshot).
-//!
-//! An exec cannot be undone. So the very file first reads a snapshot as a child, and has to say yes.
+//! Trying another binary as a child, and executing it, to take over from a [snapshot](super::snapshot).
 
 use std::convert::Infallible;
-use std::env;
 use std::ffi::{CString, OsString};
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::time::Duration;
+use std::{env, io};
 
 use nix::sys::signal::SigSet;
 use nix::unistd::{execve, fchdir};
 use tine_shared::{Moment, journal, log_file, note, sys};
 
 use super::Shell;
-use crate::control::Awaited;
 use crate::inherited::{Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::pin;
 use crate::release::{self, Release};
+use crate::supervisor::Event;
 
 /// The trial's place among the templates. No generation has this number.
 pub(super) const TRIAL: u64 = 0;
 /// How often an upgrade that has to wait looks again.
 const RETRY: Duration = Duration::from_millis(10);
 
-#[derive(Debug)]
-pub(super) enum Upgrade {
-    Wanted,
-    Trying {
-        release: Release,
-        until: Moment,
-    },
-    /// It is executed once the master is at rest again.
-    Approved(Release),
-}
-
 impl Shell {
     fn is_at_rest(&self) -> bool {
-        self.supervisor.is_at_rest()
-            && self.sockets.is_at_rest()
+        self.sockets.is_at_rest()
             && self.notifier.is_idle()
             && self.progress.unnamed.is_empty()
             && !self.templates.contains_key(&TRIAL)
+            && self.successor.as_ref().is_none_or(|release| !release.binary.build.hash.is_pending())
     }
 
     /// Says when to be called again. It does not return if the upgrade takes place.
     pub(super) fn advance_upgrade(&mut self, now: Moment) -> Option<Moment> {
-        let outcome = match self.upgrade.as_ref()? {
-            Upgrade::Wanted if self.is_at_rest() => self.begin_trial(now),
-            Upgrade::Trying { until, .. } if *until <= now => {
-                Err("the new binary did not answer its trial in time (see --start-timeout)"
-                    .to_owned())
-            }
-            Upgrade::Approved(release)
-                if self.rejected == Some(release.binary.stamp) && self.is_disk_rejected() =>
-            {
-                Err("the new binary has been rolled back meanwhile".to_owned())
-            }
-            Upgrade::Approved(release)
-                if self.is_at_rest() && !release.binary.build.hash.is_pending() =>
-            {
-                self.replace_process()
-            }
-            Upgrade::Wanted | Upgrade::Trying { .. } | Upgrade::Approved(_) => Ok(()),
-        };
-        if let Err(cause) = outcome {
-            self.refuse_upgrade(&cause);
+        if !self.supervisor.is_upgrading() {
+            self.successor = None;
+            return None;
         }
+        // A blocked signal stays pending across an exec. One that has been caught would be lost.
+        let _ = SigSet::all().thread_block();
+        self.on_signals();
+        if self.is_at_rest() {
+            self.dispatch(Event::ShellAtRest);
+        }
+        let _ = SigSet::empty().thread_set_mask();
         Some(now + RETRY)
     }
 
-    pub(super) fn restart_upgrade(&mut self) {
-        self.upgrade = Some(Upgrade::Wanted);
-        self.end_trial();
-    }
-
-    fn end_trial(&self) {
-        if let Some(trial) = self.templates.get(&TRIAL) {
+    pub(super) fn end_trial(&mut self) {
+        if let Some(trial) = self.templates.get_mut(&TRIAL) {
+            trial.is_dismissed = true;
             trial.kill();
         }
     }
 
-    pub(super) fn refuse_upgrade(&mut self, cause: &str) {
-        if self.upgrade.take().is_none() {
-            return;
-        }
-        self.end_trial();
-        let text = format!("upgrade refused, and nothing has changed: {cause}");
-        note!(Error, "{text}");
-        self.control.finish(Awaited::Upgrade, false, &text);
-    }
-
-    fn begin_trial(&mut self, now: Moment) -> Result<(), String> {
+    pub(super) fn begin_trial(&mut self) -> Result<(), String> {
         let release = self.release_on_disk(self.supervisor.newest())?;
         let path = release.binary.path.display();
         let snapshot = self.write_snapshot(&release, None, &mut Kept::default());
@@ -105,51 +67,40 @@ impl Shell {
         } else {
             "upgrading: trying the binary that the workers run".to_owned()
         });
-        self.upgrade =
-            Some(Upgrade::Trying { release, until: now + self.supervisor.plan().start_timeout });
+        self.successor = Some(release);
         Ok(())
     }
 
     pub(super) fn on_snapshot_fits(&mut self) {
-        self.upgrade = match self.upgrade.take() {
-            Some(Upgrade::Trying { release, .. }) => Some(Upgrade::Approved(release)),
-            other => other,
-        };
-        self.end_trial();
-    }
-
-    pub(super) fn on_trial_exit(&mut self, cause: &str) {
-        if let Some(Upgrade::Trying { release, .. }) = &self.upgrade {
-            let path = release.binary.path.display();
-            self.refuse_upgrade(&format!(
-                "{path} {cause} (a build of tine from before ctl upgrade needs a restart)"
-            ));
+        if let Some(release) = &self.successor {
+            self.dispatch(Event::UpgradeTried(release.binary.stamp));
         }
     }
 
-    /// Returns `Ok` if a signal has come first, so that the master is no longer at rest.
-    fn replace_process(&mut self) -> Result<(), String> {
-        // A blocked signal stays pending across an exec. One that has been caught would be lost.
-        let _ = SigSet::all().thread_block();
-        self.on_signals();
-        let outcome = match &self.upgrade {
-            Some(Upgrade::Approved(release)) if self.is_at_rest() => {
-                release.require_unchanged().and_then(|()| {
-                    let path = release.binary.path.display();
-                    note!(Info, "upgrading: executing {path}");
-                    journal::flush();
-                    // The new master finds the log file by itself, and should know what stood in its place.
-                    let _ = log_file::original().map(log_file::switch_to);
-                    let Err(error) = self.exec(release);
-                    self.log.resume(self.supervisor.plan());
-                    let _ = sys::close_inherited_on_exec();
-                    Err(format!("cannot execute {path}: {error}"))
-                })
-            }
-            Some(_) | None => Ok(()),
-        };
-        let _ = SigSet::empty().thread_set_mask();
-        outcome
+    pub(super) fn on_trial_exit(&mut self, cause: &str) {
+        if let Some(release) = &self.successor {
+            self.dispatch(Event::UpgradeFailed(format!(
+                "{} {cause}",
+                release.binary.path.display()
+            )));
+        }
+    }
+
+    /// It returns only if it fails, with the cause.
+    pub(super) fn replace_process(&self) -> Option<String> {
+        let release = self.successor.as_ref()?;
+        if let Err(cause) = release.require_unchanged() {
+            return Some(cause);
+        }
+        let path = release.binary.path.display();
+        note!(Info, "upgrading: executing {path}");
+        journal::flush();
+        // The new master finds the log file by itself, and should know what stood in its place.
+        let _ = log_file::original().map(log_file::switch_to);
+        let Err(error) = self.exec(release);
+        self.log.resume(self.supervisor.plan());
+        let _ = sys::close_inherited_on_exec();
+        Some(format!("cannot execute {path}: {error}"))
     }
 
     fn exec(&self, release: &Release) -> io::Result<Infallible> {

@@ -9,7 +9,7 @@ use tine_shared::{Moment, note};
 
 use super::Shell;
 use crate::identity::Stamp;
-use crate::supervisor::{Event, ReloadKind};
+use crate::supervisor::{Event, ReloadKind, ServerState};
 
 /// A file has to be the same at two looks.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -36,7 +36,7 @@ impl Shell {
                 && stamp != self.running().map(|release| release.binary.stamp);
             if is_steady
                 && is_new
-                && self.supervisor.state() == "serving"
+                && self.supervisor.state() == ServerState::Serving
                 && is_whole(&self.launch.binary)
             {
                 self.watch.tried = stamp;

@@ -11,9 +11,9 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tine_shared::lines::{self, LineReader};
-use tine_shared::message::{Command, Descriptor, LINE_LIMIT, Report, Spawn, ToTemplate};
+use tine_shared::message::{Channels, Command, LINE_LIMIT, Report, Spawn, ToTemplate};
 use tine_shared::scoreboard::{Row, Stage};
-use tine_shared::{Moment, in_flight, note, packet};
+use tine_shared::{Moment, Region, in_flight, note, packet};
 
 use super::{READ_BUDGET, Shell, Source, children};
 use crate::inherited::{Fd, Kept};
@@ -26,11 +26,14 @@ const SPAWN_RETRY: Duration = Duration::from_millis(5);
 pub(super) struct Worker {
     /// Known once the worker has reported it.
     pub pid: Option<Pid>,
-    /// What its row had counted before it.
-    pub earlier_requests: u64,
+    rows: &'static [Row],
+    /// What its rows had counted before it.
+    earlier_requests: u64,
     generation: u64,
-    /// Its row at the last look.
+    /// Its rows at the last look.
     counted: Counts,
+    /// Their heartbeats when all had last been seen to change.
+    beats: Vec<u64>,
     commands: pipe::Sender,
     reports: LineReader<pipe::Receiver>,
     /// Until the template's socket has room for it.
@@ -40,16 +43,16 @@ pub(super) struct Worker {
 
 #[derive(Debug)]
 struct SpawnRequest {
-    index: usize,
-    is_smoke_tested: bool,
+    spawn: Spawn,
     commands: OwnedFd,
     reports: OwnedFd,
 }
 
-/// A worker that has a pid. This is a stored format.
+/// A worker that has a pid.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct SavedWorker {
     pid: i32,
+    loops: usize,
     earlier_requests: u64,
     generation: u64,
     counted: Counts,
@@ -59,13 +62,21 @@ pub(super) struct SavedWorker {
 }
 
 impl SavedWorker {
-    pub fn restore(self, id: WorkerId, registry: &Registry) -> io::Result<Worker> {
-        let Self { pid, earlier_requests, generation, counted, commands, reports, unread } = self;
+    pub fn restore(
+        self,
+        id: WorkerId,
+        region: &'static Region,
+        registry: &Registry,
+    ) -> io::Result<Worker> {
+        let Self { pid, loops, earlier_requests, generation, counted, commands, reports, unread } =
+            self;
         let reports = LineReader::resume(reports.adopt()?, LINE_LIMIT, unread);
         Source::Worker(id).watch(registry, reports.stream())?;
         let (pid, commands) = (Some(Pid::from_raw(pid)), commands.adopt()?);
         Ok(Worker {
             pid,
+            rows: &region.scoreboard.rows[id.0..][..loops],
+            beats: Vec::new(),
             earlier_requests,
             generation,
             counted,
@@ -81,6 +92,7 @@ impl Worker {
     pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> Option<SavedWorker> {
         Some(SavedWorker {
             pid: self.pid?.as_raw(),
+            loops: self.rows.len(),
             earlier_requests: self.earlier_requests,
             generation: self.generation,
             counted: self.counted,
@@ -90,9 +102,27 @@ impl Worker {
         })
     }
 
-    /// Its generation, and what its row has counted since the last call.
-    pub fn take_counts(&mut self, row: &Row) -> (u64, Counts) {
-        let earlier = std::mem::replace(&mut self.counted, Counts::of(row));
+    /// Adds up one number over its rows.
+    pub fn sum(&self, number: impl Fn(&Row) -> u64) -> u64 {
+        self.rows.iter().map(number).fold(0, u64::wrapping_add)
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.sum(Row::requests).wrapping_sub(self.earlier_requests)
+    }
+
+    /// A number that changes for as long as each of its event loops turns. `None` once they need not.
+    pub fn heartbeat(&mut self) -> Option<u64> {
+        let beats: Vec<_> = self.rows.iter().map(|row| row.heartbeat.get()).collect();
+        if beats.iter().zip(&self.beats).all(|(now, before)| now != before) {
+            self.beats = beats;
+        }
+        self.beats.first().copied().filter(|_| self.rows[0].stage() != Some(Stage::Cleanup))
+    }
+
+    /// Its generation, and what its rows have counted since the last call.
+    pub fn take_counts(&mut self) -> (u64, Counts) {
+        let earlier = std::mem::replace(&mut self.counted, Counts::of(self.rows));
         (self.generation, self.counted.minus(earlier))
     }
 
@@ -111,19 +141,13 @@ impl Worker {
 }
 
 impl Shell {
-    pub(super) fn spawn_worker(
-        &mut self,
-        id: WorkerId,
-        generation: u64,
-        index: usize,
-        is_smoke_tested: bool,
-    ) {
-        match self.make_pipes(id, generation, index, is_smoke_tested) {
+    pub(super) fn spawn_worker(&mut self, id: WorkerId, generation: u64, spawn: Spawn) {
+        match self.make_pipes(id, generation, spawn) {
             Ok(worker) => {
+                worker.rows[0].set_stage(Stage::Starting);
+                let rows_used = &self.region.scoreboard.header.rows_used;
+                rows_used.set(rows_used.get().max((id.0 + worker.rows.len()) as u64));
                 self.workers.insert(id, worker);
-                self.scoreboard.rows[id.0].set_stage(Stage::Starting);
-                let rows_used = &self.scoreboard.header.rows_used;
-                rows_used.set(rows_used.get().max(id.0 as u64 + 1));
             }
             Err(error) => self.events.extend([
                 Event::WorkerReported(
@@ -135,27 +159,23 @@ impl Shell {
         }
     }
 
-    fn make_pipes(
-        &self,
-        id: WorkerId,
-        generation: u64,
-        index: usize,
-        is_smoke_tested: bool,
-    ) -> io::Result<Worker> {
+    fn make_pipes(&self, id: WorkerId, generation: u64, spawn: Spawn) -> io::Result<Worker> {
+        let rows = &self.region.scoreboard.rows[spawn.rows.clone()];
         let (commands, their_commands) = pipe::new()?;
         let (their_reports, reports) = pipe::new()?;
         their_reports.set_nonblocking(false)?;
         Source::Worker(id).watch(self.poll.registry(), &reports)?;
         Ok(Worker {
             pid: None,
-            earlier_requests: self.scoreboard.rows[id.0].requests(),
+            rows,
+            earlier_requests: Counts::of(rows).responses,
             generation,
-            counted: Counts::of(&self.scoreboard.rows[id.0]),
+            counted: Counts::of(rows),
+            beats: Vec::new(),
             commands,
             reports: LineReader::new(reports, LINE_LIMIT),
             request: Some(SpawnRequest {
-                index,
-                is_smoke_tested,
+                spawn,
                 commands: their_commands.into(),
                 reports: their_reports.into(),
             }),
@@ -167,23 +187,23 @@ impl Shell {
     /// dropped, which ends its report pipe like any other failed start.
     pub(super) fn send_spawn_requests(&mut self, now: Moment) -> Option<Moment> {
         let mut retry_at = None;
-        for (id, worker) in &mut self.workers {
+        for worker in self.workers.values_mut() {
             let Some(request) = worker.request.take() else { continue };
             let Some(template) = self.templates.get(&worker.generation) else { continue };
-            let own = [
-                (Descriptor::Commands, request.commands.as_fd()),
-                (Descriptor::Reports, request.reports.as_fd()),
-            ];
-            let (descriptors, copies): (Vec<_>, Vec<_>) = own
-                .into_iter()
-                .chain(self.boards.for_worker())
-                .chain([self.log.for_worker()])
-                .chain(self.broadcaster.for_worker())
-                .chain(self.sockets.for_worker(self.supervisor.bindings_of(worker.generation)))
-                .unzip();
-            let SpawnRequest { index, is_smoke_tested, .. } = request;
-            let message =
-                ToTemplate::Spawn(Spawn { index, row: id.0, descriptors, is_smoke_tested });
+            let channels = Channels {
+                commands: request.commands.as_fd(),
+                reports: request.reports.as_fd(),
+                region: self.files.region.as_fd(),
+                samples: self.files.samples.as_fd(),
+                log: self.log.receiver.as_fd(),
+                publisher: self.broadcaster.publisher.as_fd(),
+                bell: self.broadcaster.bell.as_fd(),
+                queue: self.sockets.queue(),
+            };
+            let (listeners, sockets) =
+                self.sockets.for_worker(self.supervisor.bindings_of(worker.generation));
+            let copies: Vec<_> = channels.in_order().chain(sockets).collect();
+            let message = ToTemplate::Spawn(Spawn { listeners, ..request.spawn.clone() });
             if let Err(error) = packet::send(&template.socket, &lines::encode(&message), &copies)
                 && matches!(Errno::try_from(error), Ok(Errno::EAGAIN | Errno::ETOOMANYREFS))
             {
@@ -234,17 +254,17 @@ impl Shell {
 
     pub(super) fn bury_worker(&mut self, id: WorkerId, status: Option<ExitStatus>) {
         self.collect_counts([id]);
-        let worker = self.workers.remove(&id);
-        let cut = self.in_flight.list(|row| row == id.0);
-        if let (Some(Worker { pid: Some(pid), generation, .. }), [_, ..]) = (worker, &cut[..]) {
-            let requests = in_flight::describe(&cut, self.series, Moment::now());
+        let Some(worker) = self.workers.remove(&id) else { return };
+        let cut = self.region.in_flight.list(|row| row == id.0);
+        if let (Worker { pid: Some(pid), generation, .. }, [_, ..]) = (&worker, &cut[..]) {
+            let requests = in_flight::describe(&cut, &self.region.series, Moment::now());
             note!(Error, "worker[{pid}] gen {generation} has ended in the middle of {requests}");
         }
-        self.in_flight.vacate(id.0);
-        let row = &self.scoreboard.rows[id.0];
+        self.region.in_flight.vacate(id.0);
         // A worker that ends without a summary cannot say what it was in the middle of.
-        let (requests, connections) = (row.active_requests.get(), row.connections.get());
-        row.vacate();
+        let (requests, connections) =
+            (worker.sum(|row| row.active_requests.get()), worker.sum(|row| row.connections.get()));
+        worker.rows.iter().for_each(Row::vacate);
         self.dispatch(Event::WorkerExited(
             id,
             status.map(|status| Exit { status, requests, connections }),

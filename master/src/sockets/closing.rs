@@ -9,7 +9,8 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use socket2::Socket;
-use tine_shared::record::{self, BATCH, Record};
+use tine_shared::queue::{self, BATCH};
+use tine_shared::record::Record;
 use tine_shared::{Moment, note, port};
 
 use super::Listener;
@@ -79,9 +80,11 @@ impl Closing {
     fn pass_on(&mut self, queue: &Socket) {
         while !self.accepted.is_empty() {
             let batch = &self.accepted[..self.accepted.len().min(BATCH)];
-            let (records, sockets): (Vec<_>, Vec<_>) =
-                batch.iter().map(|(record, socket)| (record.clone(), socket.as_fd())).unzip();
-            match record::send(queue, &records, &sockets) {
+            let (records, sockets): (Vec<_>, Vec<_>) = batch
+                .iter()
+                .map(|(record, socket)| (record.clone().into(), socket.as_fd()))
+                .unzip();
+            match queue::send(queue, &records, &sockets) {
                 Ok(()) => {}
                 // Only a worker that misbehaves shuts the queue down this early.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {

@@ -14,9 +14,9 @@ pub use bind::{BindError, bind_unix};
 use closing::Closing;
 pub use saved::SavedSockets;
 use socket2::Socket;
-use tine_shared::message::{Binding, Descriptor, LISTENER_LIMIT, ListenerInfo};
+use tine_shared::message::{Binding, LISTENER_LIMIT, ListenerInfo};
 use tine_shared::settings::Address;
-use tine_shared::{Moment, note, packet, record};
+use tine_shared::{Moment, note, packet};
 
 use crate::owned_file::OwnedFile;
 use crate::systemd::ActivatedSocket;
@@ -102,22 +102,18 @@ impl Sockets {
     }
 
     /// The sockets that a new worker of a generation with these `bindings` inherits.
-    pub fn for_worker(
-        &self,
-        bindings: &[Binding],
-    ) -> impl Iterator<Item = (Descriptor, BorrowedFd<'_>)> {
+    pub fn for_worker(&self, bindings: &[Binding]) -> (Vec<ListenerInfo>, Vec<BorrowedFd<'_>>) {
         let listeners = self.listeners.iter().zip(self.names(bindings));
         listeners
             .map(|(listener, name)| {
-                (
-                    Descriptor::Listener(ListenerInfo { name, ..listener.info.clone() }),
-                    listener.socket.as_fd(),
-                )
+                (ListenerInfo { name, ..listener.info.clone() }, listener.socket.as_fd())
             })
-            .chain([
-                (Descriptor::QueueSender, self.queue_sender.as_fd()),
-                (Descriptor::QueueReceiver, self.queue_receiver.as_fd()),
-            ])
+            .unzip()
+    }
+
+    /// The sending and the receiving side of the hand-off queue.
+    pub fn queue(&self) -> [BorrowedFd<'_>; 2] {
+        [self.queue_sender.as_fd(), self.queue_receiver.as_fd()]
     }
 
     /// Listens on those of a generation's `bindings` that are not open yet, or whose files have
@@ -184,7 +180,7 @@ impl Sockets {
 
     /// Whether no connection waits on the hand-off queue.
     pub fn is_queue_empty(&self) -> bool {
-        record::queued_messages(&self.queue_sender) == 0
+        tine_shared::queue::length(&self.queue_sender) == 0
     }
 
     fn open_activated(&mut self, name: Option<&str>, is_plain: bool) -> Result<(), BindError> {

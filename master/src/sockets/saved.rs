@@ -10,7 +10,6 @@ use crate::inherited::{Fd, Kept};
 use crate::owned_file::SavedFile;
 use crate::systemd::ActivatedSocket;
 
-/// This is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedSockets {
     listeners: Vec<SavedListener>,

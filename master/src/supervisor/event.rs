@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use tine_shared::message::{Binding, Command, Plan, Report, Summary};
 
 use super::{Notice, Responses};
+use crate::identity::Stamp;
 
-/// Names a worker for as long as it exists. It is also its row of the scoreboard.
+/// Names a worker for as long as it exists. It is also its first row of the scoreboard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorkerId(pub usize);
 
@@ -21,6 +22,14 @@ pub enum Event {
     Promote,
     Rollback,
     Scale(Scale),
+    Upgrade,
+    /// The shell has nothing under way that a snapshot could not hold. It says so while an upgrade waits.
+    ShellAtRest,
+    /// The binary of [`Action::TryUpgrade`] has read the snapshot.
+    UpgradeTried(Stamp),
+    UpgradeFailed(String),
+    /// The answer to [`Action::LookAtDisk`]: the binary that launching the server now would run.
+    OnDisk(Option<Stamp>),
     /// A generation's first template has read its settings, and their addresses are bound.
     TemplatePlanned(u64, Box<Plan>),
     /// Its `before_release` has begun, or has succeeded.
@@ -100,14 +109,22 @@ pub enum Action {
     Revive {
         previous: u64,
     },
-    /// A person has rolled this generation back, so no reload is to take its binary again.
-    RejectBinary(u64),
+    LookAtDisk,
+    ReopenLog,
+    /// Have the master itself follow the current generation's settings.
+    ApplySettings,
+    /// Have the binary that a reload would take read a snapshot, as a child.
+    TryUpgrade,
+    EndTrial,
+    /// Execute that binary in the master's place.
+    ExecuteUpgrade,
     /// The generation has no process left, and will get none.
     ForgetGeneration(u64),
     /// Let this generation read the hand-off queue.
     MakeCurrent(u64),
     Spawn {
         id: WorkerId,
+        loops: usize,
         generation: u64,
         index: usize,
         is_smoke_tested: bool,

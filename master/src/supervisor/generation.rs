@@ -8,13 +8,14 @@ use tine_shared::Moment;
 use tine_shared::message::Plan;
 
 use super::{Action, Goal, Notice, Supervisor};
+use crate::identity::Stamp;
 
 /// A process that stayed up for this long has broken any streak of failures.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
 
-/// One build with one set of settings. This is a stored format.
+/// One build with one set of settings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Generation {
     /// Until its template reports, that of the generation before.
@@ -22,6 +23,8 @@ pub(super) struct Generation {
     /// How many workers it should have: the plan's number, unless the server was scaled.
     pub workers: usize,
     pub template: Template,
+    /// Known once its first template has been launched.
+    pub binary: Option<Stamp>,
     /// Failures in a row.
     pub strikes: u32,
     /// It starts no process before this.
@@ -48,7 +51,14 @@ pub(super) enum Template {
 
 impl Generation {
     pub fn new(workers: usize, plan: Plan) -> Self {
-        Self { plan, workers, template: Template::Absent, strikes: 0, resume_at: Moment::default() }
+        Self {
+            plan,
+            workers,
+            template: Template::Absent,
+            binary: None,
+            strikes: 0,
+            resume_at: Moment::default(),
+        }
     }
 
     pub fn surge(&self) -> usize {
@@ -86,6 +96,24 @@ impl Supervisor {
         self.generations
             .get(&number)
             .is_some_and(|generation| generation.start_deadline().is_some())
+    }
+
+    /// Why a generation with this plan cannot be reloaded into, if it cannot.
+    pub fn objection_to(&self, plan: &Plan) -> Option<String> {
+        let running = self.plan();
+        let is_same_fleet = match (&plan.fleet, &running.fleet) {
+            (Some(new), Some(old)) => new.matches(old),
+            (new, old) => new == old,
+        };
+        let fixed = [
+            ("user", plan.user != running.user),
+            ("group", plan.group != running.group),
+            ("control", plan.control != running.control),
+            ("pidfile", plan.pidfile != running.pidfile),
+            ("fleet", !is_same_fleet),
+        ];
+        let (setting, _) = fixed.into_iter().find(|(_, has_changed)| *has_changed)?;
+        Some(format!("the setting {setting} has changed, which needs a restart"))
     }
 
     pub(super) fn on_plan(&mut self, number: u64, plan: Plan) {

@@ -41,8 +41,6 @@ pub struct Responses {
     pub all: Share,
     /// Those of them that were the first on their connections.
     pub first: Share,
-    /// The class 5xx among all, which is all that the first release counts.
-    pub coarse: Share,
 }
 
 /// A reload, as far as it is judged.
@@ -52,8 +50,6 @@ pub(super) struct Case {
     pub new: u64,
     /// `max-error-rate`, from 0 to 1.
     pub limit: f64,
-    /// Whether one of the two is of the first release.
-    pub is_coarse: bool,
     /// The first looks after the reload began, and after its first workers served.
     pub began: Moment,
     pub serving_since: Moment,
@@ -106,7 +102,6 @@ impl Judge {
             Some(_) if !is_informed => Verdict::Fine,
             None if !is_informed && answered_within(WINDOW) >= LEAST_ERRORS => Verdict::Early,
             Some(since) => self.after_roll(case, since, now),
-            None if case.is_coarse => Verdict::Fine,
             None => self.side_by_side(case),
         }
     }
@@ -144,9 +139,7 @@ impl Judge {
     }
 
     fn after_roll(&self, case: Case, since: Moment, now: Moment) -> Verdict {
-        let pick = |sample: &Sample| {
-            if case.is_coarse { sample.responses.coarse } else { sample.responses.all }
-        };
+        let pick = |sample: &Sample| sample.responses.all;
         let old = self.of(case.old);
         let latest = |least| {
             let add = |sum: Share, sample| {
@@ -186,12 +179,7 @@ impl Judge {
             // Once it has all the traffic, its own share is the server's.
             Verdict::Suspect
         } else {
-            failing(
-                case,
-                if case.is_coarse { "its responses (any 5xx)" } else { "its responses" },
-                new,
-                before[1],
-            )
+            failing(case, "its responses", new, before[1])
         }
     }
 }

@@ -4,6 +4,8 @@
 //! the current generation, or a stop) with what exists. Reload, rollback, scaling, recycling and
 //! respawning all come down to a change in what is wanted.
 
+mod binaries;
+mod error_watch;
 mod event;
 mod generation;
 mod hook;
@@ -13,10 +15,10 @@ mod orders;
 mod reload;
 mod rollback;
 mod saved;
-mod scrutiny;
 mod stop;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 mod watchdog;
 mod worker;
 mod workforce;
@@ -36,7 +38,10 @@ pub use saved::SavedSupervisor;
 use tine_shared::Moment;
 use tine_shared::message::{Binding, Plan, Summary};
 use tine_shared::settings::WORKER_LIMIT;
+use upgrade::Upgrade;
 use worker::Worker;
+
+use crate::identity::Stamp;
 
 /// How long after the end of its cleanup a worker gets SIGKILL.
 const KILL_MARGIN: Duration = Duration::from_millis(500);
@@ -57,6 +62,24 @@ enum Goal {
     Exited,
 }
 
+/// What the server is doing, as others see it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ServerState {
+    Starting,
+    Serving,
+    Reloading,
+    Canary,
+    LameDuck,
+    Draining,
+}
+
+impl ServerState {
+    /// Its name in the status.
+    pub fn label(self) -> &'static str {
+        ["starting", "serving", "reloading", "canary", "lame_duck", "draining"][self as usize]
+    }
+}
+
 /// The state of the whole server.
 #[derive(Debug)]
 pub struct Supervisor {
@@ -74,6 +97,9 @@ pub struct Supervisor {
     rollback: Option<Rollback>,
     /// Requests of one kind merge, so it has four at most.
     requested: VecDeque<ReloadKind>,
+    /// Binaries that have been rolled back.
+    rejected: Vec<Stamp>,
+    upgrade: Option<Upgrade>,
     judge: Judge,
     /// While replacements are held up: when to say so again.
     remind_at: Option<Moment>,
@@ -98,6 +124,8 @@ impl Supervisor {
             reload: None,
             rollback: None,
             requested: VecDeque::new(),
+            rejected: Vec::new(),
+            upgrade: None,
             judge: Judge::default(),
             remind_at: None,
             interrupted: false,
@@ -118,6 +146,11 @@ impl Supervisor {
             Event::Promote => self.on_promote(),
             Event::Rollback => self.on_rollback_request(),
             Event::Scale(scale) => self.on_scale(scale),
+            Event::Upgrade => self.on_upgrade_request(),
+            Event::ShellAtRest => self.on_shell_at_rest(),
+            Event::UpgradeTried(binary) => self.on_upgrade_tried(binary),
+            Event::UpgradeFailed(cause) => self.refuse_upgrade(cause),
+            Event::OnDisk(binary) => self.on_disk(binary),
             Event::TemplatePlanned(generation, plan) => self.on_plan(generation, *plan),
             Event::HookBegan(generation) => self.on_hook_began(generation),
             Event::HookEnded(generation) => self.on_hook_ended(generation),
@@ -153,6 +186,7 @@ impl Supervisor {
     fn reconcile(&mut self) {
         self.enforce_template_deadlines();
         self.enforce_worker_deadlines();
+        self.enforce_trial_deadline();
         self.schedule_heartbeat_check();
         if self.goal == Goal::Start && self.is_settled() {
             self.goal = Goal::Serve;
@@ -200,6 +234,9 @@ impl Supervisor {
     }
 
     fn announce(&mut self, notice: Notice) {
+        if let Some(cause) = upgrade::obstacle(&notice) {
+            self.refuse_upgrade(cause);
+        }
         self.actions.push(Action::Announce(notice));
     }
 
@@ -240,21 +277,17 @@ impl Supervisor {
         !matches!(self.goal, Goal::Start | Goal::Serve)
     }
 
-    /// The server's state, as the status names it.
-    pub fn state(&self) -> &'static str {
+    pub fn state(&self) -> ServerState {
         match self.goal {
-            Goal::Start => "starting",
-            Goal::Serve if self.has_canary() => "canary",
-            Goal::Serve if self.reload.is_some() || self.rollback.is_some() => "reloading",
-            Goal::Serve => "serving",
-            Goal::LameDuck { .. } => "lame_duck",
-            Goal::Drain { .. } | Goal::Exited => "draining",
+            Goal::Start => ServerState::Starting,
+            Goal::Serve if self.has_canary() => ServerState::Canary,
+            Goal::Serve if self.reload.is_some() || self.rollback.is_some() => {
+                ServerState::Reloading
+            }
+            Goal::Serve => ServerState::Serving,
+            Goal::LameDuck { .. } => ServerState::LameDuck,
+            Goal::Drain { .. } | Goal::Exited => ServerState::Draining,
         }
-    }
-
-    /// Whether a generation's workers count errors.
-    pub fn counts_errors(&self, generation: u64) -> bool {
-        self.generations.get(&generation).is_some_and(|generation| generation.plan.counts_errors)
     }
 
     /// Where a generation is to listen.

@@ -10,7 +10,7 @@ use tine_shared::message::{Restart, Summary};
 
 use super::ReloadKind;
 
-/// How people know a worker. This is a stored format.
+/// How people know a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerName {
     pub pid: Option<i32>,
@@ -112,6 +112,9 @@ pub enum Notice {
         aftermath: Aftermath,
         cause: String,
     },
+    UpgradeRefused {
+        cause: String,
+    },
     LameDuck {
         delay: Duration,
         limit: Duration,
@@ -199,6 +202,9 @@ impl fmt::Display for Notice {
                     write!(out, "reload failed, gen {generation} was not confirmed: {cause}")
                 }
             },
+            Self::UpgradeRefused { cause } => {
+                write!(out, "upgrade refused, and nothing has changed: {cause}")
+            }
             Self::LameDuck { delay, .. } => {
                 write!(out, "stopping: lame duck for {}", format_duration(*delay))
             }

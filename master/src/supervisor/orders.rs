@@ -12,6 +12,7 @@ impl Supervisor {
             Event::Stop(_) => None,
             _ if self.is_stopping() => Some("the server is stopping"),
             Event::Reload(_) if is_canary => Some(CANARY_IS_IN_THE_WAY),
+            Event::Upgrade if self.has_canary() => Some(CANARY_IS_IN_THE_WAY),
             Event::Promote if !is_canary => {
                 Some("there is no canary (start one with ctl reload --canary)")
             }
@@ -47,14 +48,12 @@ impl Supervisor {
         match (&self.reload, &self.rollback, self.previous) {
             (Some(reload), ..) if reload.kind == ReloadKind::Return => {}
             (Some(reload), ..) => {
-                self.actions.push(Action::RejectBinary(reload.to));
+                self.reject_binary(reload.to);
                 self.roll_back("an operator has asked for that".to_owned());
             }
-            (None, Some(rollback), _) => {
-                self.actions.push(Action::RejectBinary(rollback.generation))
-            }
+            (None, Some(rollback), _) => self.reject_binary(rollback.generation),
             (None, None, Some(previous)) if self.goal == Goal::Serve => {
-                self.actions.push(Action::RejectBinary(self.current));
+                self.reject_binary(self.current);
                 self.begin_reload(ReloadKind::Return);
                 self.actions.push(Action::Revive { previous });
             }

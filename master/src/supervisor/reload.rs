@@ -6,9 +6,9 @@ use std::time::Duration;
 use tine_shared::Moment;
 use tine_shared::message::Command;
 
+use super::error_watch::ErrorWatch;
 use super::generation::Generation;
 use super::rollback::DEPARTURE_PATIENCE;
-use super::scrutiny::Scrutiny;
 use super::{Action, Notice, ReloadKind, Supervisor, WorkerId};
 
 /// How long the old workers have to give their samples. A stuck one must not prevent the reload
@@ -27,12 +27,12 @@ pub(super) struct Reload {
     /// When the responses were first read for this reload. Those belong to the time before it.
     pub first_look: Option<Moment>,
     /// Set from its probation on, if errors can roll it back.
-    pub scrutiny: Option<Scrutiny>,
-    stage: Stage,
+    pub error_watch: Option<ErrorWatch>,
+    step: ReloadStep,
 }
 
 #[derive(Debug)]
-enum Stage {
+enum ReloadStep {
     /// The template and the first workers are starting.
     Starting,
     /// They serve beside the old workers.
@@ -60,37 +60,38 @@ enum Trial {
 
 impl Reload {
     pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
-        let deadlines = match &self.stage {
-            Stage::Starting | Stage::Canary | Stage::Rolling => [None, None],
-            Stage::Probation { until, trial: Trial::Passed } | Stage::RollCall { until, .. } => {
-                [Some(*until), None]
-            }
-            Stage::Probation {
+        let deadlines = match &self.step {
+            ReloadStep::Starting | ReloadStep::Canary | ReloadStep::Rolling => [None, None],
+            ReloadStep::Probation { until, trial: Trial::Passed }
+            | ReloadStep::RollCall { until, .. } => [Some(*until), None],
+            ReloadStep::Probation {
                 until,
-                trial: Trial::Sampling { until: step, .. } | Trial::Trying { until: step, .. },
+                trial: Trial::Sampling { until: due, .. } | Trial::Trying { until: due, .. },
             }
-            | Stage::Confirming { until, heard_by: step, .. }
-            | Stage::Placing { until, check_at: step } => [Some(*until), Some(*step)],
+            | ReloadStep::Confirming { until, heard_by: due, .. }
+            | ReloadStep::Placing { until, check_at: due } => [Some(*until), Some(*due)],
         };
-        deadlines.into_iter().flatten().chain(self.scrutiny.as_ref().map(Scrutiny::next_look))
+        deadlines.into_iter().flatten().chain(self.error_watch.as_ref().map(ErrorWatch::next_look))
     }
 
-    /// When the stage is to end, if it is one that the responses have a say in.
+    /// When the step is to end, if it is one that the responses have a say in.
     pub fn end_of_judged_stage(&self) -> Option<Moment> {
-        match self.stage {
-            Stage::Probation { until, .. } | Stage::Confirming { until, .. } => Some(until),
-            Stage::Starting
-            | Stage::Canary
-            | Stage::RollCall { .. }
-            | Stage::Rolling
-            | Stage::Placing { .. } => None,
+        match self.step {
+            ReloadStep::Probation { until, .. } | ReloadStep::Confirming { until, .. } => {
+                Some(until)
+            }
+            ReloadStep::Starting
+            | ReloadStep::Canary
+            | ReloadStep::RollCall { .. }
+            | ReloadStep::Rolling
+            | ReloadStep::Placing { .. } => None,
         }
     }
 
     /// Whether new workers of a generation have to answer `smoke-path`.
     pub fn tests_workers_of(&self, generation: u64) -> bool {
         generation == self.to
-            && matches!(self.stage, Stage::Starting)
+            && matches!(self.step, ReloadStep::Starting)
             && self.kind != ReloadKind::Return
     }
 }
@@ -103,7 +104,7 @@ impl Supervisor {
 
     /// Whether a canary serves, and waits for a person.
     pub fn has_canary(&self) -> bool {
-        matches!(self.reload, Some(Reload { stage: Stage::Canary, .. }))
+        matches!(self.reload, Some(Reload { step: ReloadStep::Canary, .. }))
     }
 
     /// The states are tried once more, since others are alive by now.
@@ -112,9 +113,10 @@ impl Supervisor {
             return;
         };
         reload.kind = if reload.kind.is_forced() { ReloadKind::Forced } else { ReloadKind::Plain };
-        if let Stage::Canary = reload.stage {
+        if let ReloadStep::Canary = reload.step {
             self.announce(Notice::Promoting { generation: reload.to });
-            reload.stage = Stage::Probation { until: self.now, trial: self.begin_trial(reload.to) };
+            reload.step =
+                ReloadStep::Probation { until: self.now, trial: self.begin_trial(reload.to) };
         }
         self.reload = Some(reload);
     }
@@ -126,56 +128,57 @@ impl Supervisor {
 
     /// Takes the next step if it is due, and says whether it did.
     fn step_reload(&mut self) -> bool {
-        let Some(Reload { from, to, kind, ref scrutiny, ref stage, .. }) = self.reload else {
+        let Some(Reload { from, to, kind, ref error_watch, ref step, .. }) = self.reload else {
             return self.begin_requested_reload();
         };
         let now = self.now;
-        let is_over =
-            |until| until <= now && scrutiny.as_ref().is_none_or(|scrutiny| scrutiny.clears(until));
+        let is_over = |until| {
+            until <= now && error_watch.as_ref().is_none_or(|error_watch| error_watch.clears(until))
+        };
         let generation = &self.generations[&to];
         let plan = &generation.plan;
         let new = self.select(|worker| worker.is_serving() && worker.name.generation == to);
         let old = self.select(|worker| worker.is_serving() && worker.name.generation != to);
 
-        let next = match *stage {
-            Stage::Starting if new.len() < generation.surge() => return false,
-            Stage::Starting if kind == ReloadKind::Return => {
-                Stage::Probation { until: now, trial: Trial::Passed }
+        let next = match *step {
+            ReloadStep::Starting if new.len() < generation.surge() => return false,
+            ReloadStep::Starting if kind == ReloadKind::Return => {
+                ReloadStep::Probation { until: now, trial: Trial::Passed }
             }
-            Stage::Starting => self.begin_probation(from, to, kind),
-            Stage::Probation { until, trial: Trial::Sampling { ref awaited, until: step } }
-                if (awaited.is_empty() || step <= now) && !new.is_empty() =>
+            ReloadStep::Starting => self.begin_probation(from, to, kind),
+            ReloadStep::Probation { until, trial: Trial::Sampling { ref awaited, until: due } }
+                if (awaited.is_empty() || due <= now) && !new.is_empty() =>
             {
                 let trial = Trial::Trying { worker: new[0], until: now + plan.start_timeout };
                 self.actions.push(Action::Tell(new[0], Command::Try));
-                Stage::Probation { until, trial }
+                ReloadStep::Probation { until, trial }
             }
-            Stage::Probation { trial: Trial::Trying { until: step, .. }, .. } if step <= now => {
+            ReloadStep::Probation { trial: Trial::Trying { until: due, .. }, .. } if due <= now => {
                 self.roll_back(
                     "the trial of the live states timed out (see --start-timeout)".to_owned(),
                 );
                 return true;
             }
-            Stage::Confirming { until, ref awaited, heard_by }
+            ReloadStep::Confirming { until, ref awaited, heard_by }
                 if is_over(until) && (awaited.is_empty() || heard_by <= now) =>
             {
-                Stage::Placing { until: now + PLACING_PATIENCE, check_at: now }
+                ReloadStep::Placing { until: now + PLACING_PATIENCE, check_at: now }
             }
-            Stage::Placing { until, check_at } if check_at <= now && now < until => {
+            ReloadStep::Placing { until, check_at } if check_at <= now && now < until => {
                 self.actions.push(Action::CheckQueue);
-                Stage::Placing { until, check_at: now + QUEUE_CHECK_INTERVAL }
+                ReloadStep::Placing { until, check_at: now + QUEUE_CHECK_INTERVAL }
             }
-            Stage::Probation { trial: Trial::Passed, .. } if kind.is_canary() => {
+            ReloadStep::Probation { trial: Trial::Passed, .. } if kind.is_canary() => {
                 // Only a plain one is kept for afterwards. Any other has a `ctl` that is refused.
                 self.requested.retain(|&kind| kind == ReloadKind::Plain);
                 self.announce(Notice::CanaryServes { generation: to, workers: new.len() });
-                Stage::Canary
+                ReloadStep::Canary
             }
-            Stage::Probation { until, trial: Trial::Passed } if is_over(until) => {
+            ReloadStep::Probation { until, trial: Trial::Passed } if is_over(until) => {
                 self.call_the_roll(to, new)
             }
-            Stage::Placing { until, .. } if until <= now => self.call_the_roll(to, new),
-            Stage::RollCall { ref awaited, until } if !awaited.is_empty() => {
+            ReloadStep::Placing { until, .. } if until <= now => self.call_the_roll(to, new),
+            ReloadStep::RollCall { ref awaited, until } if !awaited.is_empty() => {
                 if until <= now {
                     self.roll_back(
                         "the event loop of a new worker is stuck (see --start-timeout)".to_owned(),
@@ -183,36 +186,37 @@ impl Supervisor {
                 }
                 return until <= now;
             }
-            Stage::RollCall { .. } if self.current != to => {
+            ReloadStep::RollCall { .. } if self.current != to => {
                 self.make_current(to);
                 self.announce(Notice::Rolling { generation: to, kind });
-                if let Some(Reload { scrutiny: Some(scrutiny), .. }) = &mut self.reload {
-                    scrutiny.case.rolling_since = Some(now);
+                if let Some(Reload { error_watch: Some(error_watch), .. }) = &mut self.reload {
+                    error_watch.case.rolling_since = Some(now);
                 }
-                Stage::Rolling
+                ReloadStep::Rolling
             }
-            Stage::Rolling if old.is_empty() && new.len() >= generation.workers => {
-                Stage::Confirming {
+            ReloadStep::Rolling if old.is_empty() && new.len() >= generation.workers => {
+                ReloadStep::Confirming {
                     until: if kind == ReloadKind::Return { now } else { now + plan.probation },
                     awaited: self.ping_leaving(from),
                     heard_by: now + DEPARTURE_PATIENCE,
                 }
             }
-            Stage::RollCall { .. } => {
+            ReloadStep::RollCall { .. } => {
                 self.reload = None;
                 self.previous = (kind != ReloadKind::Return).then_some(from);
                 self.release_reload_resources();
+                self.actions.extend([Action::ReopenLog, Action::ApplySettings]);
                 self.announce(Notice::ReloadSucceeded { generation: to });
                 return true;
             }
-            Stage::Probation { .. }
-            | Stage::Canary
-            | Stage::Rolling
-            | Stage::Confirming { .. }
-            | Stage::Placing { .. } => return false,
+            ReloadStep::Probation { .. }
+            | ReloadStep::Canary
+            | ReloadStep::Rolling
+            | ReloadStep::Confirming { .. }
+            | ReloadStep::Placing { .. } => return false,
         };
         if let Some(reload) = &mut self.reload {
-            reload.stage = next;
+            reload.step = next;
         }
         true
     }
@@ -225,26 +229,29 @@ impl Supervisor {
             to: self.newest,
             kind,
             first_look: None,
-            scrutiny: None,
-            stage: Stage::Starting,
+            error_watch: None,
+            step: ReloadStep::Starting,
         });
-        self.actions.push(Action::ReadResponses);
+        if kind.is_forced() {
+            self.rejected.clear();
+        }
+        self.actions.extend([Action::LookAtDisk, Action::ReadResponses, Action::ReopenLog]);
         self.announce(Notice::ReloadStarted { generation: self.newest, kind });
     }
 
-    fn begin_probation(&mut self, from: u64, generation: u64, kind: ReloadKind) -> Stage {
+    fn begin_probation(&mut self, from: u64, generation: u64, kind: ReloadKind) -> ReloadStep {
         let began = self.reload.as_ref().and_then(|reload| reload.first_look).unwrap_or(self.now);
-        let scrutiny =
-            if kind.is_forced() { None } else { self.begin_scrutiny(from, generation, began) };
+        let error_watch =
+            if kind.is_forced() { None } else { self.begin_error_watch(from, generation, began) };
         if let Some(reload) = &mut self.reload {
-            reload.scrutiny = scrutiny;
+            reload.error_watch = error_watch;
         }
         let (duration, trial) =
             (self.generations[&generation].plan.probation, self.begin_trial(generation));
         if !kind.is_canary() {
             self.announce(Notice::Probation { generation, duration });
         }
-        Stage::Probation { until: self.now + duration, trial }
+        ReloadStep::Probation { until: self.now + duration, trial }
     }
 
     fn begin_trial(&mut self, generation: u64) -> Trial {
@@ -257,21 +264,21 @@ impl Supervisor {
         Trial::Sampling { awaited: old.into_iter().collect(), until: self.now + SAMPLING_PATIENCE }
     }
 
-    fn call_the_roll(&mut self, generation: u64, workers: Vec<WorkerId>) -> Stage {
+    fn call_the_roll(&mut self, generation: u64, workers: Vec<WorkerId>) -> ReloadStep {
         let until = self.now + self.generations[&generation].plan.start_timeout;
         self.actions.extend(workers.iter().map(|&id| Action::Tell(id, Command::Ping)));
-        Stage::RollCall { awaited: workers.into_iter().collect(), until }
+        ReloadStep::RollCall { awaited: workers.into_iter().collect(), until }
     }
 
     fn trial(&mut self) -> Option<&mut Trial> {
-        match &mut self.reload.as_mut()?.stage {
-            Stage::Probation { trial, .. } => Some(trial),
-            Stage::Starting
-            | Stage::Canary
-            | Stage::RollCall { .. }
-            | Stage::Rolling
-            | Stage::Confirming { .. }
-            | Stage::Placing { .. } => None,
+        match &mut self.reload.as_mut()?.step {
+            ReloadStep::Probation { trial, .. } => Some(trial),
+            ReloadStep::Starting
+            | ReloadStep::Canary
+            | ReloadStep::RollCall { .. }
+            | ReloadStep::Rolling
+            | ReloadStep::Confirming { .. }
+            | ReloadStep::Placing { .. } => None,
         }
     }
 
@@ -282,7 +289,7 @@ impl Supervisor {
     }
 
     pub(super) fn on_queue_empty(&mut self) {
-        if let Some(Reload { stage: Stage::Placing { until, .. }, .. }) = &mut self.reload {
+        if let Some(Reload { step: ReloadStep::Placing { until, .. }, .. }) = &mut self.reload {
             *until = self.now;
         }
     }
@@ -290,7 +297,7 @@ impl Supervisor {
     pub(super) fn on_pong(&mut self, id: WorkerId) {
         self.on_rejected_pong(id);
         if let Some(Reload {
-            stage: Stage::RollCall { awaited, .. } | Stage::Confirming { awaited, .. },
+            step: ReloadStep::RollCall { awaited, .. } | ReloadStep::Confirming { awaited, .. },
             ..
         }) = &mut self.reload
         {

@@ -20,13 +20,13 @@ pub(super) struct Rollback {
     /// The generation that is rejected, and why.
     pub generation: u64,
     pub cause: String,
-    stage: Stage,
-    /// When the stage is given up on.
+    step: RollbackStep,
+    /// When the step is given up on.
     pub until: Moment,
 }
 
 #[derive(Debug)]
-enum Stage {
+enum RollbackStep {
     /// Old workers take the place of the rejected ones, of which these many were left at `until`'s
     /// last renewal.
     Replacing { remaining: usize },
@@ -41,7 +41,7 @@ impl Supervisor {
         let Some(reload) = self.reload.take() else { return };
         if has_waiting_reload {
             // That would give every worker the build that nobody has promoted.
-            self.actions.push(Action::RejectBinary(reload.to));
+            self.reject_binary(reload.to);
         }
         if self.current != reload.from {
             self.make_current(reload.from);
@@ -49,8 +49,8 @@ impl Supervisor {
         self.release_reload_resources();
         let (generation, serving) = (reload.to, reload.from);
         self.announce(Notice::RollingBack { generation, serving, cause: cause.clone() });
-        let stage = Stage::Replacing { remaining: usize::MAX };
-        self.rollback = Some(Rollback { generation, cause, stage, until: self.now });
+        let step = RollbackStep::Replacing { remaining: usize::MAX };
+        self.rollback = Some(Rollback { generation, cause, step, until: self.now });
     }
 
     /// Whether a worker still starts or serves, though its generation has been rolled back.
@@ -63,26 +63,30 @@ impl Supervisor {
         let left = self.count(|worker| self.is_rejected(worker));
         let is_back = left == 0 && self.count(Worker::is_serving) >= self.wanted();
         let old = &self.generations[&self.current];
-        if let Stage::Replacing { remaining } = &mut rollback.stage {
+        if let RollbackStep::Replacing { remaining } = &mut rollback.step {
             if left < *remaining {
                 *remaining = left;
                 // Its template may have to start first.
                 rollback.until = self.now + 2 * old.plan.start_timeout;
             }
             if is_back || old.strikes >= STRIKE_LIMIT || rollback.until <= self.now {
-                rollback.stage =
-                    Stage::Departing { awaited: self.ping_leaving(rollback.generation) };
+                rollback.step =
+                    RollbackStep::Departing { awaited: self.ping_leaving(rollback.generation) };
                 rollback.until = self.now + DEPARTURE_PATIENCE;
             }
         }
-        match &rollback.stage {
-            Stage::Departing { awaited } if awaited.is_empty() || rollback.until <= self.now => {
+        match &rollback.step {
+            RollbackStep::Departing { awaited }
+                if awaited.is_empty() || rollback.until <= self.now =>
+            {
                 let left = self.count(|worker| self.is_rejected(worker) && worker.is_serving());
                 let aftermath =
                     if is_back { Aftermath::RolledBack } else { Aftermath::Incomplete { left } };
                 self.fail_reload(rollback.generation, aftermath, rollback.cause);
             }
-            Stage::Replacing { .. } | Stage::Departing { .. } => self.rollback = Some(rollback),
+            RollbackStep::Replacing { .. } | RollbackStep::Departing { .. } => {
+                self.rollback = Some(rollback)
+            }
         }
     }
 
@@ -99,7 +103,8 @@ impl Supervisor {
     }
 
     pub(super) fn on_rejected_pong(&mut self, id: WorkerId) {
-        if let Some(Rollback { stage: Stage::Departing { awaited }, .. }) = &mut self.rollback {
+        if let Some(Rollback { step: RollbackStep::Departing { awaited }, .. }) = &mut self.rollback
+        {
             awaited.remove(&id);
         }
     }

@@ -7,15 +7,17 @@ use tine_shared::Moment;
 
 use super::generation::{Generation, Template};
 use super::worker::Worker;
-use super::{Goal, Supervisor, WorkerId};
+use super::{Goal, ServerState, Supervisor, WorkerId};
+use crate::identity::Stamp;
 
-/// A supervisor [at rest](Supervisor::is_at_rest). This is a stored format.
+/// A supervisor [at rest](Supervisor::is_at_rest).
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedSupervisor {
     generations: BTreeMap<u64, Generation>,
     current: u64,
     previous: Option<u64>,
     newest: u64,
+    rejected: Vec<Stamp>,
     workers: BTreeMap<WorkerId, Worker>,
 }
 
@@ -25,7 +27,7 @@ impl Supervisor {
         let is_steady = |generation: &Generation| {
             matches!(generation.template, Template::Absent | Template::Ready { .. })
         };
-        self.state() == "serving"
+        self.state() == ServerState::Serving
             && self.requested.is_empty()
             && self.is_settled()
             && self.workers.values().all(|worker| worker.name.pid.is_some())
@@ -39,13 +41,23 @@ impl Supervisor {
             current,
             previous,
             newest,
+            rejected: self.rejected.clone(),
             workers: self.workers.clone(),
         }
     }
 
     pub fn restore(saved: SavedSupervisor, now: Moment) -> Self {
-        let SavedSupervisor { generations, current, previous, newest, workers } = saved;
+        let SavedSupervisor { generations, current, previous, newest, rejected, workers } = saved;
         let fresh = Self::new(generations[&current].plan.clone(), now);
-        Self { goal: Goal::Serve, generations, current, previous, newest, workers, ..fresh }
+        Self {
+            goal: Goal::Serve,
+            generations,
+            current,
+            previous,
+            newest,
+            rejected,
+            workers,
+            ..fresh
+        }
     }
 }

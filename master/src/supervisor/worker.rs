@@ -9,10 +9,11 @@ use tine_shared::{Moment, count};
 
 use super::{Action, Exit, Goal, KILL_MARGIN, Notice, Supervisor, WorkerId, WorkerName};
 
-/// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Worker {
     pub name: WorkerName,
+    /// How many rows of the scoreboard it has.
+    pub loops: usize,
     pub state: State,
     pub ready_at: Option<Moment>,
     /// Why it has asked for a successor, if it has.
@@ -43,9 +44,10 @@ pub(super) enum State {
 }
 
 impl Worker {
-    pub fn new(name: WorkerName, strikes: u32, deadline: Moment) -> Self {
+    pub fn new(name: WorkerName, loops: usize, strikes: u32, deadline: Moment) -> Self {
         Self {
             name,
+            loops,
             state: State::Starting { deadline },
             ready_at: None,
             replace_for: None,
@@ -128,7 +130,7 @@ impl Supervisor {
             Report::Sampled => self.on_sampled(id),
             Report::Tried { misfit } => self.on_tried(id, misfit),
             Report::Drained(summary) => worker.summary = Some(summary),
-            Report::Unfit { .. } | Report::Unknown => {}
+            Report::Unfit { .. } => {}
         }
     }
 

@@ -167,19 +167,33 @@ impl Supervisor {
         let taken: BTreeSet<_> =
             self.workers.values().filter(keeps_index).map(|worker| worker.name.index).collect();
         let indexes = (0..).filter(|index| !taken.contains(index));
-        let ids: Vec<_> = (0..ROWS)
-            .map(WorkerId)
-            .filter(|id| !self.workers.contains_key(id))
-            .take(count)
-            .collect();
-
         let is_smoke_tested =
             self.reload.as_ref().is_some_and(|reload| reload.tests_workers_of(number));
-        for (id, index) in ids.into_iter().zip(indexes) {
+        for index in indexes.take(count) {
+            let loops = generation.plan.loops.max(1);
+            let Some(id) = self.free_rows(loops) else { return };
             let name = WorkerName { pid: None, generation: number, index };
             let deadline = self.now + generation.plan.start_timeout;
-            self.workers.insert(id, Worker::new(name, generation.strikes, deadline));
-            self.actions.push(Action::Spawn { id, generation: number, index, is_smoke_tested });
+            self.workers.insert(id, Worker::new(name, loops, generation.strikes, deadline));
+            self.actions.push(Action::Spawn {
+                id,
+                loops,
+                generation: number,
+                index,
+                is_smoke_tested,
+            });
         }
+    }
+
+    /// The first of so many rows that are next to each other.
+    fn free_rows(&self, count: usize) -> Option<WorkerId> {
+        let mut first = 0_usize;
+        for (id, worker) in &self.workers {
+            if first.saturating_add(count) <= id.0 {
+                break;
+            }
+            first = id.0 + worker.loops;
+        }
+        (first.saturating_add(count) <= ROWS).then_some(WorkerId(first))
     }
 }

@@ -11,8 +11,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use tine_master::Request;
 use tine_shared::message::{
-    Command, Deadline, Descriptor, FromTemplate, ListenerInfo, Report, Restart, Spawn, Summary,
-    ToTemplate,
+    Command, Deadline, FromTemplate, ListenerInfo, Report, Restart, Spawn, Summary, ToTemplate,
 };
 use tine_shared::settings::{Address, Settings};
 use tine_shared::{Moment, lines};
@@ -27,7 +26,6 @@ fn messages(text: &str, number: u64) -> [Vec<u8>; 8] {
     let (plan, files) = (Box::new((&settings).into()), Default::default());
     let listener =
         ListenerInfo { id: number as u8, is_plain: true, inherited: false, name: Some(cause()) };
-    let descriptors = vec![Descriptor::Reports, Descriptor::Listener(listener)];
     let summary = Summary { cut_requests: number, failures: vec![cause()], ..Summary::default() };
     [
         lines::encode(&Report::Adopted { pid: number as i32 }),
@@ -43,8 +41,8 @@ fn messages(text: &str, number: u64) -> [Vec<u8>; 8] {
         lines::encode(&FromTemplate::Failed { cause: cause() }),
         lines::encode(&ToTemplate::Spawn(Spawn {
             index: number as usize,
-            row: 0,
-            descriptors,
+            rows: 0..1,
+            listeners: vec![listener],
             is_smoke_tested: true,
         })),
         lines::encode(&Request::Scale { workers: number as usize }),

@@ -7,9 +7,11 @@ use std::time::Duration;
 use log::Level;
 use serde::Serialize;
 
-use super::{journal, line, output};
+use super::line;
+use super::queue::{self, Sink, Urgency};
+use crate::scoreboard::GRPC_STATUSES;
 
-pub(super) const TARGET: &str = "tine::access";
+const TARGET: &str = "tine::access";
 
 /// What is known of a request once its head is. Bytes that are not UTF-8 become U+FFFD.
 #[derive(Clone, Debug, Serialize)]
@@ -29,6 +31,8 @@ struct Answered<'a> {
     request: &'a AccessLine,
     route: &'a str,
     status: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grpc_status: Option<u8>,
     bytes: u64,
     seconds: f64,
 }
@@ -55,7 +59,13 @@ impl AccessLine {
     }
 
     /// Logs it with its outcome, without ever blocking.
-    pub fn write(&self, route: &str, status: u16, bytes: u64, latency: Duration) {
+    pub fn write(
+        &self,
+        route: &str,
+        (status, grpc_status): (u16, Option<u8>),
+        bytes: u64,
+        latency: Duration,
+    ) {
         if !log::log_enabled!(target: TARGET, Level::Info) {
             return;
         }
@@ -63,17 +73,17 @@ impl AccessLine {
             request: self,
             route,
             status,
+            grpc_status,
             bytes,
             seconds: latency.as_micros() as f64 / 1e6,
         };
-        output::write_soon(&match journal::is_logger_tines() {
-            true => line::render(Level::Info, journal::identity(), TARGET, &answered),
-            false => format!("{answered}\n"),
-        });
+        let (sink, text) = match line::is_logger_tines() {
+            true => (Sink::StandardError, line::render(Level::Info, TARGET, &answered)),
+            false => (Sink::Logger(Level::Info, TARGET), answered.to_string()),
+        };
+        queue::push(sink, &text, Urgency::Bulk);
     }
 }
-
-impl line::Content for Answered<'_> {}
 
 /// Whatever the client has chosen is quoted and escaped. A method is a token, and needs neither.
 impl fmt::Display for Answered<'_> {
@@ -89,6 +99,8 @@ impl fmt::Display for Answered<'_> {
         write!(
             out,
             " {method} {target:?} {status} {bytes} {seconds:.6} {protocol} {user_agent:?} {request_id:?}"
-        )
+        )?;
+        let Some(number) = self.grpc_status else { return Ok(()) };
+        write!(out, " grpc-status={number} ({})", GRPC_STATUSES[usize::from(number)])
     }
 }

@@ -8,17 +8,14 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::OnceLock;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc::{ELOOP, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
 use nix::unistd::{Uid, dup2_stderr};
 use socket2::Socket;
 
-use super::output;
+use super::stderr::{self, ORIGINAL};
 use crate::{descriptor_path, packet, sys};
-
-static ORIGINAL: OnceLock<File> = OnceLock::new();
 
 /// Opens the file to append to it. Root follows no link: whoever may write the directory could have
 /// it write anywhere. Nobody can write `/proc`, and a standard stream is the operator's own choice.
@@ -106,6 +103,6 @@ pub fn follow(receiver: impl AsFd) -> io::Result<()> {
 /// Makes `file` the standard error of this process.
 pub fn switch_to(file: impl AsFd) -> io::Result<()> {
     dup2_stderr(file)?;
-    output::inspect();
+    stderr::inspect();
     Ok(())
 }

@@ -1,41 +1,30 @@
-//! tine's own log lines, passed to `log` through a bounded queue.
-//!
-//! A logger may block, on a pipe that nobody reads for one. Only the queue's thread waits for it,
-//! so deadlines hold. A template never logs this way: it must not start a thread.
+//! How a process logs: tine's own lines, those of tine's logger, panics, and the cause of an exit.
 
 use std::fmt::{self, Write};
 use std::io::{self, Write as _};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded};
 pub use log::Level;
-use nix::sys::signal::SigSet;
-use serde::Serialize;
 
-use super::{file, line, output};
-use crate::scoreboard::Cell;
-use crate::sys;
+use super::line::{self, Message, TARGET};
+pub use super::line::{OneLine, mark_logger_as_tines, set_identity, set_json};
+use super::queue::{self, Sink, Urgency};
+use super::stderr;
+pub use super::stderr::{count_losses_in, print_error};
+use crate::Moment;
 
-/// The `log` target of every line from [`note!`](crate::note).
-pub const TARGET: &str = "tine";
-/// Lines that may wait. Further ones are dropped, and counted in the next one that is logged.
-const QUEUE_LIMIT: usize = 1024;
-/// How long an exit waits for the logger.
-const FLUSH_PATIENCE: Duration = Duration::from_millis(200);
+/// How long an exit waits for the queue.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(400);
+/// How long an application's line is waited for, since it may be the last before a crash.
+const PATIENCE: Duration = Duration::from_millis(20);
+/// After such a wait in vain, there is none for this long.
+const IMPATIENCE: Duration = Duration::from_secs(5);
 
-static QUEUE: OnceLock<(Sender<Entry>, Receiver<Entry>)> = OnceLock::new();
-static HAS_THREAD: AtomicBool = AtomicBool::new(false);
-static IS_LOGGER_TINES: AtomicBool = AtomicBool::new(false);
-static DROPPED: AtomicU64 = AtomicU64::new(0);
-static IDENTITY: RwLock<Identity> = RwLock::new(Identity { role: "", pid: 0, generation: 0 });
-
-enum Entry {
-    Line(Level, Identity, String),
-    StandardError(String),
-    Flush(Sender<()>),
-}
+static IS_WORKER: AtomicBool = AtomicBool::new(false);
+static IMPATIENT_UNTIL: Mutex<Moment> = Mutex::new(Moment(0));
 
 /// Logs a line without ever blocking: `note!(Info, "ready after {elapsed:?}")`.
 #[macro_export]
@@ -45,87 +34,42 @@ macro_rules! note {
     };
 }
 
-/// How log lines name a process.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Identity {
-    role: &'static str,
-    pid: u32,
-    generation: u64,
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}[{}] gen {}", self.role, self.pid, self.generation)
-    }
-}
-
-impl Identity {
-    /// Whether a line goes to standard error if no logger takes it. Without the master's warnings, a
-    /// deploy could fail unseen.
-    fn insists_on(self, level: Level) -> bool {
-        self.role == "master" && level <= Level::Warn
-    }
-}
-
-/// Sets how log lines name this process.
-pub fn set_identity(role: &'static str, generation: u64) {
-    let identity = Identity { role, pid: std::process::id(), generation };
-    *IDENTITY.write().unwrap_or_else(PoisonError::into_inner) = identity;
-}
-
-/// This process's role, pid and generation.
-pub fn identity() -> Identity {
-    *IDENTITY.read().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Records that the logger is tine's own, and so writes to standard error.
-pub fn mark_logger_as_tines() {
-    IS_LOGGER_TINES.store(true, Relaxed);
-    output::inspect();
-}
-
-pub(super) fn is_logger_tines() -> bool {
-    IS_LOGGER_TINES.load(Relaxed)
-}
-
 /// From now on, tine's own logger leaves to a thread whatever could block.
 pub fn become_worker() {
-    output::become_worker();
-}
-
-/// Has the lines counted that this process drops, or cannot write.
-pub fn count_losses_in(counter: &'static Cell) {
-    output::count_losses_in(counter);
+    IS_WORKER.store(true, Relaxed);
 }
 
 /// Queues a line. Use [`note!`](crate::note).
-pub fn push(level: Level, text: fmt::Arguments<'_>) {
-    let identity = identity();
-    if level <= log::max_level() || identity.insists_on(level) {
-        enqueue(Entry::Line(level, identity, text.to_string()));
+pub fn push(level: Level, message: fmt::Arguments<'_>) {
+    if let Some((sink, text)) = queue::route(level, message) {
+        queue::push(sink, &text, Urgency::Prompt);
     }
 }
 
-/// Logs a line on this thread, which may block.
-pub fn write_now(level: Level, text: fmt::Arguments<'_>) {
-    write_as(identity(), level, text);
+/// Writes a line for tine's own logger, as a rule before it returns.
+pub fn write(level: Level, target: &str, message: fmt::Arguments<'_>) {
+    write_line(&line::render(level, target, &Message { message }));
 }
 
-fn write_as(identity: Identity, level: Level, text: fmt::Arguments<'_>) {
-    let is_taken = log::log_enabled!(target: TARGET, level);
-    if is_taken && !is_logger_tines() {
-        log::log!(target: TARGET, level, "{identity}: {}", OneLine(text));
-    } else if is_taken || identity.insists_on(level) {
-        line::write(level, identity, TARGET, text);
+fn write_line(line: &str) {
+    if !IS_WORKER.load(Relaxed) || stderr::is_file() {
+        return stderr::write_lines(line.as_bytes());
+    }
+    queue::push(Sink::StandardError, line, Urgency::Prompt);
+    if IMPATIENT_UNTIL.lock().is_ok_and(|until| *until <= Moment::now())
+        && queue::await_written(PATIENCE) > 0
+        && let Ok(mut until) = IMPATIENT_UNTIL.lock()
+    {
+        *until = Moment::now() + IMPATIENCE;
     }
 }
 
 /// Writes what Rust's own panic hook would: to standard error as it is, unless that holds JSON.
 pub fn print_panic(text: &str) {
     if line::is_json() {
-        line::write(Level::Error, identity(), "panic", format_args!("{}", text.trim_end()));
-    } else if is_logger_tines() {
-        output::write(text);
+        write(Level::Error, "panic", format_args!("{}", text.trim_end()));
+    } else if line::is_logger_tines() {
+        write_line(text);
     } else {
         let _ = io::stderr().write_all(text.as_bytes());
     }
@@ -134,91 +78,24 @@ pub fn print_panic(text: &str) {
 /// Says why the server ends, on standard error and once. An application's logger does not get it,
 /// since nothing tells whether that would drop it, write it elsewhere, or write it there again.
 pub fn fatal(cause: impl fmt::Display) {
-    let is_logged = is_logger_tines() && log::log_enabled!(target: TARGET, Level::Error);
+    let text = OneLine(&cause).to_string();
+    let is_logged = line::is_logger_tines() && log::log_enabled!(target: TARGET, Level::Error);
     if is_logged {
         push(Level::Error, format_args!("{cause}"));
     }
-    if !is_logged || file::original().is_some() {
-        enqueue(Entry::StandardError(OneLine(&cause).to_string()));
+    if !is_logged || stderr::ORIGINAL.get().is_some() {
+        queue::push(Sink::Fatal, &text, Urgency::Prompt);
     }
-    if !HAS_THREAD.load(Relaxed) {
-        print_error(OneLine(cause));
-        // Or a thread that starts later would repeat it.
-        HAS_THREAD.store(true, Relaxed);
-    }
-}
-
-/// Writes an error straight to the standard error that the process began with, which may block.
-pub fn print_error(cause: impl fmt::Display) {
-    sys::allow_background_writes();
-    let line = format!("error: {cause}\n");
-    let _ = match file::original() {
-        Some(mut original) => original.write_all(line.as_bytes()),
-        None => io::stderr().write_all(line.as_bytes()),
-    };
-}
-
-fn enqueue(entry: Entry) {
-    let (queue, entries) = QUEUE.get_or_init(|| bounded(QUEUE_LIMIT));
-    if queue.try_send(entry).is_err() {
-        DROPPED.fetch_add(1, Relaxed);
-        output::count_lost(1);
-    }
-    // At a limit on tasks the lines wait, and the next one tries again.
-    if !HAS_THREAD.swap(true, Relaxed) {
-        let thread =
-            std::thread::Builder::new().name("log".into()).spawn(|| write_entries(entries));
-        HAS_THREAD.store(thread.is_ok(), Relaxed);
+    if !queue::has_thread() {
+        print_error(text);
     }
 }
 
 /// Before an exit: waits, briefly, until the queued lines are written.
 pub fn flush() {
-    if QUEUE.get().is_some() {
-        let (done, flushed) = bounded(1);
-        enqueue(Entry::Flush(done));
-        let _ = flushed.recv_timeout(FLUSH_PATIENCE);
-    }
-    if !output::flush(FLUSH_PATIENCE) {
-        output::give_up();
-    }
-}
-
-fn write_entries(entries: &Receiver<Entry>) {
-    // An upgrade of the master holds signals back on the main thread, so no other may take them.
-    // With SIGTTOU blocked, this thread can also write to a terminal from the background.
-    let _ = SigSet::all().thread_block();
-    for entry in entries {
-        match entry {
-            Entry::Line(level, identity, text) => write_as(identity, level, format_args!("{text}")),
-            Entry::StandardError(cause) => print_error(cause),
-            Entry::Flush(done) => {
-                log::logger().flush();
-                let _ = done.send(());
-            }
-        }
-        if let dropped @ 1.. = DROPPED.swap(0, Relaxed) {
-            write_now(
-                Level::Warn,
-                format_args!("the log fell behind; {dropped} lines were dropped"),
-            );
-        }
-    }
-}
-
-/// Displays text with its control characters escaped, so that it cannot forge a log line.
-#[derive(Debug)]
-pub struct OneLine<T>(pub T);
-
-impl<T: fmt::Display> fmt::Display for OneLine<T> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|character| {
-            if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
-                write!(out, "{}", character.escape_default())
-            } else {
-                out.write_char(character)
-            }
-        })
+    if queue::has_thread() {
+        queue::push(Sink::Flush, "", Urgency::Prompt);
+        stderr::count_lost(queue::await_written(FLUSH_PATIENCE).saturating_sub(1) as usize);
     }
 }
 
@@ -235,15 +112,5 @@ impl fmt::Display for Causes<'_> {
             }
         }
         out.write_str(&text)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn line_breaks_and_escapes_stay_on_one_line() {
-        assert_eq!(OneLine("é\r\nINFO \u{1b}[0m").to_string(), "é\\r\\nINFO \\u{1b}[0m");
     }
 }

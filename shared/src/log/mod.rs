@@ -1,9 +1,10 @@
-//! The log: tine's own lines, access lines, their formats, and their way to standard error.
+//! The log. Each module imports only those before it: `stderr`, `line`, `queue`, `file`, `journal`, `access`.
 
 pub(crate) mod access;
 pub mod file;
 pub mod journal;
-pub mod line;
-mod output;
+mod line;
 pub(crate) mod plural;
+mod queue;
+mod stderr;
 pub(crate) mod throttle;

@@ -48,7 +48,7 @@ impl Offer<'_> {
         if settings.plain_bind.is_empty() {
             settings.bind = match self.systemd {
                 SystemdSockets::None => self.default_host.with_port(self.port()?),
-                SystemdSockets::Named(_) | SystemdSockets::Unnamed => vec![Address::Systemd(None)],
+                SystemdSockets::Named(_) => vec![Address::Systemd(None)],
             };
             return Ok(None);
         }
@@ -79,7 +79,6 @@ impl Offer<'_> {
 
     /// What is offered, less what `plain` has taken. The error is why that cannot be told.
     fn beside(&self, plain: &[Address]) -> Result<Vec<Address>, String> {
-        let takes_a_socket = plain.iter().any(|address| matches!(address, Address::Systemd(_)));
         match self.systemd {
             SystemdSockets::None if self.port.is_none() => Ok(Vec::new()),
             SystemdSockets::None => {
@@ -94,10 +93,6 @@ impl Offer<'_> {
                 let all = names.iter().map(|name| Address::Systemd(Some(name.clone())));
                 Ok(all.filter(|address| !plain.contains(address)).collect())
             }
-            SystemdSockets::Unnamed if takes_a_socket => {
-                Err("restart the server to have it serve systemd's other sockets".to_owned())
-            }
-            SystemdSockets::Unnamed => Ok(vec![Address::Systemd(None)]),
         }
     }
 }

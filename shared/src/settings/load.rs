@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::listeners::Offer;
-use super::proxies;
 use super::syntax::{Count, Mode, Syntax};
 use super::{
     Files, Form, Interfaces, KEYS, Key, Settings, SystemdSockets, WORKER_LIMIT, Written, env_file,
-    fleet, without_secret,
+    fleet, proxies, without_secret,
 };
 
 /// Why the settings cannot be used.

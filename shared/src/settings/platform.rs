@@ -11,8 +11,6 @@ pub enum SystemdSockets {
     None,
     /// Their names, each once.
     Named(Vec<String>),
-    /// The master is of a release that does not tell their names.
-    Unnamed,
 }
 
 /// The interfaces on which a port without a host is bound.

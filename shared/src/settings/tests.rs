@@ -90,7 +90,7 @@ fn web_concurrency_is_the_default_of_workers_and_a_bad_one_only_warns() {
 
 #[test]
 fn beside_a_plain_bind_a_certificate_serves_what_the_platform_offers_or_gets_a_warning() {
-    use SystemdSockets::{Named, Unnamed};
+    use SystemdSockets::Named;
     let (none, named) = (SystemdSockets::None, Named(vec!["web".into(), "health".into()]));
     let cases = [
         (&none, "443", "127.0.0.1:80", "0.0.0.0:443", None),
@@ -98,8 +98,6 @@ fn beside_a_plain_bind_a_certificate_serves_what_the_platform_offers_or_gets_a_w
         (&none, "", "127.0.0.1:80", "", Some("give --bind")),
         (&named, "443", "systemd:health", "systemd:web", None),
         (&named, "", "systemd", "", Some("give --bind")),
-        (&Unnamed, "", "127.0.0.1:80", "systemd", None),
-        (&Unnamed, "", "systemd:health", "", Some("restart")),
     ];
     for (systemd, port, plain, expected, remedy) in cases {
         let flags = [("tls-cert", "chain.pem"), ("plain-bind", plain)];

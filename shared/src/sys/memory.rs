@@ -8,6 +8,8 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
+use crate::Region;
+
 /// A type that may live in memory which other processes write.
 ///
 /// # Safety
@@ -15,26 +17,8 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 /// at most a page.
 pub unsafe trait Shareable: Sync {}
 
-// SAFETY: `Scoreboard` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::scoreboard::Scoreboard {}
-
-// SAFETY: `ClusterMemory` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::cluster_memory::ClusterMemory {}
-
-// SAFETY: `Evictions` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::evictions::Evictions {}
-
-// SAFETY: `Bulletin` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::bulletin::Bulletin {}
-
-// SAFETY: `SeriesTable` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::series::SeriesTable {}
-
-// SAFETY: `InFlight` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::in_flight::InFlight {}
-
-// SAFETY: `Numbering` is `repr(C)` and made of `AtomicU64`s; a test pins its layout.
-unsafe impl Shareable for crate::numbering::Numbering {}
+// SAFETY: `Region` and all its parts are `repr(C)`, and made of `AtomicU64`s.
+unsafe impl Shareable for Region {}
 
 // SAFETY: an array has nothing but its elements.
 unsafe impl<const N: usize> Shareable for [std::sync::atomic::AtomicU64; N] {}
@@ -43,10 +27,11 @@ unsafe impl<const N: usize> Shareable for [std::sync::atomic::AtomicU64; N] {}
 pub fn shared_file<T: Shareable>(name: &str) -> io::Result<File> {
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
     file.set_len(size_of::<T>() as u64).map_err(|error| match error.kind() {
-        io::ErrorKind::FileTooLarge => io::Error::other(
+        io::ErrorKind::FileTooLarge => io::Error::other(format!(
             "the limit on the size of files applies to shared memory too \
-             (raise `ulimit -f`, or LimitFSIZE=, to at least 17 MiB)",
-        ),
+             (raise `ulimit -f`, or LimitFSIZE=, to at least {} MiB)",
+            size_of::<Region>().div_ceil(1 << 20)
+        )),
         _ => error,
     })?;
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
@@ -54,10 +39,10 @@ pub fn shared_file<T: Shareable>(name: &str) -> io::Result<File> {
     Ok(file)
 }
 
-/// A zeroed `T` that no other process sees.
+/// A zeroed region that no other process sees.
 #[cfg(test)]
-pub fn private<T: Shareable>() -> &'static T {
-    map_shared(&shared_file::<T>("test").unwrap()).unwrap()
+pub fn private() -> &'static Region {
+    map_shared(&shared_file::<Region>("test").unwrap()).unwrap()
 }
 
 /// Maps a file from [`shared_file`] for the rest of the process's life.
@@ -71,4 +56,10 @@ pub fn map_shared<T: Shareable>(file: &File) -> io::Result<&'static T> {
     // SAFETY: the kernel picks a free, page-aligned address, and it is never unmapped. The file
     // covers the mapping and cannot shrink (no SIGBUS). `Shareable` allows any content.
     unsafe { Ok(mmap(None, length, access, MapFlags::MAP_SHARED, file, 0)?.cast().as_ref()) }
+}
+
+/// Zeroes all the memory of `bytes`, in a way that the compiler cannot leave out.
+pub fn wipe(bytes: &mut Vec<u8>) {
+    // SAFETY: a `Vec` owns `capacity` bytes behind its pointer, and zero is a valid `u8`.
+    unsafe { nix::libc::explicit_bzero(bytes.as_mut_ptr().cast(), bytes.capacity()) }
 }

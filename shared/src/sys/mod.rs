@@ -11,7 +11,7 @@ mod threads;
 pub use descriptors::{are_last_unused, copy_open_sockets};
 #[cfg(test)]
 pub use memory::private;
-pub use memory::{Shareable, map_shared, shared_file};
+pub use memory::{Shareable, map_shared, shared_file, wipe};
 pub use process::{
     Fork, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,
     overwrite_program_name, peek_exited, prepare_child, set_variables,
@@ -21,5 +21,5 @@ pub use socket::{
     unsent_bytes,
 };
 pub use startup::original_environment;
-pub use terminal::{allow_background_writes, leave_terminal};
+pub use terminal::allow_background_writes;
 pub use threads::{Checkpoint, require_one_thread, run_on_new_thread};

@@ -17,7 +17,7 @@ use nix::sys::signal::{SigSet, Signal};
 pub use nix::unistd::ForkResult as Fork;
 use nix::unistd::{Pid, fchdir};
 
-use super::leave_terminal;
+use super::terminal::leave_terminal;
 use super::threads::require_no_other;
 
 /// Forks, unless the process has a second thread.

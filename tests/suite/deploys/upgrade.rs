@@ -85,11 +85,11 @@ fn a_binary_that_is_broken_or_is_not_tine_changes_nothing() {
 
 #[test]
 #[ignore = "needs git, and builds the release"]
-fn the_first_release_is_refused_and_starts_no_second_server() {
+fn a_build_that_has_no_upgrade_is_refused_and_starts_no_second_server() {
     let release = format!("cat '{}'", released("e8b8dad", "demo").display());
     let server = fixture("").start("");
     server.site.deploy_from(&release);
-    expect(&server, "upgrade", 1, "needs a restart");
+    expect(&server, "upgrade", 1, "upgrade refused, and nothing has changed");
     assert_eq!(server.site.processes().len(), 4);
 }
 

@@ -1,19 +1,22 @@
 //! HTTP/2 with a tower service. This file has its stops, timeouts and limits.
 
 mod admission;
+mod alike;
+mod calls;
 mod clients;
 mod floods;
+mod memory;
 mod moving;
 pub mod peer;
+mod rules;
 mod sessions;
 mod soak;
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use peer::*;
 use tine_tests::Signal::SIGTERM;
-use tine_tests::{PATIENCE, assert_contains, wait_until};
+use tine_tests::{assert_contains, wait_until};
 
 use crate::fixture;
 
@@ -179,15 +182,14 @@ fn a_client_that_keeps_its_window_shut_is_cut_unless_it_speaks_grpc() {
     never_open.send(SETTINGS, 0, 0, &[0, 4, 0, 0, 0, 0]);
     never_open.ask(1, "/");
     // Pings are no progress.
-    while whole.connection.0.get_mut().write_all(&frame(PING, 0, 0, &[0; 8])).is_ok()
-        && whole.read().is_ok()
-    {
-        std::thread::sleep(Duration::from_millis(50));
-        assert!(began.elapsed() < PATIENCE);
-    }
+    wait_until("the reset", || {
+        whole.ping();
+        server.log().matches("stopped reading").count() == 3
+    });
     assert!(began.elapsed() >= Duration::from_secs(1));
-    wait_until("all cuts to be logged", || server.log().matches("stopped reading").count() == 3);
-    server.await_total("connections", 1);
+    for peer in [&mut whole, &mut streamed, &mut never_open] {
+        assert_eq!(peer.body(1), Err(CANCEL));
+    }
     grpc.take((16 << 20) - FIRST_WINDOW);
 }
 
@@ -245,7 +247,7 @@ fn a_response_that_still_waits_for_its_window_at_the_deadline_is_reported() {
     peer.ask(1, "/large");
     peer.await_data(FIRST_WINDOW);
     assert_eq!(server.stop(), 1);
-    assert_contains(&server.log(), "cut 0 requests and 1 connection");
+    assert_contains(&server.log(), "cut 1 request and 1 connection");
 }
 
 #[test]
@@ -270,11 +272,11 @@ fn a_stream_is_listed_timed_out_and_logged_with_its_real_client_while_its_connec
         &[&fields("/hang")[..], b"\0\x0fx-forwarded-for\x09192.0.2.1"].concat(),
     );
     peer.call(3, "/hang");
-    assert_eq!(crate::stuck::await_requests(&server, 2)[0]["route"], "/hang");
+    assert!(crate::stuck::await_requests(&server, 2).iter().any(|own| own["route"] == "/hang"));
     server.reload();
     assert_eq!(peer.body(1).unwrap(), "the request took too long\n");
     server.await_log("tine::access: 192.0.2.1:0 GET \"/hang\" 504");
-    server.await_log("POST /test.Service/hang has timed out");
+    server.await_log("POST /test.Service/{*rest} has timed out");
     assert_contains(&peer.get(5, "/whoami"), r#""client":"127.0.0.1""#);
     assert_contains(&peer.get(7, "/metrics"), "tine_protocol_connections{protocol=\"http/2\"} 1\n");
 }

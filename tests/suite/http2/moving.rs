@@ -2,15 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use tine_tests::Signal::{SIGHUP, SIGKILL};
-use tine_tests::{Process, Server, assert_contains, released, wait_until};
+use tine_tests::Signal::SIGKILL;
+use tine_tests::{Process, Server, assert_contains, wait_until};
 
 use super::NO_DEADLINE;
 use super::peer::*;
 use crate::hand_off::hand_offs;
 use crate::{fixture, tls};
-
-const INTERNAL_ERROR: u32 = 2;
 
 /// Reloads a server with one worker, and waits until that has given its connections away.
 pub fn reload_and_move(server: &Server) -> Process {
@@ -99,7 +97,7 @@ fn assert_only_the_first_stream_is_reset(server: &Server, mut peer: Peer) {
     assert_eq!(peer.body(1), Err(INTERNAL_ERROR));
     server.site.write("go", "");
     assert_eq!(peer.body(3).unwrap(), "passed");
-    assert_eq!(peer.get(5, "/"), "Hello, World!");
+    assert_eq!(peer.get(101, "/"), "Hello, World!");
 }
 
 #[test]
@@ -127,15 +125,10 @@ fn a_frozen_old_worker_holds_up_neither_settings_nor_uploads() {
     peer.find(|frame| frame.kind == SETTINGS);
     peer.send(SETTINGS, 0, 0, &[0, 4, 0, 1, 0, 0]);
     peer.find(|frame| frame.kind == SETTINGS);
-    // This takes the connection's whole window, which comes back once the stream is reset.
-    for _ in 0..64 {
-        peer.send(DATA, 0, 1, &[0; 16 << 10]);
-    }
-    let mut granted = FIRST_WINDOW;
-    while granted < (1 << 20) + FIRST_WINDOW {
-        let update = peer.find(|frame| frame.kind == WINDOW_UPDATE && frame.stream == 0);
-        granted += u32::from_be_bytes(update.payload.try_into().unwrap()) as usize;
-    }
+    peer.begin_post(5, "/upload");
+    assert_eq!(peer.upload(&[1, 5], &[0; 2 << 20], Duration::from_secs(1)), 1);
+    assert_contains(&peer.body(5).unwrap(), "2097152");
+    old.signal(SIGKILL);
     assert_only_the_first_stream_is_reset(&server, peer);
 }
 
@@ -181,53 +174,44 @@ fn the_age_of_a_connection_counts_across_moves() {
 }
 
 #[test]
-#[ignore = "needs git, and builds the release"]
-fn beside_released_workers_a_connection_stays_and_ends_with_goaway() {
-    let release = format!("cat '{}'", released("e8b8dad", "axum_demo").display());
-    let server = fixture("").start(&format!("--workers 1 --allow-state-loss {NO_DEADLINE}"));
-    let (mut peer, _) = split_over_two_workers(&server);
-    peer.ask(5, "/events");
-    peer.next_of(5);
-    let old = server.workers();
-    server.site.deploy_from(&release);
-    server.reload();
-    peer.await_goaway();
-    let ping = peer.await_frame(PING);
-    peer.send(PING, ACK, 0, &ping);
-    assert_eq!(peer.await_goaway(), 5);
+fn busy_connections_that_the_receiver_has_no_descriptors_for_wait_where_they_are() {
+    tine_tests::raise_descriptor_limit(2000);
+    let site = fixture("");
+    let limited = ["prlimit", "--nofile=1024:1024", "./app"];
+    let server =
+        site.spawn(&mut site.wrapped(&limited, &format!("--workers 1 {NO_DEADLINE}"))).ready();
+    let mut peers: Vec<_> = (0..650).map(|_| Peer::open(&server)).collect();
+    peers.iter_mut().for_each(|peer| peer.ask(1, "/poll"));
+    server.await_total("active_requests", 650);
+    let (old, new) = (server.workers()[0], reload_and_move(&server));
     server.site.write("go", "");
-    peer.send(DATA, END_STREAM, 1, b"");
-    assert!([1, 3, 5].into_iter().all(|stream| peer.body(stream).is_ok()));
-    drop(peer);
-    server.await_workers(1, &old);
+    peers.iter_mut().for_each(|peer| assert_eq!(peer.body(1).unwrap(), "polled"));
+    wait_until("the old worker to leave", || !old.exists());
+    peers.iter_mut().for_each(|peer| assert_eq!(peer.worker(3), new));
 }
 
 #[test]
-#[ignore = "needs git, and builds the release"]
-fn a_released_worker_that_finds_one_on_the_queue_ends_it_and_mixes_up_no_clients() {
-    let release = format!("cat '{}'", released("e8b8dad", "axum_demo").display());
-    let server = fixture("").start(&format!("--allow-state-loss {NO_DEADLINE}"));
-    let workers = server.workers();
-    workers[0].freeze();
-    let open = |number| {
-        let (mut peer, mut socket) =
-            (Peer::open(&server), tine_tests::WebSocket::open(server.target, "/ws"));
-        peer.ask(1, "/hang");
-        peer.ping();
-        (0..number).for_each(|_| _ = socket.send("").counted());
-        (peer, socket)
-    };
-    let clients: Vec<_> = (0..10).map(open).collect();
-    // They go on the queue, which only the frozen worker would read.
-    assert_eq!(server.ctl("scale 1").code, 0);
-    server.await_total("connections", 0);
-    server.site.deploy_from(&release);
-    server.master.signal(SIGHUP);
-    for (number, (mut peer, mut socket)) in (0..).zip(clients) {
-        assert_eq!(socket.send("").counted().0, number + 1);
-        assert_eq!(peer.body(1), Err(INTERNAL_ERROR));
-        assert_eq!(peer.await_goaway(), 1);
-        peer.connection.assert_closed();
-    }
-    wait_until("the old worker to leave", || !workers[1].exists());
+fn a_stream_that_a_crash_cuts_is_reset_and_counted() {
+    let server = fixture("").start(&format!("--workers 1 {NO_DEADLINE}"));
+    let (mut peer, old) = (Peer::open(&server), server.workers()[0]);
+    peer.ask(1, "/events/own");
+    peer.await_frame(DATA);
+    reload_and_move(&server);
+    old.signal(SIGKILL);
+    assert_eq!(peer.body(1), Err(INTERNAL_ERROR));
+    assert_eq!(server.metric("tine_http2_streams_cut_total"), 1.0);
+    server.await_log("resetting 1 stream of HTTP/2 whose worker has gone");
+}
+
+#[test]
+fn a_finite_event_stream_that_finishes_in_its_old_worker_is_not_counted_as_unmovable() {
+    let server = fixture("").start(&format!("--workers 1 {NO_DEADLINE}"));
+    let (mut peer, old) = (Peer::open(&server), server.workers()[0]);
+    peer.ask(1, "/events/finite");
+    peer.await_frame(DATA);
+    reload_and_move(&server);
+    server.site.write("go", "");
+    assert_eq!(peer.body(1).unwrap(), "data: part\n\n");
+    wait_until("the old worker to leave", || !old.exists());
+    assert_eq!(hand_offs(&server, "unmovable"), 0.0);
 }

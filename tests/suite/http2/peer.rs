@@ -1,7 +1,8 @@
 //! A client of HTTP/2 that sends no frame unless it is told to.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read};
+use std::time::{Duration, Instant};
 
 use tine_tests::{Connection, Process, Server};
 
@@ -19,6 +20,10 @@ pub const CONTINUATION: u8 = 9;
 pub const ACK: u8 = 1;
 pub const END_STREAM: u8 = 1;
 pub const END_HEADERS: u8 = 4;
+// Error codes, from section 7.
+pub const PROTOCOL_ERROR: u32 = 1;
+pub const INTERNAL_ERROR: u32 = 2;
+pub const CANCEL: u32 = 8;
 /// What a server may send before the client allows more.
 pub const FIRST_WINDOW: usize = 65_535;
 
@@ -30,6 +35,24 @@ pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
 /// HPACK for GET, http, the authority `test`, and a literal path.
 pub fn fields(path: &str) -> Vec<u8> {
     [b"\x82\x86\x01\x04test\x04", &[path.len() as u8][..], path.as_bytes()].concat()
+}
+
+/// HPACK for any fields, as literals.
+pub fn literals<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<u8> {
+    let text = |text: &str| [&[u8::try_from(text.len()).unwrap()], text.as_bytes()].concat();
+    fields
+        .into_iter()
+        .flat_map(|(name, value)| [vec![0], text(name), text(value)].concat())
+        .collect()
+}
+
+/// The status in a response's head, as tine encodes it.
+pub fn status(block: &[u8]) -> u16 {
+    match block.strip_prefix(b"\x20").unwrap_or(block) {
+        [0x88, ..] => 200,
+        [0x08, 3, digits @ ..] => str::from_utf8(&digits[..3]).unwrap().parse().unwrap(),
+        other => panic!("no status begins {other:?}"),
+    }
 }
 
 pub fn request(stream: u32, path: &str) -> Vec<u8> {
@@ -52,7 +75,12 @@ pub struct Peer {
 
 impl Peer {
     pub fn open(server: &Server) -> Self {
-        Self::over(server.connect())
+        let has_tls = server.url("").starts_with("https");
+        let target = match has_tls {
+            true => crate::tls::offering(server, &rustls::version::TLS13, &["h2"]),
+            false => server.target,
+        };
+        Self::over(Connection::open(target).unwrap())
     }
 
     pub fn over(connection: Connection) -> Self {
@@ -174,6 +202,38 @@ impl Peer {
             self.send(WINDOW_UPDATE, 0, stream, &(length as u32).to_be_bytes());
         }
         self.await_data(length);
+    }
+
+    /// Sends `body` on each stream, as far as the server's windows allow, until it opens none for
+    /// `patience`. Returns how many are whole.
+    pub fn upload(&mut self, streams: &[u32], body: &[u8], patience: Duration) -> usize {
+        let mut windows: HashMap<_, _> =
+            streams.iter().chain(&[0]).map(|&stream| (stream, FIRST_WINDOW)).collect();
+        let mut rests: Vec<_> = streams.iter().map(|&stream| (stream, body)).collect();
+        let mut last_sent = Instant::now();
+        while !rests.is_empty() && last_sent.elapsed() < patience {
+            self.ping();
+            self.passed.retain(|frame| {
+                if let Some(window) =
+                    windows.get_mut(&frame.stream).filter(|_| frame.kind == WINDOW_UPDATE)
+                {
+                    *window += u32::from_be_bytes(frame.payload[..].try_into().unwrap()) as usize;
+                }
+                frame.kind != WINDOW_UPDATE
+            });
+            for (stream, rest) in &mut rests {
+                while let length @ 1.. =
+                    rest.len().min(windows[stream]).min(windows[&0]).min(16_384)
+                {
+                    let piece = rest.split_off(..length).unwrap();
+                    self.send(DATA, if rest.is_empty() { END_STREAM } else { 0 }, *stream, piece);
+                    [0, *stream].iter().for_each(|id| *windows.get_mut(id).unwrap() -= length);
+                    last_sent = Instant::now();
+                }
+            }
+            rests.retain(|(_, rest)| !rest.is_empty());
+        }
+        streams.len() - rests.len()
     }
 
     /// Returns the last stream that the server promises to serve.

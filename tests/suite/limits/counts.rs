@@ -169,7 +169,7 @@ fn max_memory_spares_a_worker_that_is_just_under_it() {
 }
 
 #[test]
-fn a_blocked_log_keeps_1024_lines_and_counts_the_rest() {
+fn a_blocked_log_holds_up_no_command_and_its_lines_wait() {
     const LINES: usize = 1500;
     let (site, (reader, mut writer)) = (fixture(""), std::io::pipe().unwrap());
     writer.write_all(&[b'\n'; 65_536]).unwrap();
@@ -179,15 +179,8 @@ fn a_blocked_log_keeps_1024_lines_and_counts_the_rest() {
         control.send("{\"type\":\"scale\",\"workers\":2}\n");
         while !control.line().unwrap().contains("\"done\"") {}
     }
-    let (mut log, mut logged, mut dropped) = (BufReader::new(reader).lines(), 0, 0);
-    while logged + dropped < LINES {
-        let line = log.next().unwrap().unwrap();
-        logged += usize::from(line.contains("scaling to 2"));
-        let count =
-            line.strip_suffix(" lines were dropped").and_then(|rest| rest.rsplit(' ').next());
-        dropped += count.map_or(0, |count| count.parse().unwrap());
-    }
-    // The lines of the start are ahead of them in the queue.
-    assert!((1000..=1024).contains(&logged) && logged + dropped == LINES, "{logged} and {dropped}");
+    let log = BufReader::new(reader).lines().map(Result::unwrap);
+    let log = log.inspect(|line| assert!(!line.ends_with(" lines were dropped")));
+    assert_eq!(log.filter(|line| line.contains("scaling to 2")).take(LINES).count(), LINES);
     drop(server);
 }

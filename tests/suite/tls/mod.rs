@@ -11,7 +11,7 @@ use rustls::{ClientConnection, HandshakeKind, SupportedProtocolVersion};
 use tine_tests::Signal::{SIGKILL, SIGTERM};
 use tine_tests::{Connection, Server, Target, assert_contains};
 
-use crate::{FIXTURE, fixture};
+use crate::fixture;
 
 /// Longer than the harness waits, so a test fails if it takes until a deadline.
 const NO_DEADLINE: &str = "--drain-timeout 10m --header-timeout 10m --keep-alive 10m";
@@ -24,7 +24,11 @@ pub fn start(flags: &str) -> Server {
 }
 
 /// A client that keeps its tickets.
-fn offering(server: &Server, version: &'static SupportedProtocolVersion, alpn: &[&str]) -> Target {
+pub fn offering(
+    server: &Server,
+    version: &'static SupportedProtocolVersion,
+    alpn: &[&str],
+) -> Target {
     let mut config = server.site.tls_client(&[version]).with_no_client_auth();
     config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().to_vec()).collect();
     server.target.with_tls(config)
@@ -105,7 +109,7 @@ fn plain_and_tls_listeners_serve_side_by_side() {
 
 #[test]
 fn alpn_offers_h2_only_on_the_tower_engine() {
-    let (server, is_tower) = (start(""), FIXTURE.ends_with("tower-fixture"));
+    let (server, is_tower) = (start(""), crate::IS_TOWER);
     let agreed = |offer: &[&str]| {
         let mut connection = shake_hands(offering(&server, &TLS13, offer)).ok()?;
         Some(String::from_utf8(session(&mut connection).alpn_protocol()?.to_vec()).unwrap())

@@ -4,19 +4,17 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustls::KeyLog;
 use rustls::version::{TLS12, TLS13};
 use tine_tests::Signal::{SIGCONT, SIGHUP};
-use tine_tests::{
-    Connection, Load, Process, Server, WebSocket, assert_contains, released, wait_until,
-};
+use tine_tests::{Connection, Load, Process, Server, Site, WebSocket, assert_contains, wait_until};
 
 use super::{NO_DEADLINE, offering, session, shake_hands, start};
-use crate::FIXTURE;
+use crate::fixture;
 
 fn reload_and_settle(server: &Server) -> Vec<Process> {
     let old = server.workers();
@@ -219,34 +217,9 @@ fn openssl_keeps_each_version_and_cipher_over_moves_and_key_updates() {
     }
 }
 
-/// A script that writes the released build. The first call builds it, so no client should be waiting.
-fn release() -> String {
-    let example = if FIXTURE.ends_with("tower-fixture") { "axum_demo" } else { "demo" };
-    format!("cat '{}'", released("e8b8dad", example).display())
-}
-
 #[test]
-#[ignore = "needs git, and builds the release"]
-fn beside_released_workers_connections_stay_and_end_properly_without_losing_a_request() {
-    let release = release();
-    let server = start("--workers 1");
-    let (load, mut socket) =
-        (Load::start(server.target, 4, 1), WebSocket::open(server.target, "/ws"));
-    let old = server.workers();
-    server.site.deploy_from(&release);
-    server.reload();
-    assert_eq!(socket.close_code(), 1012);
-    drop(socket);
-    server.await_workers(1, &old);
-    load.await_progress();
-    let tally = load.finish();
-    assert!(tally.failures.is_empty() && tally.reconnects == 4, "{tally:?}");
-}
-
-#[test]
-#[ignore = "needs git, and builds the release"]
-fn a_released_worker_that_finds_tls_on_the_queue_ends_it_properly_inside_tls() {
-    let release = release();
+fn a_worker_that_turns_a_connection_away_ends_it_properly_inside_tls() {
+    let release = format!("cat '{}'", env!("CARGO_BIN_EXE_test-lines"));
     let server = start(&format!("--ping-interval off --allow-state-loss {NO_DEADLINE}"));
     let workers = server.workers();
     workers[0].freeze();
@@ -273,4 +246,29 @@ fn a_released_worker_that_finds_tls_on_the_queue_ends_it_properly_inside_tls() {
         assert!(socket.text() == unread);
         assert_eq!(socket.close_code(), 1012);
     }
+}
+
+#[test]
+fn an_engine_without_tls_sends_no_plain_text_to_a_connection_that_has_it() {
+    let server = fixture("");
+    server.certify();
+    let server = server.spawn(&mut plain_after_a_reload(&server)).ready();
+    let workers = server.workers();
+    workers[0].freeze();
+    let mut socket = WebSocket::open(server.target, "/ws/echo");
+    assert_eq!(server.ctl("scale 1").code, 0);
+    wait_until("the other worker to leave", || !workers[1].exists());
+    server.site.write("tine.toml", "");
+    server.site.deploy_from(&format!("cat '{}'", env!("CARGO_BIN_EXE_test-engine")));
+    server.master.signal(SIGHUP);
+    // The client takes any byte that is not a record under its keys for an error.
+    assert_eq!(socket.close_code(), 1012);
+}
+
+/// A command whose certificate is named in `tine.toml` alone.
+fn plain_after_a_reload(site: &Site) -> Command {
+    site.write("tine.toml", "tls-cert = 'cert.pem'\ntls-key = 'key.pem'");
+    let mut command = site.app(&format!("--config tine.toml --allow-state-loss {NO_DEADLINE}"));
+    command.env_remove("TINE_TLS_CERT").env_remove("TINE_TLS_KEY");
+    command
 }

@@ -32,12 +32,6 @@ pub enum PublishError {
 }
 
 impl Worker {
-    /// Where the next message will be in the broadcast log.
-    #[doc(hidden)]
-    pub fn broadcast_position(self) -> broadcast::Position {
-        self.0.cluster.cluster_memory.log.end()
-    }
-
     /// Sends `payload` to every subscriber of `topic`, on all workers of this server or its `fleet`, in one order.
     ///
     /// It waits only while a few hundred earlier messages are still on their way to the master, and never

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use tine_shared::cluster_memory::{SINGLETON_LIMIT, Singleton, stable_hash};
+use tine_shared::singletons::{SINGLETON_LIMIT, Singleton, stable_hash};
 use tine_shared::{Moment, note};
 
 #[cfg(feature = "redis")]
@@ -88,8 +88,7 @@ impl Worker {
     }
 
     /// Whether its lease has not been renewed in time.
-    #[doc(hidden)]
-    pub fn has_lost_lease(self, singleton: &str) -> bool {
+    pub(crate) fn has_lost_lease(self, singleton: &str) -> bool {
         lock(&self.0.cluster.leases).get(singleton).is_some_and(|(_, token)| token.0.has_expired())
     }
 
@@ -102,7 +101,7 @@ impl Worker {
         lock(&self.0.cluster.singleton_names).insert(hash);
         self.task(name.clone(), move |stop| {
             let cluster = &self.0.cluster;
-            let (slot, schedule) = cluster.cluster_memory.singleton(&name).ok_or_else(|| {
+            let (slot, schedule) = cluster.region.singletons.claim(&name).ok_or_else(|| {
                 format!("a server can have {SINGLETON_LIMIT} names of singletons")
             })?;
             // The lock is the process's, so it would not keep two threads apart.

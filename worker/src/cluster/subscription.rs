@@ -3,18 +3,17 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::{Context, Poll, Waker};
 
 use futures_core::Stream;
 use slab::Slab;
 use tine_shared::Moment;
-use tine_shared::broadcast::{Log, Position, Reading};
-use tine_shared::numbering::MessageId;
+use tine_shared::broadcast::{Log, Reading};
+use tine_shared::subscriptions::{MessageId, Position};
 
-use crate::{TaskScope, Worker, lock};
+use crate::{TaskScope, Worker, lock, wait_for};
 
 /// A message of a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,13 +23,12 @@ pub struct Published {
     pub topic: String,
     /// What was published.
     pub payload: Vec<u8>,
-    /// What a client can name to go on after it. There is none under a master of the first release.
+    /// What a client can name to go on after it.
     pub id: Option<MessageId>,
 }
 
 impl Published {
-    #[doc(hidden)]
-    pub fn new(topic: &str, payload: &[u8], id: Option<MessageId>) -> Self {
+    pub(crate) fn new(topic: &str, payload: &[u8], id: Option<MessageId>) -> Self {
         Self { topic: topic.to_owned(), payload: payload.to_vec(), id }
     }
 }
@@ -88,7 +86,7 @@ impl Subscription {
 
     fn read(&mut self) -> Poll<Option<Result<Published, Missed>>> {
         let (cluster, mut buffer) = (&self.worker.0.cluster, Vec::new());
-        let log = &cluster.cluster_memory.log;
+        let log = &cluster.region.log;
         if self.is_time_up() {
             self.end.get_or_insert_with(|| log.end());
         }
@@ -101,10 +99,12 @@ impl Subscription {
                     return Poll::Ready(Some(Ok(Published::new(
                         topic,
                         payload,
-                        cluster.id_at(before),
+                        cluster.region.numbering.id_at(before),
                     ))));
                 }
-                Reading::Missed(count) if cluster.has_lost(&self.topic, before) => {
+                Reading::Missed(count)
+                    if cluster.region.evictions.has_lost(&self.topic, before) =>
+                {
                     return Poll::Ready(Some(Err(Missed(count))));
                 }
                 Reading::Missed(_) | Reading::Skipped if before < self.position => {}
@@ -133,19 +133,7 @@ impl Iterator for Subscription {
 
     /// Blocks, so it is for a task or a handler on the pool, and not for the event loop.
     fn next(&mut self) -> Option<Self::Item> {
-        struct Unpark(Thread);
-        impl Wake for Unpark {
-            fn wake(self: Arc<Self>) {
-                self.0.unpark();
-            }
-        }
-        let waker = Arc::new(Unpark(thread::current())).into();
-        loop {
-            match Pin::new(&mut *self).poll_next(&mut Context::from_waker(&waker)) {
-                Poll::Ready(item) => return item,
-                Poll::Pending => thread::park(),
-            }
-        }
+        wait_for(|context| Pin::new(&mut *self).poll_next(context))
     }
 }
 

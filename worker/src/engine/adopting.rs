@@ -51,8 +51,7 @@ impl Adoptee {
     }
 
     /// For a socket that stands for a stream of another connection.
-    #[doc(hidden)]
-    pub fn with_caller(self, caller: Caller) -> Self {
+    pub(crate) fn with_caller(self, caller: Caller) -> Self {
         Self { caller, ..self }
     }
 }
@@ -67,18 +66,20 @@ impl<P: Protocol> Reactor<P> {
             has_proxy_header,
             record,
             seat,
-            parcel,
+            tls,
+            attachments,
             is_smoke_test,
         } = incoming;
-        let (stream, arrival) = match parcel.or(record.map(|record| Box::new((*record).into()))) {
-            Some(parcel) => {
-                let (stream, mut arrival) = Stream::unpack(socket, *parcel);
+        let (stream, arrival) = match record {
+            Some(record) => {
+                self.engine.attachments = attachments;
+                let (stream, mut arrival) = Stream::restore(socket, *record, tls);
                 if !stream.is_tls() && intake.demands_certificate(&stream.socket) {
                     arrival.refusal = Some("it has no TLS, and --tls-client-ca is set".into());
                 }
                 (stream, Some(arrival))
             }
-            None if is_tls => match Stream::accept_tls(socket, P::alpn(self.engine.context)) {
+            None if is_tls => match Stream::accept_tls(socket, self.engine.hooks.alpn) {
                 Some(stream) => (stream, None),
                 None => return,
             },
@@ -99,6 +100,7 @@ impl<P: Protocol> Reactor<P> {
             None if is_tls => entry.connection.await_handshake(Handshake::Tls, engine),
             arrival => entry.connection.start(arrival, engine),
         });
+        self.engine.attachments.clear();
     }
 
     /// Takes over a connection that was begun elsewhere. `open` makes its protocol.

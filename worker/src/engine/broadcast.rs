@@ -6,14 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tine_shared::Moment;
-use tine_shared::broadcast::{Log, Position, Reading, Subscriptions};
-use tine_shared::numbering::{MessageId, Sequel};
+use tine_shared::broadcast::{Log, Reading};
+use tine_shared::numbering::Continuation;
+use tine_shared::subscriptions::{MessageId, Position, Subscriptions};
+use tine_shared::{Moment, Region};
 
 use super::connection::Connection;
 use super::state::{EngineState, Life};
 use super::{Link, Protocol, Reactor};
-use crate::cluster::Cluster;
 use crate::{Intake, Worker};
 
 /// Entries that one subscriber reads in one round.
@@ -29,7 +29,7 @@ pub(super) struct Subscriber {
 /// All subscribers of one worker.
 pub(super) struct Subscribers {
     log: &'static Log,
-    cluster: &'static Cluster,
+    region: &'static Region,
     scanned: Position,
     slots: HashMap<Vec<u8>, BTreeSet<u32>>,
     /// Those that wait for this host to get as far as the message after which they resume.
@@ -41,10 +41,10 @@ pub(super) struct Subscribers {
 
 impl Subscribers {
     pub fn new(worker: Worker) -> Self {
-        let log = &worker.0.cluster.cluster_memory.log;
+        let log = &worker.region().log;
         Self {
             log,
-            cluster: &worker.0.cluster,
+            region: worker.region(),
             scanned: log.end(),
             slots: HashMap::new(),
             resuming: BTreeSet::new(),
@@ -97,8 +97,10 @@ impl Subscribers {
             };
             match self.log.read(&mut scanned, &mut buffer, note_topic) {
                 Reading::Missed(_) | Reading::End => {
-                    for topic in
-                        self.slots.keys().filter(|topic| self.cluster.has_lost(topic, before))
+                    for topic in self
+                        .slots
+                        .keys()
+                        .filter(|topic| self.region.evictions.has_lost(topic, before))
                     {
                         firsts.entry(topic).or_insert(before);
                     }
@@ -158,29 +160,28 @@ impl<P: Protocol> Link<'_, P> {
 
     /// Has the subscriptions made so far go on after the message `id`, in place of from now on. If that is
     /// too long ago, or no id, [`Protocol::missed`] is called first. An empty one changes nothing.
-    #[doc(hidden)]
-    pub fn resume_after(&mut self, id: &str) {
+    pub(crate) fn resume_after(&mut self, id: &str) {
         if let Some(subscriber) = self.state.subscriber.as_mut().filter(|_| !id.is_empty()) {
-            subscriber.subscriptions.resume = Some((MessageId::from_text(id), self.engine.now));
+            subscriber.subscriptions.resume =
+                Some((tine_shared::subscriptions::parse_id(id), self.engine.now));
             subscriber.is_behind = true;
         }
     }
 
-    /// Within [`Protocol::published`], that message's id. There is none under a master of the first release.
-    #[doc(hidden)]
-    pub fn message_id(&self) -> Option<MessageId> {
+    /// Within [`Protocol::published`], that message's id.
+    pub(crate) fn message_id(&self) -> Option<MessageId> {
         let subscribers = &self.engine.subscribers;
-        subscribers.cluster.id_at(subscribers.delivering?)
+        subscribers.region.numbering.id_at(subscribers.delivering?)
     }
 
     /// The id after which a client would have to resume, to get just what has not been delivered here.
-    #[doc(hidden)]
-    pub fn broadcast_place(&self) -> Option<MessageId> {
+    pub(crate) fn broadcast_place(&self) -> Option<MessageId> {
         let (subscribers, subscriber) = (&self.engine.subscribers, self.state.subscriber.as_ref()?);
         // A scan runs ahead of telling its subscribers, but none of them has a callback in between.
         let position = subscriber.position(subscribers.scanned);
         let next = subscribers
-            .cluster
+            .region
+            .numbering
             .id_at(position)
             .filter(|_| subscriber.subscriptions.resume.is_none())?;
         Some(MessageId { number: next.number.saturating_sub(1), ..next })
@@ -219,10 +220,14 @@ impl<P: Protocol> Connection<P> {
             return;
         };
         let Some((id, asked_at)) = subscriptions.resume else { return };
-        let (missed, position) = match engine.subscribers.cluster.find_sequel(id, asked_at) {
-            Sequel::At(position) => (None, position),
-            Sequel::After(count, position) => (Some(count), position),
-            Sequel::NotYet => {
+        let (missed, position) = match engine.subscribers.region.numbering.find_continuation(
+            engine.subscribers.log,
+            id,
+            asked_at,
+        ) {
+            Continuation::At(position) => (None, position),
+            Continuation::After(count, position) => (Some(count), position),
+            Continuation::NotYet => {
                 *is_behind = false;
                 engine.subscribers.resuming.insert(self.state.id.slot);
                 return;
@@ -268,7 +273,7 @@ impl<P: Protocol> Connection<P> {
                 }
                 Reading::Missed(count)
                     if topics.iter().any(|(topic, _)| {
-                        engine.subscribers.cluster.has_lost(topic.as_bytes(), before)
+                        engine.subscribers.region.evictions.has_lost(topic.as_bytes(), before)
                     }) =>
                 {
                     self.call(engine, |protocol, link| protocol.missed(count, link))

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -13,8 +14,8 @@ use tine_shared::settings::Settings;
 use super::mailbox::{Completion, ConnectionWaker, Remote};
 use super::pool::{Lane, Ticket};
 use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility, PeerKind};
-use super::{Caller, ClientCertificate, Protocol};
-use crate::{Listener, Meter, Phase, Result, RouteMeter, Weight, Worker, catch_handler};
+use super::{Adoptee, Caller, ClientCertificate, Protocol};
+use crate::{Listener, Meter, Phase, Result, RouteMeter, Seat, Weight, Worker, catch_handler};
 
 /// A protocol's means to act on its connection, during one callback.
 pub struct Link<'a, P: Protocol> {
@@ -24,8 +25,7 @@ pub struct Link<'a, P: Protocol> {
 
 impl<P: Protocol> Link<'_, P> {
     /// The same link, for a shorter time: to be put into a struct that has one lifetime.
-    #[doc(hidden)]
-    pub fn reborrow(&mut self) -> Link<'_, P> {
+    pub(crate) fn reborrow(&mut self) -> Link<'_, P> {
         Link { state: self.state, engine: self.engine }
     }
 
@@ -80,9 +80,8 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// All that is known of the client.
-    #[doc(hidden)]
     #[inline]
-    pub fn caller(&self) -> Caller {
+    pub(crate) fn caller(&self) -> Caller {
         let ConnectionState { peer, peer_kind, ref certificate, listener, .. } = *self.state;
         Caller {
             peer,
@@ -94,22 +93,72 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// When the connection reaches `max-connection-age`, in whichever worker.
-    #[doc(hidden)]
     #[inline]
-    pub fn too_old_at(&self) -> Option<Moment> {
+    pub(crate) fn too_old_at(&self) -> Option<Moment> {
         Some(self.state.opened + self.settings().max_connection_age?)
     }
 
+    pub(crate) fn opened(&self) -> Moment {
+        self.state.opened
+    }
+
+    pub(crate) fn is_tls(&self) -> bool {
+        self.state.is_tls
+    }
+
+    pub(crate) fn has_chosen_http_2(&self) -> bool {
+        self.state.has_chosen_http_2
+    }
+
+    /// Set from the last call on: when the streams that could go on for ever are to be broken off.
+    pub(crate) fn streams_end_at(&self) -> Option<Moment> {
+        self.engine.streams_end_at
+    }
+
+    /// Has the protocol told again if the input has ended, for its successor on this connection.
+    pub(crate) fn repeat_end_of_input(&mut self) {
+        self.state.is_end_told = false;
+    }
+
+    /// Within [`Protocol::resumed`]: the descriptors that have moved with it, as far as there was room.
+    pub(crate) fn take_attachments(&mut self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.engine.attachments)
+    }
+
+    /// Whether the workers that take over have room for one more attachment, which is then counted on.
+    pub(crate) fn reserve_descriptor(&mut self) -> bool {
+        self.engine
+            .spare_descriptors
+            .checked_sub(1)
+            .inspect(|&left| self.engine.spare_descriptors = left)
+            .is_some()
+    }
+
+    /// A seat for a socket that is to be [adopted](Self::adopt), unless the worker is full.
+    pub(crate) fn take_seat(&self, socket: BorrowedFd<'_>) -> Option<Seat> {
+        self.engine
+            .capacity?
+            .has_room_for_a_session(self.meter().row, socket)
+            .then(|| Seat::for_connection(self.meter()))
+    }
+
+    /// Has the event loop take up a socket, after this callback.
+    pub(crate) fn adopt(
+        &mut self,
+        adoptee: Adoptee,
+        open: impl FnOnce(&mut Link<'_, P>) -> P + 'static,
+    ) {
+        self.engine.adoptees.push((adoptee, Box::new(open)));
+    }
+
     /// Whether the client has hung up, even if some of its input has yet to be delivered.
-    #[doc(hidden)]
-    pub fn hang_up(&self) -> Option<HangUp> {
+    pub(crate) fn hang_up(&self) -> Option<HangUp> {
         self.state.hang_up
     }
 
     /// Marks the output as ending with a stream's close. At a stop, a client that does not read on
     /// then has a second in place of `body-timeout`.
-    #[doc(hidden)]
-    pub fn mark_parting(&mut self) {
+    pub(crate) fn mark_parting(&mut self) {
         self.state.is_parting = true;
     }
 
@@ -134,9 +183,8 @@ impl<P: Protocol> Link<'_, P> {
 
     /// Counts a response to a request that began [now](Self::now). It is timed when it is written.
     /// Returns `false`, and does not, if others wait for that which are counted elsewhere.
-    #[doc(hidden)]
     #[inline]
-    pub fn count_prompt_response(
+    pub(crate) fn count_prompt_response(
         &mut self,
         status: u16,
         weight: Weight,
@@ -153,14 +201,12 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// Says what is spoken on the connection, for the metrics.
-    #[doc(hidden)]
-    pub fn count_as(&mut self, kind: Option<ConnectionKind>) {
+    pub(crate) fn count_as(&mut self, kind: Option<ConnectionKind>) {
         self.state.count_as(kind, self.engine.worker);
     }
 
     /// For a connection that is one client's from now on, though it has come through a proxy.
-    #[doc(hidden)]
-    pub fn set_peer(&mut self, peer: Option<SocketAddr>) {
+    pub(crate) fn set_peer(&mut self, peer: Option<SocketAddr>) {
         self.state.peer = peer;
     }
 
@@ -198,8 +244,7 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// Whether [`pause`](Self::pause) is in force.
-    #[doc(hidden)]
-    pub fn is_paused(&self) -> bool {
+    pub(crate) fn is_paused(&self) -> bool {
         self.state.is_paused
     }
 
@@ -267,8 +312,7 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// Like [`offload`](Self::offload), for work that need not keep its order, and can be withdrawn.
-    #[doc(hidden)]
-    pub fn offload_to<T: Send + 'static>(
+    pub(crate) fn offload_to<T: Send + 'static>(
         &mut self,
         lane: Lane,
         work: impl FnOnce() -> T + Send + 'static,
@@ -290,14 +334,12 @@ impl<P: Protocol> Link<'_, P> {
     }
 
     /// Whether work has not begun, and no thread is free for it.
-    #[doc(hidden)]
-    pub fn is_waiting(&self, ticket: Ticket) -> bool {
+    pub(crate) fn is_waiting(&self, ticket: Ticket) -> bool {
         self.engine.pool.is_waiting(ticket)
     }
 
     /// Drops work, unless it has begun, and returns whether it did. Its `done` then gets an error.
-    #[doc(hidden)]
-    pub fn withdraw(&mut self, ticket: Ticket) -> bool {
+    pub(crate) fn withdraw(&mut self, ticket: Ticket) -> bool {
         self.engine.pool.withdraw(ticket)
     }
 
@@ -315,9 +357,8 @@ impl<P: Protocol> Link<'_, P> {
         Completion::new(self.state.id, Arc::clone(&self.engine.mailbox), done)
     }
 
-    /// A waker for futures that the protocol polls. It leads to [`Protocol::woken`].
-    #[doc(hidden)]
-    pub fn waker(&self) -> Waker {
+    /// A waker for futures that the protocol polls.
+    pub(crate) fn waker(&self) -> Waker {
         let mailbox = Arc::clone(&self.engine.mailbox);
         Arc::new(ConnectionWaker { to: self.state.id, mailbox, is_posted: false.into() }).into()
     }

@@ -1,7 +1,8 @@
 //! Letters from other threads to connections on the event loop.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Wake, Waker};
 
@@ -12,7 +13,7 @@ use super::{Link, Protocol};
 use crate::{Result, lock};
 
 /// What a letter weighs beside its content, so that empty ones are bounded too.
-const ENVELOPE_WEIGHT: usize = 128;
+const LETTER_WEIGHT: usize = 128;
 
 pub(super) type Content<P> = Box<dyn FnOnce(&mut P, &mut Link<'_, P>) + Send>;
 
@@ -103,7 +104,7 @@ impl<P: Protocol> Wake for ConnectionWaker<P> {
             let waker = Arc::clone(self);
             let content: Content<P> = Box::new(move |protocol, link| {
                 waker.is_posted.store(false, SeqCst);
-                protocol.woken(link);
+                (link.engine.hooks.woken)(protocol, link);
             });
             self.mailbox.post(Letter { to: self.to, origin: Origin::Waker, content });
         }
@@ -214,7 +215,7 @@ impl<P: Protocol> Remote<P> {
         if self.remotes.pending.load(SeqCst) >= self.limit {
             return Err(SendError::Full);
         }
-        let weight = size.min(self.limit) + ENVELOPE_WEIGHT;
+        let weight = size.min(self.limit) + LETTER_WEIGHT;
         self.remotes.pending.fetch_add(weight, SeqCst);
         self.mailbox.post(Letter {
             to: self.to,

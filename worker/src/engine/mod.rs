@@ -6,7 +6,8 @@
 mod adopting;
 mod broadcast;
 mod connection;
-mod hand_off;
+mod departures;
+mod hooks;
 mod in_task;
 mod link;
 mod mailbox;
@@ -15,26 +16,35 @@ mod protocol;
 mod reactor;
 mod simulation;
 mod state;
-pub(crate) mod transport;
+mod transport;
 
-pub use adopting::{Adoptee, Caller};
-pub use connection::input::DUPLEX_OUTPUT;
-pub use hand_off::state::{Save, State, decode_whole};
+pub use adopting::Adoptee;
+pub(crate) use adopting::Caller;
+pub(crate) use connection::input::DUPLEX_OUTPUT;
+pub(crate) use hooks::Hooks;
 pub use link::Link;
 pub use mailbox::{Completion, Remote, SendError};
-pub use pool::{Lane, Ticket};
+pub(crate) use pool::{Lane, Ticket};
 pub use protocol::Protocol;
 pub use reactor::Reactor;
 pub use simulation::Simulation;
-pub use state::HangUp;
-pub use transport::ClientCertificate;
+pub(crate) use state::HangUp;
 
-use crate::{Event, Phase, Result, Worker};
+use crate::{ClientCertificate, Event, Phase, Result, Save, State, Worker};
 
 /// Serves the protocol `P` until the worker has drained.
 pub fn serve<P: Protocol>(worker: Worker, context: P::Context) -> Result<()> {
+    serve_with::<P>(worker, context, Hooks::none())
+}
+
+pub(crate) fn serve_with<P: Protocol>(
+    worker: Worker,
+    context: P::Context,
+    hooks: Hooks<P>,
+) -> Result<()> {
     let mut intake = worker.open_intake_for_reactor(&[])?;
     let mut reactor = Reactor::<P>::new(&intake, Box::leak(Box::new(context)))?;
+    reactor.engine.hooks = hooks;
     reactor.watch(&intake)?;
     let mut has_events = true;
     loop {

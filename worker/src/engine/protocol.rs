@@ -1,9 +1,5 @@
 //! The trait for what is spoken on a connection.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
-
-use tine_shared::scoreboard::Cargo;
-
 use super::{Link, Save, State};
 use crate::{Phase, Result};
 
@@ -24,17 +20,6 @@ pub trait Protocol: Sized + 'static {
 
     /// The names that are offered to a TLS client, most wanted first (RFC 7301).
     const ALPN: &'static [&'static str] = &[];
-
-    /// Whether it is tine's own, which knows what a client without a certificate may reach, and checks the
-    /// states of its sessions by itself.
-    #[doc(hidden)]
-    const IS_HTTP: bool = false;
-
-    /// [`ALPN`](Self::ALPN), for a protocol whose names depend on its context.
-    #[doc(hidden)]
-    fn alpn(context: &Self::Context) -> &'static [&'static str] {
-        Self::ALPN
-    }
 
     /// A client has connected.
     fn open(link: &mut Link<'_, Self>) -> Self;
@@ -59,14 +44,6 @@ pub trait Protocol: Sized + 'static {
     fn input_cut_short(&mut self, link: &mut Link<'_, Self>) {
         link.close_after(std::time::Duration::ZERO);
     }
-
-    /// [`Link::hang_up`] has changed. Unlike the end of the input, this is told during a pause too.
-    #[doc(hidden)]
-    fn hung_up(&mut self, link: &mut Link<'_, Self>) {}
-
-    /// A [`Link::waker`] has been woken.
-    #[doc(hidden)]
-    fn woken(&mut self, link: &mut Link<'_, Self>) {}
 
     /// All output has been written, so this is the time to produce more.
     fn flushed(&mut self, link: &mut Link<'_, Self>) {}
@@ -115,26 +92,6 @@ pub trait Protocol: Sized + 'static {
     fn restore(state: &State, context: &'static Self::Context) -> Result<Self> {
         Err("this protocol restores no state".into())
     }
-
-    /// Set if not every build could restore it. Beside one that cannot, it stays, and no sample has it.
-    #[doc(hidden)]
-    fn cargo(&self) -> Option<Cargo> {
-        None
-    }
-
-    /// Comes before each [`save`](Self::save) that is for a move. The move may yet fail.
-    #[doc(hidden)]
-    fn prepare_to_move(&mut self, link: &mut Link<'_, Self>) {}
-
-    /// Descriptors that move with the state.
-    #[doc(hidden)]
-    fn attachments(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::new()
-    }
-
-    /// Gives a restored protocol its attachments, less the last ones if there was no room for them.
-    #[doc(hidden)]
-    fn attach(&mut self, attachments: Vec<OwnedFd>) {}
 
     /// The connection has arrived in this worker.
     fn resumed(&mut self, link: &mut Link<'_, Self>) {}

@@ -16,10 +16,11 @@ use tine_shared::scoreboard::HandOff;
 
 use super::Protocol;
 use super::connection::{Connection, Next};
-use super::hand_off::departures::{Departure, Departures};
+use super::departures::{Departure, Departures};
 use super::mailbox::{Bell, Mailbox, Origin};
 use super::state::{ConnectionId, ConnectionState, EngineState, HangUp, Mobility};
-use super::transport::{Stream, rotate_tickets};
+use super::transport::Stream;
+use crate::tls::rotate_tickets;
 use crate::{Cut, Event, Intake, Phase, Seat};
 
 /// Other tokens are slots.
@@ -28,7 +29,7 @@ const MAILBOX: Token = Token(usize::MAX - 2);
 const EVENT_LIMIT: usize = 1024;
 const READ_SIZE: usize = 64 << 10;
 /// How long one turn goes on with connections that have more to do, such as a broadcast to deliver.
-const TURN_TIME: Duration = Duration::from_millis(10);
+pub(super) const TURN_TIME: Duration = Duration::from_millis(10);
 
 pub(super) struct Entry<P: Protocol> {
     pub connection: Connection<P>,
@@ -73,8 +74,11 @@ impl<P: Protocol> Reactor<P> {
         intake: &Intake,
         context: &'static P::Context,
     ) -> Self {
+        let mut engine =
+            EngineState::new(intake.worker(), context, Mailbox::new(bell), Moment::now());
+        engine.capacity = Some(intake.capacity);
         Self {
-            engine: EngineState::new(intake.worker(), context, Mailbox::new(bell), Moment::now()),
+            engine,
             entries: Slab::new(),
             departures: Departures::default(),
             poll,
@@ -109,8 +113,15 @@ impl<P: Protocol> Reactor<P> {
             Event::Broadcast => self.broadcast(intake),
             Event::Sample => intake.submit_samples(&self.sample()),
             Event::Trial(records) => intake.submit_trial(self.try_all(&records)),
-            // Sessions have been closed long before, and a raw protocol has had its `drain`.
-            Event::EndStreams(_) => {}
+            Event::EndStreams(at) => {
+                self.engine.streams_end_at =
+                    Some(self.engine.streams_end_at.map_or(at, |earlier| earlier.min(at)));
+                for slot in self.slots() {
+                    self.act(slot, intake, |entry, engine| {
+                        entry.connection.call(engine, engine.hooks.woken)
+                    });
+                }
+            }
         }
     }
 
@@ -328,6 +339,9 @@ impl<P: Protocol> Reactor<P> {
             Ok(Next::Move(record)) => self.add_to_batch(slot, *record, intake),
             Ok(Next::Close) => self.close(slot, false),
             Ok(Next::Reset) | Err(_) => self.close(slot, true),
+        }
+        while let Some((adoptee, open)) = self.engine.adoptees.pop() {
+            self.adopt(adoptee, open, intake);
         }
     }
 

@@ -9,12 +9,12 @@ use std::time::Duration;
 use tine_shared::Moment;
 use tine_shared::record::{self, Record};
 
+use super::connection::saving::restore;
 use super::connection::{Connection, Next};
-use super::hand_off::saving::restore;
 use super::mailbox::{Bell, Mailbox};
 use super::state::{ConnectionState, EngineState, HangUp};
 use super::transport::Transport;
-use super::{Link, Protocol};
+use super::{Hooks, Link, Protocol};
 use crate::{Listener, Phase, Worker};
 
 #[derive(Debug, Default)]
@@ -54,7 +54,6 @@ impl Transport for Client {
 }
 
 /// Drives a protocol as the engine does. Offloaded work runs in place, so it must not wait for input.
-#[doc(hidden)]
 pub struct Simulation<P: Protocol> {
     engine: EngineState<P>,
     connection: Connection<P>,
@@ -68,17 +67,18 @@ pub struct Simulation<P: Protocol> {
 }
 
 impl<P: Protocol> Simulation<P> {
-    /// A client connects.
-    pub fn new(worker: Worker, context: &'static P::Context) -> Self {
-        Self::start(worker, context, None)
-    }
-
     /// A connection begins: afresh, or from the record of a hand-off.
-    pub fn start(worker: Worker, context: &'static P::Context, record: Option<Record>) -> Self {
+    pub(crate) fn with_hooks(
+        worker: Worker,
+        context: &'static P::Context,
+        hooks: Hooks<P>,
+        record: Option<Record>,
+    ) -> Self {
         // Far enough ahead that the real clock never overtakes it.
         let now = Moment::default() + Duration::from_secs(1 << 32);
         let mut engine =
             EngineState::new(worker, context, Mailbox::new(Bell::Task(Waker::noop().clone())), now);
+        engine.hooks = hooks;
         let mut connection =
             Connection::new(ConnectionState { opened: now, ..ConnectionState::default() });
         connection.start(record.map(Into::into), &mut engine);
@@ -186,14 +186,23 @@ impl<P: Protocol> Simulation<P> {
         self.connection.state.mobility.is_accounted_for()
     }
 
-    /// The client is on this listener.
-    pub fn set_listener(&mut self, listener: Option<Listener>) {
-        self.connection.state.listener = listener;
+    /// The client is on the listener of this name.
+    pub fn set_listener(&mut self, name: &str) {
+        self.connection.state.listener = Listener::named(name);
     }
 
-    /// Why a record would not restore, if it would not.
-    pub fn misfit(worker: Worker, context: &'static P::Context, record: &Record) -> Option<String> {
-        restore(record, &Self::new(worker, context).engine).err()
+    /// Has the connection go on from a record of another server's, unless that does not fit.
+    pub fn take_over(&mut self, mut record: Record) -> Result<(), String> {
+        restore(&record, &self.engine)?;
+        if let Some(subscriptions) = &mut record.subscriptions {
+            subscriptions.position = self.engine.worker.region().log.end();
+        }
+        self.connection = Connection::new(ConnectionState {
+            opened: self.engine.now,
+            ..ConnectionState::default()
+        });
+        self.connection.start(Some(record.into()), &mut self.engine);
+        Ok(())
     }
 
     /// The connection does what it can, with what has been published and what other threads have sent.

@@ -1,9 +1,10 @@
 //! What a protocol acts on through its link: the state of its connection, and of the event loop.
 
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use tine_shared::scoreboard::{Cargo, ConnectionKind};
+use tine_shared::scoreboard::{ConnectionKind, Feature};
 use tine_shared::settings::Settings;
 use tine_shared::{Moment, Throttle};
 
@@ -11,7 +12,8 @@ use super::broadcast::{Subscriber, Subscribers};
 use super::connection::output::{Output, SharedOutputs};
 use super::mailbox::{Mailbox, RemoteState};
 use super::pool::Pool;
-use super::{ClientCertificate, Protocol};
+use super::{Adoptee, ClientCertificate, Hooks, Link, Protocol};
+use crate::intake::Capacity;
 use crate::{Meter, Phase, RouteMeter, Worker};
 
 /// Names a connection. A slot is used again, and the serial number tells its holders apart.
@@ -21,17 +23,29 @@ pub(super) struct ConnectionId {
     pub serial: u32,
 }
 
+pub(super) type Open<P> = Box<dyn FnOnce(&mut Link<'_, P>) -> P>;
+
 /// What all connections of one event loop share.
 pub(super) struct EngineState<P: Protocol> {
     pub worker: Worker,
     pub meter: Meter,
     pub context: &'static P::Context,
+    pub hooks: Hooks<P>,
     pub now: Moment,
     pub phase: Phase,
     /// Whether connections should leave as soon as they can.
     pub is_moving: bool,
     /// What the workers that would get them can take over.
-    pub receivers_cargo: u64,
+    pub receivers_features: u64,
+    /// See [`Link::reserve_descriptor`].
+    pub spare_descriptors: u64,
+    /// A simulation has none.
+    pub capacity: Option<Capacity>,
+    pub streams_end_at: Option<Moment>,
+    /// Those of the connection that is being resumed.
+    pub attachments: Vec<OwnedFd>,
+    /// Sockets that a callback has left for the event loop to take up.
+    pub adoptees: Vec<(Adoptee, Open<P>)>,
     pub mailbox: Arc<Mailbox<P>>,
     pub pool: Pool,
     /// Work whose result is not back yet, whether or not its connection is still open.
@@ -63,7 +77,13 @@ impl<P: Protocol> EngineState<P> {
             now,
             phase: Phase::Serving,
             is_moving: false,
-            receivers_cargo: u64::MAX,
+            hooks: Hooks::none(),
+            receivers_features: u64::MAX,
+            spare_descriptors: 0,
+            capacity: None,
+            streams_end_at: None,
+            attachments: Vec::new(),
+            adoptees: Vec::new(),
             mailbox: Arc::new(mailbox),
             pool: Pool::new(worker),
             open_jobs: 0,
@@ -78,8 +98,8 @@ impl<P: Protocol> EngineState<P> {
     }
 
     /// A build that cannot would have to close it at once. Here it can finish what it has begun.
-    pub fn can_hand_off(&self, cargo: Cargo) -> bool {
-        self.receivers_cargo & cargo as u64 != 0
+    pub fn can_hand_off(&self, feature: Feature) -> bool {
+        self.receivers_features & feature as u64 != 0
     }
 
     #[inline]
@@ -158,8 +178,6 @@ pub(super) enum Mobility {
     Restless,
     /// It gets no input and no timer, so that its jobs come back and it can move.
     Held,
-    /// Only once its response has ended, which may be never. It has been counted as unmovable.
-    Streaming,
     /// Something besides its protocol ties it to this process: its socket is an internal one.
     Pinned,
     /// It has been found unable to move, counted, and told to come to an end.
@@ -169,7 +187,7 @@ pub(super) enum Mobility {
 impl Mobility {
     /// Whether it has been counted as unmovable, or is no client's connection.
     pub fn is_accounted_for(self) -> bool {
-        matches!(self, Self::Streaming | Self::Stays | Self::Pinned)
+        matches!(self, Self::Stays | Self::Pinned)
     }
 }
 
@@ -182,6 +200,10 @@ pub(super) struct ConnectionState {
     pub listener: Option<crate::Listener>,
     pub opened: Moment,
     pub is_tls: bool,
+    /// Whether ALPN has chosen it.
+    pub has_chosen_http_2: bool,
+    /// Whether the protocol knows that the input has ended.
+    pub is_end_told: bool,
     /// What it is counted as.
     pub kind: Option<ConnectionKind>,
     pub certificate: Option<ClientCertificate>,

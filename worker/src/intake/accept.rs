@@ -4,8 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use socket2::Socket;
-use tine_shared::parcel::{COVER, Parcel};
-use tine_shared::record::Record;
+use tine_shared::queue::Moving;
 use tine_shared::{Moment, note, port};
 
 use super::{Event, Incoming, Intake, Listener, STARVATION, Seat};
@@ -58,23 +57,11 @@ impl Intake {
         }
     }
 
-    pub(super) fn admit(&mut self, socket: Socket, origin: Origin, parcel: Option<Parcel>) {
+    pub(super) fn admit(&mut self, socket: Socket, origin: Origin, mut moving: Option<Moving>) {
         let Origin { peer, listener, is_plain, has_proxy_header } = origin;
-        let takes_cargo = self.worker.0.row.cargo.get() != 0;
-        let (record, parcel) = match parcel {
-            Some(Parcel { record, enclosure: None, envelope: None }) => {
-                (Some(Box::new(record)), None)
-            }
-            Some(Parcel { record, .. }) if !takes_cargo => (Some(Box::new(record)), None),
-            // A record can be logged, and a cover's farewell shares its nonces with what is sent.
-            Some(parcel) => {
-                let mut blank = Record::default();
-                blank.peer = peer;
-                blank.protocol = COVER.to_owned();
-                (Some(Box::new(blank)), Some(Box::new(parcel)))
-            }
-            None => (None, None),
-        };
+        let attachments = moving.as_mut().map(Moving::take_attachments).unwrap_or_default();
+        let (record, tls) =
+            moving.map_or((None, None), |moving| (Some(Box::new(moving.record)), moving.tls));
         let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
         // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
         let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
@@ -85,9 +72,10 @@ impl Intake {
             listener,
             has_proxy_header,
             record,
-            parcel,
+            tls,
+            attachments,
             is_smoke_test: false,
-            seat: Seat::take(self.worker.0.row),
+            seat: Seat::for_connection(self.meter()),
         }));
     }
 

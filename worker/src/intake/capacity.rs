@@ -3,6 +3,8 @@
 //! A reload adds workers for a while, but no room: every connection of an old worker will need a
 //! place in a new one. So the limit is on the whole server too, and established connections come first.
 
+use std::os::fd::{AsRawFd, BorrowedFd};
+
 use nix::sys::resource::{Resource, getrlimit};
 use tine_shared::scoreboard::Row;
 use tine_shared::settings::Settings;
@@ -16,18 +18,29 @@ pub(super) const PROBE_LISTENER: &str = "health";
 const PROBE_ALLOWANCE: u64 = 32;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Capacity {
+pub(crate) struct Capacity {
     /// The most connections of one worker.
     pub limit: u64,
     /// Whether that is less than `max-connections`, for want of descriptors.
     pub is_short_of_descriptors: bool,
+    /// The most descriptors for connections and their attachments together. Some are left to handlers.
+    pub descriptors: u64,
 }
 
 impl Capacity {
     pub fn new(settings: &Settings, free: u64) -> Self {
         let asked = settings.max_connections.map_or(for_connections(free), |limit| limit as u64);
         let limit = asked.min(free.saturating_sub(ENGINE_DESCRIPTORS)).max(1);
-        Self { limit, is_short_of_descriptors: settings.max_connections.is_some() && limit < asked }
+        let is_short_of_descriptors = settings.max_connections.is_some() && limit < asked;
+        Self { limit, is_short_of_descriptors, descriptors: limit.midpoint(free) }
+    }
+
+    /// For a session on an HTTP/2 stream, which costs as much as a connection. `newest` shows whether only the
+    /// descriptors for handlers are left: they are numbered from the bottom.
+    pub fn has_room_for_a_session(self, own: &Row, newest: BorrowedFd<'_>) -> bool {
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+        own.connections.get() < self.limit
+            && (newest.as_raw_fd() as u64) < for_connections(descriptors)
     }
 
     pub fn has_room_for_a_probe(self, own: &Row) -> bool {
@@ -51,7 +64,7 @@ impl Capacity {
 }
 
 /// By default a quarter of the descriptors, or 1024, are left to handlers.
-pub(super) fn for_connections(descriptors: u64) -> u64 {
+fn for_connections(descriptors: u64) -> u64 {
     descriptors - (descriptors / 4).min(1024)
 }
 
@@ -81,8 +94,10 @@ mod tests {
 
     #[test]
     fn the_connections_of_old_workers_and_of_the_queue_have_their_places_kept() {
-        let (rows, capacity) =
-            (<[Row; 3]>::default(), Capacity { limit: 10, is_short_of_descriptors: false });
+        let (rows, capacity) = (
+            <[Row; 3]>::default(),
+            Capacity { limit: 10, is_short_of_descriptors: false, descriptors: 20 },
+        );
         rows[0].connections.set(10);
         rows[1].connections.set(8);
         assert_eq!(

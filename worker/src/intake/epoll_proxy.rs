@@ -4,10 +4,9 @@
 //! fs/eventpoll.c); beyond that `epoll_ctl` gives `EINVAL`. Each worker's intake watches the same
 //! listeners, and is watched by its engine. So the workers past that number pay for a thread.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::thread;
+use std::{io, thread};
 
 use crossbeam_channel::{Sender, bounded};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};

@@ -2,17 +2,15 @@
 
 use std::marker::PhantomData;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::OwnedFd;
 
-use nix::sys::resource::{Resource, getrlimit};
 use socket2::Socket;
-use tine_shared::parcel::Parcel;
+use tine_shared::queue::TlsState;
 use tine_shared::record::Record;
-use tine_shared::scoreboard::Row;
+use tine_shared::scoreboard::Cell;
 
 use super::Listener;
-use super::capacity::for_connections;
-use crate::Phase;
+use crate::{Meter, Phase};
 
 /// What an engine has to act on.
 #[derive(Debug)]
@@ -31,7 +29,6 @@ pub enum Event {
     Trial(Vec<Record>),
     /// The deadline is near, or a reload needs this worker's place: close the WebSockets that cannot move,
     /// and at this time break such event streams off.
-    #[doc(hidden)]
     EndStreams(tine_shared::Moment),
 }
 
@@ -53,9 +50,9 @@ pub struct Incoming {
     pub has_proxy_header: bool,
     /// To be kept for as long as the connection is open.
     pub seat: Seat,
-    /// What a [`Reactor`](crate::Reactor) needs to take over a connection with TLS or attachments.
-    /// `record` is then a blank.
-    pub(crate) parcel: Option<Box<Parcel>>,
+    /// These two come only to tine's own engine.
+    pub(crate) tls: Option<Box<TlsState>>,
+    pub(crate) attachments: Vec<OwnedFd>,
     pub(crate) is_smoke_test: bool,
 }
 
@@ -70,7 +67,8 @@ impl Incoming {
             has_proxy_header: false,
             record: Some(Box::new(record)),
             seat,
-            parcel: None,
+            tls: None,
+            attachments: Vec::new(),
             is_smoke_test: false,
         }
     }
@@ -80,37 +78,28 @@ impl Incoming {
 #[derive(Debug)]
 #[must_use]
 pub struct Seat {
-    row: &'static Row,
+    gauge: &'static Cell,
     on_one_thread: PhantomData<*const ()>,
 }
 
 impl Seat {
-    pub(super) fn take(row: &'static Row) -> Self {
-        row.connections.add(1);
-        Self { row, on_one_thread: PhantomData }
+    pub(crate) fn for_connection(meter: Meter) -> Self {
+        Self::on(&meter.row.connections)
     }
-}
 
-/// Gives a seat to what is no client's connection, but costs as much: a session on an HTTP/2 stream.
-#[derive(Clone, Copy, Debug)]
-pub struct Seats {
-    pub(super) row: &'static Row,
-    pub(super) limit: u64,
-}
+    /// Counts a descriptor that a connection holds beside its own.
+    pub(crate) fn for_attachment(meter: Meter) -> Self {
+        Self::on(&meter.row.attachments)
+    }
 
-impl Seats {
-    /// Returns `None` at `max-connections`, or if `newest` shows that only the descriptors for
-    /// handlers are left: they are numbered from the bottom.
-    pub fn take(self, newest: BorrowedFd<'_>) -> Option<Seat> {
-        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).ok()?.0;
-        let has_room = self.row.connections.get() < self.limit
-            && (newest.as_raw_fd() as u64) < for_connections(descriptors);
-        has_room.then(|| Seat::take(self.row))
+    fn on(gauge: &'static Cell) -> Self {
+        gauge.add(1);
+        Self { gauge, on_one_thread: PhantomData }
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.row.connections.subtract(1);
+        self.gauge.subtract(1);
     }
 }

@@ -15,8 +15,7 @@ pub struct Listener(NonZeroU8);
 
 impl Listener {
     /// Returns `None` once a worker has met 255 other names.
-    #[doc(hidden)]
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         let place = NAMES.iter().position(|known| **known.get_or_init(|| name.into()) == *name)?;
         NonZeroU8::new(place as u8 + 1).map(Self)
     }

@@ -20,10 +20,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
 use balance::Balance;
-use capacity::{Capacity, PROBE_LISTENER, free_descriptors};
+pub(crate) use capacity::Capacity;
+use capacity::{PROBE_LISTENER, free_descriptors};
 use crossbeam_channel::Receiver;
 use epoll_proxy::EpollProxy;
-pub use event::{Event, Incoming, Seat, Seats};
+pub use event::{Event, Incoming, Seat};
 pub use listener::Listener;
 use nix::errno::Errno;
 use placing::Shortage;
@@ -32,8 +33,8 @@ pub use queue::HandOffError;
 use reserve::Reserve;
 use sources::Sources;
 use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
-use tine_shared::scoreboard::{Cargo, QUEUE_SOURCE, Row, Stage};
-use tine_shared::{Moment, Throttle, port, record};
+use tine_shared::scoreboard::{Feature, QUEUE_SOURCE, Row, Stage};
+use tine_shared::{Moment, Throttle, port};
 
 use crate::process::lifecycle::{Order, require_memory_within_limit};
 use crate::process::worker::Supply;
@@ -56,17 +57,16 @@ impl Worker {
     }
 
     /// For a [`Reactor`](crate::Reactor), which can take over TLS, and whose protocol can take over `more`.
-    #[doc(hidden)]
-    pub fn open_intake_for_reactor(self, more: &[Cargo]) -> Result<Intake> {
-        let tls = cfg!(feature = "tls").then_some(&Cargo::Tls);
-        self.open_intake_with(more.iter().chain(tls).fold(0, |all, &cargo| all | cargo as u64))
+    pub(crate) fn open_intake_for_reactor(self, more: &[Feature]) -> Result<Intake> {
+        let tls = cfg!(feature = "tls").then_some(&Feature::Tls);
+        self.open_intake_with(more.iter().chain(tls).fold(0, |all, &feature| all | feature as u64))
     }
 
-    fn open_intake_with(self, cargo: u64) -> Result<Intake> {
+    fn open_intake_with(self, features: u64) -> Result<Intake> {
         let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
         self.await_readiness()?;
         require_memory_within_limit(self)?;
-        self.0.row.cargo.set(cargo);
+        self.0.row.features.set(features);
         let intake = Intake::new(self, supply)?;
         if intake.smoke_test.is_none() {
             self.0.lifecycle.mark_ready(self);
@@ -89,7 +89,7 @@ pub struct Intake {
     balance: Balance,
     phase: Phase,
     events: VecDeque<Event>,
-    capacity: Capacity,
+    pub(crate) capacity: Capacity,
     fair_share: FairShare,
     /// Set until it has been passed.
     smoke_test: Option<Receiver<smoke_test::Step>>,
@@ -123,10 +123,7 @@ impl Intake {
         sources.add(QUEUE_SOURCE, &supply.queue_receiver)?;
         sources.watch_broadcasts(&supply.broadcast_bell)?;
         let (row, free) = (worker.0.row, free_descriptors()?);
-        row.kinds.iter().for_each(|kind| kind.set(0));
         row.generation.set(worker.generation());
-        row.queued.set(0);
-        row.arriving.set(0);
         let reserve = Reserve::new(&supply.queue_receiver, free);
         let mut intake = Self {
             worker,
@@ -149,11 +146,6 @@ impl Intake {
         };
         intake.advertise(Moment::now());
         Ok(intake)
-    }
-
-    #[doc(hidden)]
-    pub fn seats(&self) -> Seats {
-        Seats { row: self.worker.0.row, limit: self.capacity.limit }
     }
 
     /// The worker that this intake belongs to.
@@ -313,7 +305,7 @@ impl Intake {
         let is_moving = |row: &Row| row.stage() == Some(Stage::Retiring) || row.arriving.get() > 0;
         let may_hold_any = self.sources.is_ready(QUEUE_SOURCE) || rows.iter().any(is_moving);
         let on_queue = || match may_hold_any {
-            true => record::queued_messages(&self.supply.queue_sender) * Self::BATCH as u64,
+            true => self.most_on_queue(),
             false => 0,
         };
         self.worker.0.row.connections.get() + (orphaned as u64) < self.capacity.limit
@@ -384,8 +376,5 @@ impl AsRawFd for Intake {
 impl Drop for Intake {
     fn drop(&mut self) {
         self.worker.0.row.sources.set(0);
-        // A master of the first release would leave these to the row's next worker.
-        self.worker.0.row.generation.set(0);
-        self.worker.0.row.cargo.set(0);
     }
 }

@@ -11,20 +11,20 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc::MSG_NOSIGNAL;
 use socket2::Socket;
-use tine_shared::parcel::{self, Parcel};
-use tine_shared::scoreboard::{HandOff, QUEUE_SOURCE, Row, Stage};
+use tine_shared::queue::{self, Moving};
+use tine_shared::scoreboard::{Feature, HandOff, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, count, note, packet};
 
 use super::accept::Origin;
 use super::{Intake, Listener};
-use crate::Phase;
+use crate::{Phase, tls};
 
 /// How long connections wait on the queue while no worker has a descriptor, and none is starting.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A shortage that has not been seen for this long is over. A sender refills the queue sooner.
 const SHORTAGE_GAP: Duration = Duration::from_secs(1);
 
-type Moving = (Parcel, Socket);
+type Batch = Vec<(Moving, Socket)>;
 
 /// A time in which this worker has been unable to empty the queue.
 #[derive(Clone, Copy, Debug)]
@@ -55,18 +55,29 @@ impl Intake {
             self.reserve.release();
         }
         self.worker.0.row.arriving.set(Self::BATCH as u64);
-        let placed = self.read_batch().map(|batch| self.place(batch, room, is_hopeless));
+        let placed = self.read_batch().and_then(|batch| {
+            let attachments = batch.iter().map(|(moving, _)| moving.attachments).sum();
+            if self.phase < Phase::Drain
+                && !self.reserve.has_room_beside(&self.supply.queue_receiver, attachments)
+            {
+                let is_hopeless = self.is_shortage_hopeless(now);
+                self.place(batch, 0, is_hopeless);
+                return Err(Errno::EMFILE.into());
+            }
+            self.place(batch, room, is_hopeless);
+            Ok(())
+        });
         self.worker.0.row.arriving.set(0);
         self.reserve.refill(&self.supply.queue_receiver);
         placed
     }
 
-    fn read_batch(&self) -> io::Result<Vec<Moving>> {
+    fn read_batch(&self) -> io::Result<Batch> {
         let Some(packet) = packet::receive(&self.supply.queue_receiver, u64::MAX)? else {
             return Ok(Vec::new());
         };
         let sent = packet.descriptors.len();
-        let (batch, lost) = parcel::decode(packet).unwrap_or_else(|error| {
+        let (batch, lost) = queue::decode(packet).unwrap_or_else(|error| {
             note!(Error, "cannot read the records of a hand-off: {error}");
             (Vec::new(), sent)
         });
@@ -79,7 +90,7 @@ impl Intake {
 
     /// Keeps as many as there is `room` for, and as leave the worker within its limit if a sibling
     /// can take the rest.
-    fn place(&mut self, mut batch: Vec<Moving>, room: usize, is_hopeless: bool) {
+    fn place(&mut self, mut batch: Batch, room: usize, is_hopeless: bool) {
         let within_limit =
             self.capacity.limit.saturating_sub(self.worker.0.row.connections.get()) as usize;
         if (1..batch.len().min(room)).contains(&within_limit)
@@ -94,42 +105,47 @@ impl Intake {
                 // The queue has closed. These have the reserve, which the drain soon frees again.
                 batch.extend(surplus);
             } else if is_hopeless || !self.put_back(&surplus) {
-                self.turn_away(surplus);
+                self.turn_away(surplus, "that no worker has a descriptor for (raise the descriptor limit, or add workers)");
             }
         }
-        for (parcel, socket) in batch {
-            let (record, is_in_mid_life) = (&parcel.record, !parcel.record.protocol.is_empty());
-            // The listener of a backlog may be gone from the settings, and an old master does not tell.
-            let is_proxied = record.has_proxy_header
-                || self.worker.settings().expects_proxy_header(record.listener.as_deref());
+        if self.worker.0.row.features.get() & Feature::Tls as u64 == 0 {
+            let encrypted = batch.extract_if(.., |(moving, _)| moving.tls.is_some()).collect();
+            self.turn_away(encrypted, "with TLS, which this release cannot take over");
+        }
+        for (moving, socket) in batch {
+            let (record, is_in_mid_life) = (&moving.record, !moving.record.protocol.is_empty());
             let origin = Origin {
                 peer: record.peer,
                 listener: record.listener.as_deref().and_then(Listener::named),
                 is_plain: record.is_plain,
-                has_proxy_header: is_proxied && !is_in_mid_life,
+                has_proxy_header: record.has_proxy_header,
             };
-            self.admit(socket, origin, is_in_mid_life.then_some(parcel));
+            self.admit(socket, origin, is_in_mid_life.then_some(moving));
         }
     }
 
-    fn put_back(&self, surplus: &[Moving]) -> bool {
-        let (parcels, sockets): (Vec<_>, Vec<_>) =
-            surplus.iter().map(|(parcel, socket)| (parcel, socket.as_fd())).unzip();
-        parcel::put_back(&self.supply.queue_sender, &parcels, &sockets).is_ok()
+    fn put_back(&self, surplus: &[(Moving, Socket)]) -> bool {
+        let (batch, sockets): (Vec<_>, Vec<_>) =
+            surplus.iter().map(|(moving, socket)| (moving, socket.as_fd())).unzip();
+        queue::put_back(&self.supply.queue_sender, &batch, &sockets).is_ok()
     }
 
-    fn turn_away(&self, surplus: Vec<Moving>) {
-        note!(
-            Warn,
-            "closing {} that no worker has a descriptor for (raise the descriptor limit, or add workers)",
-            count(surplus.len(), "connection")
-        );
-        for (Parcel { record, .. }, socket) in surplus {
+    fn turn_away(&self, surplus: Batch, why: &str) {
+        if !surplus.is_empty() {
+            note!(Warn, "closing {} {why}", count(surplus.len(), "connection"));
+        }
+        for (Moving { record, tls, .. }, socket) in surplus {
             self.meter().count_hand_off(HandOff::Unrestorable);
             // Unread input would turn the close into a reset, and output that is cut short must.
             let _ = io::copy(&mut (&socket).take(1 << 20), &mut io::sink());
             let last_words = [record.output, record.farewell].concat();
-            if socket.send_with_flags(&last_words, MSG_NOSIGNAL).ok() != Some(last_words.len()) {
+            let write = |bytes: &[u8], _| socket.send_with_flags(bytes, MSG_NOSIGNAL);
+            let sent = match tls {
+                Some(state) => tls::Session::restore(*state)
+                    .and_then(|mut tls| tls.send(write, &last_words, true)),
+                None => write(&last_words, true),
+            };
+            if sent.ok() != Some(last_words.len()) {
                 let _ = socket.set_linger(Some(Duration::ZERO));
             }
         }

@@ -40,24 +40,19 @@ pub(super) fn is_owed(row: &Row, rows: &[Row]) -> bool {
         && owed_at <= accepted_by_all(rows)
 }
 
-/// A worker of the first release does not count its connections, but each brings a request.
-fn accepted(row: &Row) -> u64 {
-    if row.generation.get() == 0 { row.requests() } else { row.accepted.get() }
-}
-
 impl FairShare {
     pub fn look(&mut self, own: &Row, rows: &[Row], current: u64) -> Standing {
         let (mut workers, mut theirs) = (0.0, 0.0);
         for (number, row) in rows.iter().enumerate() {
             if row.stage() == Some(Stage::Serving) && row.generation.get() <= current {
-                let now = accepted(row);
+                let now = row.accepted.get();
                 workers += 1.0;
                 theirs += now.saturating_sub(self.old.insert(number, now).unwrap_or(now)) as f64;
             } else {
                 self.old.remove(&number);
             }
         }
-        let now = accepted(own);
+        let now = own.accepted.get();
         let taken = now.saturating_sub(self.own.replace(now).unwrap_or(now));
         if workers == 0.0 {
             return Standing { is_ahead: false, owed_at: 0 };
@@ -79,7 +74,7 @@ mod tests {
     #[test]
     fn a_worker_on_probation_takes_one_for_each_that_the_average_old_one_takes() {
         let rows = <[Row; 3]>::default();
-        for (row, generation) in rows.iter().zip([2, 1, 0]) {
+        for (row, generation) in rows.iter().zip([2, 1, 1]) {
             row.set_stage(Stage::Serving);
             row.generation.set(generation);
             row.accepted.set(1000);
@@ -94,7 +89,7 @@ mod tests {
         rows[0].accepted.add(2);
         rows[1].accepted.add(3);
         assert!(is_ahead());
-        rows[2].responses[1].add(1);
+        rows[2].accepted.add(1);
         assert!(!is_ahead());
         for is_due in [false, true] {
             rows[1].accepted.add(1);

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use tine_shared::parcel::{self, Parcel};
-use tine_shared::record::{self, BATCH, Record};
+use tine_shared::queue::{self, BATCH, Moving};
+use tine_shared::record::Record;
 
 use super::Intake;
 
@@ -40,16 +40,31 @@ impl Intake {
             records.len() == sockets.len() && records.len() <= BATCH,
             "one record per socket, up to a batch"
         );
-        record::send(&self.supply.queue_sender, records, sockets).map_err(classify)
+        self.send(&records.iter().cloned().map(Moving::from).collect::<Vec<_>>(), sockets)
     }
 
-    /// Like [`hand_off`](Self::hand_off), for connections that may have TLS.
-    pub(crate) fn hand_off_parcels(
+    /// Like [`hand_off`](Self::hand_off), for connections that may have TLS or attachments.
+    pub(crate) fn send(
         &self,
-        parcels: &[Parcel],
+        batch: &[Moving],
         sockets: &[BorrowedFd<'_>],
     ) -> Result<(), HandOffError> {
-        parcel::send(&self.supply.queue_sender, parcels, sockets).map_err(classify)
+        queue::send(&self.supply.queue_sender, batch, sockets).map_err(classify)
+    }
+
+    pub(super) fn most_on_queue(&self) -> u64 {
+        queue::length(&self.supply.queue_sender) * BATCH as u64
+    }
+
+    /// How many attachments this worker may add to its connections, so that their receivers have room for all.
+    pub(crate) fn spare_descriptors(&self) -> u64 {
+        let workers = self.worker.wanted_workers() as u64;
+        let held = self
+            .worker
+            .scoreboard()
+            .sum(|row| row.connections_and_arrivals().saturating_add(row.attachments.get()));
+        let spare = self.capacity.descriptors.saturating_mul(workers).saturating_sub(held);
+        spare.saturating_sub(self.most_on_queue()).div_ceil(workers)
     }
 }
 

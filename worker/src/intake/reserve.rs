@@ -7,7 +7,7 @@ use std::io;
 
 use nix::sys::resource::{Resource, getrlimit};
 use socket2::Socket;
-use tine_shared::record::BATCH;
+use tine_shared::queue::BATCH;
 use tine_shared::sys;
 
 /// A whole batch, and its memfd.
@@ -49,6 +49,12 @@ impl Reserve {
             free if free + self.copies.len() >= NEEDED => Ok(free),
             _ => Err(nix::errno::Errno::EMFILE.into()),
         }
+    }
+
+    /// Whether so many more could be opened, and leave enough to fill the reserve again.
+    pub fn has_room_beside(&self, any: &Socket, count: usize) -> bool {
+        let needed = count + self.size - self.copies.len();
+        count == 0 || copies(any, needed).len() == needed
     }
 
     /// Frees the descriptors, until [`refill`](Self::refill).

@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sample_file_of_format_1_is_batches_end_to_end() {
+    fn a_sample_file_is_batches_end_to_end() {
         let file = b"\x82\xa1eroutea1\xa1eroutea2\x80\x81\xa1eroutea3\x82\xa1eroutea4\xa1ero";
         let routes: Vec<_> = decode_batches(file).into_iter().map(|record| record.route).collect();
         assert_eq!(routes, ["1", "2", "3"]);

@@ -22,9 +22,8 @@ pub struct Listing(Option<&'static Slot>);
 
 impl Worker {
     /// Lists a request, unless the server has a quarter of a million listed.
-    #[doc(hidden)]
     #[inline]
-    pub fn list_request(
+    pub(crate) fn list_request(
         self,
         since: Moment,
         method: ShortMethod,
@@ -39,13 +38,13 @@ impl Worker {
 
     #[cold]
     fn claim_slots(self, free: &mut Vec<&'static Slot>) -> Option<&'static Slot> {
-        free.extend(self.0.in_flight.claim(self.0.series.row as usize)?);
+        free.extend(self.region().in_flight.claim(self.0.series.row as usize)?);
         free.pop()
     }
 
     /// This worker's, oldest first.
     pub(crate) fn listed_requests(self) -> Vec<Listed> {
-        self.0.in_flight.list(|row| row as u64 == self.0.series.row)
+        self.region().in_flight.list(|row| row as u64 == self.0.series.row)
     }
 }
 

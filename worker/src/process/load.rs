@@ -1,6 +1,7 @@
 //! What an engine's pool tells the intake, so that a worker takes no more than it can handle.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Worker;
 

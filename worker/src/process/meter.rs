@@ -14,7 +14,7 @@ use crate::{RouteMeter, Worker};
 #[derive(Clone, Copy, Debug)]
 pub struct Meter {
     worker: Worker,
-    row: &'static Row,
+    pub(crate) row: &'static Row,
     on_one_thread: PhantomData<*const ()>,
 }
 
@@ -35,9 +35,8 @@ impl Meter {
     }
 
     /// The worker that it counts for.
-    #[doc(hidden)]
     #[inline]
-    pub fn worker(self) -> Worker {
+    pub(crate) fn worker(self) -> Worker {
         self.worker
     }
 
@@ -56,19 +55,30 @@ impl Meter {
     }
 
     /// Like [`count_response`](Self::count_response), for an engine that knows more of the request.
-    #[doc(hidden)]
     #[inline]
-    pub fn count_weighed(self, status: u16, latency: Duration, weight: Weight, route: &RouteMeter) {
+    pub(crate) fn count_weighed(
+        self,
+        status: u16,
+        latency: Duration,
+        weight: Weight,
+        route: &RouteMeter,
+    ) {
         route.count(1, status, latency);
         self.count_latencies(1, latency);
         self.count_status(status, weight);
     }
 
-    /// Counts a response as an error, though its status is not one.
-    #[doc(hidden)]
-    pub fn count_error(self, weight: Weight) {
-        self.row.errors.add((weight != Weight::Check).into());
-        self.row.first_errors.add((weight == Weight::First).into());
+    pub(crate) fn count_grpc_status(self, status: u8) {
+        self.row.grpc_responses[usize::from(status)].add(1);
+    }
+
+    /// Counts a stream that is broken off because its worker must go.
+    pub(crate) fn count_broken_stream(self) {
+        self.worker.0.lifecycle.broken_streams.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+    }
+
+    pub(crate) fn count_cut_streams(self, count: u64) {
+        self.row.cut_streams.add(count);
     }
 
     #[inline]
@@ -88,7 +98,8 @@ impl Meter {
         }
         // A 503 is deliberate.
         if matches!(status, 500 | 502 | 504) {
-            self.count_error(weight);
+            self.row.errors.add((weight != Weight::Check).into());
+            self.row.first_errors.add((weight == Weight::First).into());
         }
         if let Some(limit) = self.worker.settings().max_requests
             && self.worker.requests() == limit as u64
@@ -119,11 +130,6 @@ impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.row.active_requests.subtract(1);
     }
-}
-
-/// Counts an event stream that is broken off because its worker must go.
-pub fn count_broken_stream(worker: Worker) {
-    worker.0.lifecycle.broken_streams.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
 }
 
 /// Logs that output is cut off. The client cannot be told, so the operator must be.

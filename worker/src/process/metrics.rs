@@ -1,10 +1,11 @@
 //! The scoreboard in Prometheus' text format.
 
 use tine_shared::Moment;
-use tine_shared::bulletin::Bulletin;
 use tine_shared::message::Restart;
 use tine_shared::prometheus::Page;
-use tine_shared::scoreboard::{ConnectionKind, HandOff, Row, Stage};
+use tine_shared::scoreboard::{
+    ConnectionKind, Feature, GRPC_STATUSES, HAND_OFF_LABELS, Row, Stage,
+};
 
 use crate::Worker;
 
@@ -28,29 +29,29 @@ impl Worker {
         let bucket = |bucket: usize| board.sum(|row| row.latencies[bucket].get());
         page.latencies(&[], bucket, board.sum(|row| row.latency_sum.get()));
 
-        page.gauge(
+        page.single(
             "active_requests",
             "Requests that are being handled.",
             board.sum(|row| row.active_requests.get()),
         );
-        page.gauge(
+        page.single(
             "queued_requests",
             "Requests and other work that wait for a thread.",
-            board.sum(|row| row.queue_length().unwrap_or(0)),
+            board.sum(|row| row.queued.get()),
         );
-        page.gauge("connections", "Open connections.", board.sum(|row| row.connections.get()));
+        page.single("connections", "Open connections.", board.sum(|row| row.connections.get()));
         page.family("protocol_connections", "gauge", "Open connections, by protocol.");
         page.each("protocol", &ConnectionKind::LABELS, |kind| {
-            board.sum(|row| row.connections_of(kind))
+            board.sum(|row| row.kinds[kind].get())
         });
         page.sample(&[("protocol", &"other")], board.sum(other_connections));
-        page.gauge(
+        page.single(
             "memory_bytes",
             "Proportional set size of all workers.",
             board.sum(|row| row.memory.get()),
         );
-        page.gauge("generation", "The current generation.", header.generation.get());
-        page.gauge("uptime_seconds", "Age of the master.", header.uptime(Moment::now()).as_secs());
+        page.single("generation", "The current generation.", header.generation.get());
+        page.single("uptime_seconds", "Age of the master.", header.uptime(Moment::now()).as_secs());
 
         page.family("workers", "gauge", "Workers, by state.");
         page.each("state", &Stage::ALL.map(Stage::label), |stage| {
@@ -62,59 +63,66 @@ impl Worker {
             "Workers replaced outside a reload, by cause.",
         );
         page.each("cause", &Restart::LABELS, |cause| header.restarts[cause].get());
-        page.family("task_panics_total", "counter", "Panics in the application's own tokio tasks.");
-        page.sample(&[], board.sum(|row| row.task_panics.get()));
+        page.single(
+            "task_panics_total",
+            "Panics in the application's own tokio tasks.",
+            board.sum(|row| row.task_panics.get()),
+        );
+        if board.common_features() & Feature::Http2 as u64 != 0 {
+            page.family("grpc_responses_total", "counter", "gRPC calls, by status.");
+            page.each("status", &GRPC_STATUSES, |status| {
+                board.sum(|row| row.grpc_responses[status].get())
+            });
+            page.single(
+                "http2_streams_cut_total",
+                "Streams whose worker had gone.",
+                board.sum(|row| row.cut_streams.get()),
+            );
+        }
         if self.settings().tls_cert.is_some() {
-            page.family("tls_handshake_failures_total", "counter", "TLS handshakes that failed.");
-            page.sample(&[], board.sum(|row| row.failed_handshakes.get()));
+            page.single(
+                "tls_handshake_failures_total",
+                "TLS handshakes that failed.",
+                board.sum(|row| row.failed_handshakes.get()),
+            );
         }
         page.family("reloads_total", "counter", "Reloads, by outcome.");
         page.each("outcome", &["success", "failure"], |outcome| {
             [&header.reloads_succeeded, &header.reloads_failed][outcome].get()
         });
         page.family("handoffs_total", "counter", "Connections of retiring workers, by outcome.");
-        page.each("outcome", &HandOff::LABELS, |outcome| {
+        page.each("outcome", &HAND_OFF_LABELS, |outcome| {
             board.sum(|row| row.hand_offs[outcome].get())
         });
-        page.family(
+        page.single(
             "log_lines_lost_total",
-            "counter",
             "Log lines that were dropped, or could not be written.",
-        );
-        page.sample(
-            &[],
             board.sum(|row| row.lost_log_lines.get()).wrapping_add(header.lost_log_lines.get()),
         );
         if header.fleet.host.get() != 0 {
-            page.gauge(
+            page.single(
                 "fleet_up",
                 "Whether the fleet's Redis takes and gives messages.",
                 header.fleet.is_up.get(),
             );
-            page.gauge(
+            page.single(
                 "fleet_queued_bytes",
                 "Published messages that wait for Redis.",
                 header.fleet.queued.get(),
             );
-            page.family(
+            page.single(
                 "fleet_gaps_total",
-                "counter",
                 "Losses in the fleet's stream that subscribers were told of.",
+                header.fleet.gaps.get(),
             );
-            page.sample(&[], header.fleet.gaps.get());
         }
-        // One worker's share would jump from scrape to scrape.
-        if self.0.series.is_shared {
-            self.write_route_metrics(&mut page);
-        }
-        self.write_own_metrics(&mut page.text);
-        page.text + &self.0.bulletin.map(Bulletin::read).unwrap_or_default()
+        self.write_route_metrics(&mut page);
+        self.write_own_metrics(&mut page);
+        page.text + &self.region().master_metrics.read()
     }
 }
 
-/// Those in a handshake, of a raw protocol, or in a worker that does not tell them apart.
+/// Those in a handshake, of a raw protocol, or in an engine that does not tell them apart.
 fn other_connections(row: &Row) -> u64 {
-    (0..row.kinds.len())
-        .map(|kind| row.connections_of(kind))
-        .fold(row.connections.get(), u64::saturating_sub)
+    row.kinds.iter().map(|kind| kind.get()).fold(row.connections.get(), u64::saturating_sub)
 }

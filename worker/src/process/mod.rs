@@ -17,10 +17,14 @@ mod template;
 pub(crate) mod worker;
 
 pub use lifecycle::{Cut, Phase, StopToken};
-pub use listing::Listing;
-pub use meter::{ActiveRequest, Meter, Weight, count_broken_stream, report_stall};
-pub use panics::{catch_handler, tolerate_task_panics};
-pub use routes::RouteMeter;
-pub use scope::TaskScope;
-pub use template::{Engine, Errand, Hook, Release, Template};
-pub use worker::Worker;
+pub(crate) use listing::Listing;
+pub use meter::{ActiveRequest, Meter};
+pub(crate) use meter::{Weight, report_stall};
+pub use panics::catch_handler;
+#[cfg(feature = "tower")]
+pub(crate) use panics::tolerate_task_panics;
+pub use recorder::install_recorder;
+pub(crate) use routes::RouteMeter;
+pub(crate) use scope::TaskScope;
+pub use template::{Engine, Hook, Release, Role, Template};
+pub use worker::{Worker, detached_worker};

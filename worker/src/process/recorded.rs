@@ -1,11 +1,11 @@
 //! The application's own metrics, as the [recorder](super::recorder) has left them, in Prometheus' text format.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tine_shared::descriptions;
-use tine_shared::prometheus::{escape, label};
+use tine_shared::prometheus::Page;
 use tine_shared::series::{List, SeriesId};
 
 use super::recorder::{BOUNDS, HISTOGRAM, metric_name, singleton_owner, split};
@@ -18,17 +18,19 @@ struct Family {
 }
 
 impl Worker {
-    pub(super) fn write_own_metrics(self, page: &mut String) {
+    pub(super) fn write_own_metrics(self, page: &mut Page) {
         let families = self.own_families();
         let described = descriptions::all().clone();
         let helps: HashMap<_, _> =
-            described.iter().map(|(name, help)| (metric_name(name), escape(help))).collect();
+            described.iter().map(|(name, help)| (metric_name(name), help.as_str())).collect();
         for (name, Family { kind, by_labels }) in &families {
-            let help = helps.get(name).map_or("The application's own.", String::as_str);
-            let name = unambiguous(name, &families);
-            let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}");
+            page.begin(
+                unambiguous(name, &families),
+                kind,
+                helps.get(name).unwrap_or(&"The application's own."),
+            );
             for (labels, id) in by_labels {
-                self.write_series(page, &name, kind, labels, *id);
+                self.write_series(page, kind, labels, *id);
             }
         }
     }
@@ -48,33 +50,22 @@ impl Worker {
         families
     }
 
-    fn write_series(self, page: &mut String, name: &str, kind: &str, labels: &str, id: SeriesId) {
+    fn write_series(self, page: &mut Page, kind: &str, labels: &str, id: SeriesId) {
         let series = &self.0.series;
-        let mut line = |suffix: &str, more: &str, value: String| {
-            let labels = [labels, more]
-                .into_iter()
-                .filter(|part| !part.is_empty())
-                .collect::<Vec<_>>()
-                .join(",");
-            let braces = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            let _ = writeln!(page, "{name}{suffix}{braces} {value}");
-        };
         match kind {
-            "counter" => line("", "", series.sum::<1>(id, 0).to_string()),
+            "counter" => page.line("", labels, series.sum::<1>(id, 0)),
             "gauge" => {
                 let parts = series.table.parts(id).filter(|(owner, _)| self.is_alive(*owner));
-                line("", "", sum(parts.map(|(_, [value])| value)));
+                page.line("", labels, sum(parts.map(|(_, [value])| value)));
             }
             _ => {
-                let mut count = 0_u64;
-                let bounds = BOUNDS.iter().map(f64::to_string).chain(["+Inf".to_owned()]);
-                for (bucket, bound) in bounds.enumerate() {
-                    count = count.wrapping_add(series.sum::<HISTOGRAM>(id, bucket));
-                    line("_bucket", &label("le", &bound), count.to_string());
-                }
                 let sums = series.table.parts::<HISTOGRAM>(id).map(|(_, [.., sum])| sum);
-                line("_sum", "", sum(sums));
-                line("_count", "", count.to_string());
+                page.histogram(
+                    labels,
+                    &BOUNDS,
+                    |bucket| series.sum::<HISTOGRAM>(id, bucket),
+                    sum(sums),
+                );
             }
         }
     }

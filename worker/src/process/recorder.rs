@@ -4,16 +4,16 @@
 //! singleton sets is in a part of the singleton's own, so it counts once, whichever workers have run it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, PoisonError, RwLock};
 
 use metrics::{
     Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata,
     SharedString, Unit,
 };
-use tine_shared::prometheus::label;
 use tine_shared::series::{List, SeriesId, SeriesTable};
-use tine_shared::{descriptions, note};
+use tine_shared::{descriptions, note, prometheus};
 
 use crate::{Result, TaskScope, Worker};
 
@@ -35,27 +35,14 @@ struct Recorder {
     warning: Once,
 }
 
+/// Has what the process counts with the crate `metrics` added to [`Worker::metrics`].
+pub fn install_recorder(worker: Worker) -> Result<()> {
+    let (counters, gauges, histograms) = Default::default();
+    metrics::set_global_recorder(Recorder { worker, counters, gauges, histograms, warning: Once::new() })
+        .map_err(|_| "cannot record metrics: another recorder is installed (remove it, or Server::record_metrics)".into())
+}
+
 impl Worker {
-    /// A recorder that adds to [`metrics`](Self::metrics).
-    #[doc(hidden)]
-    pub fn recorder(self) -> impl metrics::Recorder + Send + Sync + 'static {
-        let (counters, gauges, histograms) = Default::default();
-        Recorder { worker: self, counters, gauges, histograms, warning: Once::new() }
-    }
-
-    /// Makes that the process's recorder.
-    #[doc(hidden)]
-    pub fn install_recorder(self) -> Result<()> {
-        if !self.0.series.is_shared {
-            note!(
-                Warn,
-                "the running master is too old to sum the application's metrics, so each worker shows its own (restart the server)"
-            );
-        }
-        metrics::set_global_recorder(self.recorder())
-            .map_err(|_| "cannot record metrics: another recorder is installed (remove it, or Server::record_metrics)".into())
-    }
-
     /// The row's last worker has left its values behind.
     pub(crate) fn clear_gauges(self) {
         self.clear_gauges_of(self.0.series.row);
@@ -124,8 +111,8 @@ impl Recorder {
         let labels = key.labels().filter(|own| !own.value().is_empty());
         let labels: BTreeMap<_, _> =
             labels.map(|own| (label_name(own.key()), own.value())).collect();
-        let labels: Vec<_> = labels.iter().map(|(name, value)| label(name, value)).collect();
-        let text = format!("{} {kind} {}", metric_name(key.name()), labels.join(","));
+        let labels: Vec<_> = labels.iter().map(|(name, value)| (&**name, value as _)).collect();
+        let text = format!("{} {kind} {}", metric_name(key.name()), prometheus::join(&labels));
         let Some(made) =
             self.worker.0.series.find(List::Application, &text, SERIES_LIMIT).and_then(make)
         else {

@@ -1,7 +1,8 @@
 //! Requests and latency by route pattern, which all workers count together.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::{Worker, lock};
 
 /// The most patterns that a server keeps apart. Later ones count as `other`.
 const ROUTE_LIMIT: usize = 1000;
-/// A route's counters are a stored format: responses by class, the sum of their microseconds, and buckets.
+/// A route's counters: responses by class, the sum of their microseconds, and buckets.
 const SUM: usize = CLASSES.len();
 const BUCKETS: usize = SUM + 1;
 const COUNTERS: usize = BUCKETS + LATENCY_BOUNDS.len() + 1;
@@ -62,8 +63,7 @@ impl RouteMeter {
 
 impl Worker {
     /// The meter of a pattern, which must be the application's, and never a client's choice.
-    #[doc(hidden)]
-    pub fn route_meter(self, pattern: &str) -> &'static RouteMeter {
+    pub(crate) fn route_meter(self, pattern: &str) -> &'static RouteMeter {
         let (mut known, table) = (lock(&self.0.routes.by_pattern), &self.0.series);
         if let Some(meter) = known.get(pattern) {
             return meter;
@@ -84,9 +84,8 @@ impl Worker {
     }
 
     /// The meter of the requests that have no route.
-    #[doc(hidden)]
     #[inline]
-    pub fn other_route_meter(self) -> &'static RouteMeter {
+    pub(crate) fn other_route_meter(self) -> &'static RouteMeter {
         self.0.routes.other.get_or_init(|| self.route_meter(OTHER_ROUTE))
     }
 

@@ -2,22 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tine_shared::scoreboard::{Row, Scoreboard};
 use tine_shared::series::{KEY_LIMIT, List, SeriesId, SeriesTable};
-use tine_shared::sys;
 
-use crate::{Result, lock};
+use crate::lock;
 
 /// Over how many parts the workers spread a counter.
 const SHARDS: u64 = 16;
 
 pub(crate) struct Series {
     pub table: &'static SeriesTable,
-    /// A master of the first release has no table, and so each worker its own.
-    pub is_shared: bool,
-    /// The number of this worker's row.
+    /// The number of this worker's first row.
     pub row: u64,
     indexes: Mutex<[Index; 2]>,
 }
@@ -30,15 +27,8 @@ struct Index {
 }
 
 impl Series {
-    pub fn new(
-        shared: Option<&'static SeriesTable>,
-        scoreboard: &Scoreboard,
-        row: &Row,
-    ) -> Result<Self> {
-        let own = || sys::map_shared(&sys::shared_file::<SeriesTable>("tine-series")?);
-        let table = shared.map_or_else(own, Ok)?;
-        let row = scoreboard.rows.element_offset(row).unwrap_or(0) as u64;
-        Ok(Self { table, is_shared: shared.is_some(), row, indexes: Mutex::default() })
+    pub fn new(table: &'static SeriesTable, row: usize) -> Self {
+        Self { table, row: row as u64, indexes: Mutex::default() }
     }
 
     /// Adds the series if need be, unless its list has `limit` already.

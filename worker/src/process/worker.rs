@@ -3,18 +3,16 @@
 use std::fmt;
 use std::fs::File;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use socket2::Socket;
-use tine_shared::bulletin::Bulletin;
-use tine_shared::in_flight::InFlight;
 use tine_shared::journal::Causes;
-use tine_shared::message::{ListenerInfo, Report, Restart};
-use tine_shared::scoreboard::{Row, Scoreboard, Stage};
-use tine_shared::series::SeriesTable;
+use tine_shared::message::{ListenerInfo, Report, Restart, Spawn};
+use tine_shared::scoreboard::{Row, Scoreboard};
 use tine_shared::settings::Settings;
-use tine_shared::{Moment, lines, note, sys};
+use tine_shared::{Moment, Region, lines, note, sys};
 
 use crate::cluster::Cluster;
 use crate::process::lifecycle::{Callback, Lifecycle, StopToken};
@@ -40,13 +38,9 @@ pub(crate) struct Inner {
     settings: Settings,
     generation: u64,
     index: usize,
-    scoreboard: &'static Scoreboard,
     pub row: &'static Row,
-    /// A master of the first release has none.
-    pub bulletin: Option<&'static Bulletin>,
     pub series: Series,
     pub routes: RouteMeters,
-    pub in_flight: &'static InFlight,
     pub is_smoke_tested: bool,
     earlier_requests: u64,
     reports: Mutex<File>,
@@ -69,49 +63,31 @@ pub(crate) struct Supply {
     pub broadcast_bell: File,
 }
 
-/// Where a worker stands in the server.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
-    pub generation: u64,
-    pub index: usize,
-    pub scoreboard: &'static Scoreboard,
-    pub row: &'static Row,
-    pub bulletin: Option<&'static Bulletin>,
-    pub series: Option<&'static SeriesTable>,
-    pub in_flight: Option<&'static InFlight>,
-    pub is_smoke_tested: bool,
+/// A worker without a master, for tests.
+pub fn detached_worker(settings: Settings) -> Result<Worker> {
+    let cluster = Cluster::new(sys::shared_file::<Region>("tine-detached")?, None)?;
+    cluster.region.scoreboard.header.rows_used.set(1);
+    let spawn = Spawn { index: 0, rows: 0..1, listeners: Vec::new(), is_smoke_tested: false };
+    Worker::new(settings, 1, &spawn, File::create("/dev/null")?, cluster)
 }
 
 impl Worker {
     pub(crate) fn new(
         settings: Settings,
-        place: Place,
+        generation: u64,
+        spawn: &Spawn,
         reports: File,
         cluster: Cluster,
     ) -> Result<Self> {
-        let Place {
-            generation,
-            index,
-            scoreboard,
-            row,
-            bulletin,
-            series,
-            in_flight,
-            is_smoke_tested,
-        } = place;
-        // Under a master of the first release, only the worker itself reads it.
-        let own_table = || sys::map_shared(&sys::shared_file::<InFlight>("tine-in-flight")?);
+        let row = &cluster.region.scoreboard.rows[spawn.rows.start];
         Ok(Self(Box::leak(Box::new(Inner {
             settings,
             generation,
-            index,
-            scoreboard,
+            index: spawn.index,
             row,
-            bulletin,
-            series: Series::new(series, scoreboard, row)?,
+            series: Series::new(&cluster.region.series, spawn.rows.start),
             routes: RouteMeters::default(),
-            in_flight: in_flight.map_or_else(own_table, Ok)?,
-            is_smoke_tested,
+            is_smoke_tested: spawn.is_smoke_tested,
             earlier_requests: row.requests(),
             reports: Mutex::new(reports),
             has_asked: Default::default(),
@@ -121,25 +97,6 @@ impl Worker {
             lifecycle: Lifecycle::new()?,
             cluster,
         }))))
-    }
-
-    /// A worker without a master, for tests of protocols.
-    #[doc(hidden)]
-    pub fn detached(settings: Settings) -> Result<Self> {
-        let scoreboard: &Scoreboard =
-            sys::map_shared(&sys::shared_file::<Scoreboard>("tine-detached")?)?;
-        scoreboard.header.rows_used.set(1);
-        let place = Place {
-            generation: 1,
-            index: 0,
-            scoreboard,
-            row: &scoreboard.rows[0],
-            bulletin: None,
-            series: None,
-            in_flight: None,
-            is_smoke_tested: false,
-        };
-        Self::new(settings, place, File::create("/dev/null")?, Cluster::detached()?)
     }
 
     /// The generation that this worker belongs to: 1 at first, and higher with each reload.
@@ -222,8 +179,7 @@ impl Worker {
 
     /// Warns of what looks like a slip in a name: routes without their listener, beside a named listener
     /// without routes. `routed` has the names that have routes.
-    #[doc(hidden)]
-    pub fn check_listener_names(self, routed: &[&str]) {
+    pub(crate) fn check_listener_names(self, routed: &[&str]) {
         let supply = lock(&self.0.supply);
         let listeners = supply.iter().flat_map(|supply| &supply.listeners);
         let bound: Vec<_> = listeners.filter_map(|(info, _)| info.name.as_deref()).collect();
@@ -239,16 +195,14 @@ impl Worker {
     }
 
     /// Whether [`await_readiness`](Self::await_readiness) has anything to wait for.
-    #[doc(hidden)]
-    pub fn has_readiness_checks(self) -> bool {
+    pub(crate) fn has_readiness_checks(self) -> bool {
         !lock(&self.0.checks).is_empty()
     }
 
     /// Waits for the readiness checks, on this thread.
-    #[doc(hidden)]
-    pub fn await_readiness(self) -> Result<()> {
+    pub(crate) fn await_readiness(self) -> Result<()> {
         #[cfg(feature = "tls")]
-        crate::crypto_provider::offer_provider();
+        crate::tls::provider::offer_provider();
         let checks = std::mem::take(&mut *lock(&self.0.checks));
         for (name, mut check) in checks {
             while let Err(error) = catch_handler(&mut check).flatten() {
@@ -262,29 +216,25 @@ impl Worker {
         Ok(())
     }
 
-    /// The numbers of the whole server, for health and metrics.
-    #[doc(hidden)]
-    pub fn scoreboard(self) -> &'static Scoreboard {
-        self.0.scoreboard
+    #[inline]
+    pub(crate) fn region(self) -> &'static Region {
+        self.0.cluster.region
+    }
+
+    #[inline]
+    pub(crate) fn scoreboard(self) -> &'static Scoreboard {
+        &self.region().scoreboard
     }
 
     /// How many workers the server is meant to have, whatever a reload adds for a while.
-    #[doc(hidden)]
-    pub fn wanted_workers(self) -> usize {
-        let board = self.0.scoreboard;
-        if let wanted @ 1.. = board.header.workers.get() {
-            return wanted as usize;
-        }
-        // A master of the first release does not tell, and may have been scaled up.
-        let serving = board.used_rows().iter().filter(|row| row.stage() == Some(Stage::Serving));
-        let own = serving.clone().filter(|row| row.generation.get() == self.generation()).count();
-        self.settings().workers.max(own).max(serving.count().saturating_sub(own))
+    pub(crate) fn wanted_workers(self) -> usize {
+        self.scoreboard().header.workers.get().max(1) as usize
     }
 
     /// Whether the whole server has got its stop signal. A worker that merely retires has not.
     #[inline]
     pub fn is_server_stopping(self) -> bool {
-        self.0.scoreboard.header.stopping.get() != 0
+        self.scoreboard().header.stopping.get() != 0
     }
 
     /// The responses that this worker has sent.

@@ -4,7 +4,7 @@ use tine_shared::message::{Plan, Report, Restart};
 
 use super::traffic::Client;
 use super::world::{Build, World, millis, plan};
-use crate::supervisor::{Event, Notice, ReloadKind, Scale, StopSignal, WorkerId};
+use crate::supervisor::{Event, Notice, ReloadKind, Scale, ServerState, StopSignal, WorkerId};
 
 const STEADY: Client =
     Client { per_second: 100.0, keeps_for: u64::MAX, malice: 0.0, bursts: (1, 1) };
@@ -17,7 +17,7 @@ fn deploy(world: &mut World, build: Build, kind: ReloadKind) {
 /// Runs until the reload has ended. Returns the cause, if it was rolled back.
 fn outcome(world: &mut World) -> Option<String> {
     for _ in 0..400 {
-        if world.supervisor.state() == "serving" {
+        if world.supervisor.state() == ServerState::Serving {
             let failure = |notice| {
                 if let Notice::ReloadFailed { cause, .. } = notice { Some(cause) } else { None }
             };
@@ -100,14 +100,9 @@ fn errors_roll_nothing_back_when_forced_or_off_and_the_first_release_is_judged_b
             outcome(&mut world)
         };
         let unjudged = || Plan { max_error_rate: None, ..plan(2) };
-        let released = || Plan { counts_errors: false, ..unjudged() };
         assert!(cause(plan(2), plan(2), ReloadKind::Plain).is_some(), "seed {seed}");
         assert_eq!(cause(plan(2), plan(2), ReloadKind::Forced), None);
         assert_eq!(cause(plan(2), unjudged(), ReloadKind::Plain), None);
-        for (old, new) in [(released(), plan(2)), (plan(2), released())] {
-            let cause = cause(old, new, ReloadKind::Plain);
-            assert!(cause.is_some_and(|cause| cause.contains("5xx")), "seed {seed}");
-        }
     }
 }
 
@@ -115,7 +110,10 @@ fn with_canary() -> World {
     let mut world = World::serving(plan(4));
     deploy(&mut world, Build::Good, ReloadKind::Canary);
     world.run(millis(100_000));
-    assert_eq!((world.supervisor.state(), world.generations()), ("canary", vec![1, 1, 1, 1, 2]));
+    assert_eq!(
+        (world.supervisor.state(), world.generations()),
+        (ServerState::Canary, vec![1, 1, 1, 1, 2])
+    );
     world
 }
 
@@ -135,7 +133,7 @@ fn during_a_canary_workers_are_scaled_and_recycled_and_a_hup_waits() {
     assert!(world.supervisor.is_settled());
     assert_eq!(
         (world.generations().len(), world.smoke_tested, world.supervisor.state()),
-        (4, 1, "canary")
+        (4, 1, ServerState::Canary)
     );
     world.send(Event::Promote);
     world.run(millis(10_000));
@@ -170,7 +168,7 @@ fn nothing_holds_up_the_way_back_from_a_confirmed_reload() {
     world.run(millis(200));
     assert_eq!(
         (world.supervisor.state(), world.generations(), world.smoke_tested),
-        ("serving", vec![6], 4)
+        (ServerState::Serving, vec![6], 4)
     );
     assert!(world.supervisor.objection(&Event::Rollback).is_some());
 }

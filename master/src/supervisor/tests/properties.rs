@@ -6,7 +6,9 @@ use proptest::test_runner::RngSeed;
 use tine_shared::message::{Plan, Report, Restart};
 
 use super::world::{Build, World, millis, plan};
-use crate::supervisor::{Aftermath, Event, KILL_MARGIN, Notice, ReloadKind, Scale, StopSignal};
+use crate::supervisor::{
+    Aftermath, Event, KILL_MARGIN, Notice, ReloadKind, Scale, ServerState, StopSignal,
+};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -149,7 +151,7 @@ proptest! {
                 prop_assert!(has(&world, is_done));
                 return Ok(());
             }
-            if world.supervisor.state() == "serving" {
+            if world.supervisor.state() == ServerState::Serving {
                 // It has outlived its probation.
                 return Ok(());
             }

@@ -3,7 +3,9 @@
 use tine_shared::message::{Plan, Report, Restart};
 
 use super::world::{Build, World, millis, plan};
-use crate::supervisor::{Aftermath, Event, Notice, ReloadKind, Scale, StopSignal, WorkerId};
+use crate::supervisor::{
+    Aftermath, Event, Notice, ReloadKind, Scale, ServerState, StopSignal, WorkerId,
+};
 
 fn reload(world: &mut World, build: Build) {
     world.on_disk.0 = build;
@@ -98,7 +100,7 @@ fn a_rollback_goes_on_while_four_times_n_retire() {
     deploy_with_long_requests(&mut world, 4);
     assert_eq!((world.generations(), world.workers.len()), (vec![5, 5], 10));
     world.crash(serving_worker(&world, 5));
-    assert_eq!((aftermath(&world), world.supervisor.state()), (None, "reloading"));
+    assert_eq!((aftermath(&world), world.supervisor.state()), (None, ServerState::Reloading));
     world.run(millis(100));
     assert_eq!((aftermath(&world), world.generations()), (Some(Aftermath::RolledBack), vec![4, 4]));
 }
@@ -154,7 +156,7 @@ fn a_reload_is_confirmed_once_its_connections_are_placed_or_given_up_on() {
         world.is_queue_stuck = true;
         reload(&mut world, Build::Good);
         world.run(millis(stuck_for));
-        assert_eq!(world.supervisor.state(), "reloading");
+        assert_eq!(world.supervisor.state(), ServerState::Reloading);
         world.is_queue_stuck = stuck_for > 10_000;
         world.run(millis(confirmed_after));
         assert!(world.notices.contains(&Notice::ReloadSucceeded { generation: 2 }));
@@ -219,7 +221,7 @@ fn only_term_waits_and_only_a_second_int_cuts() {
         world.run(millis(1000));
         world.supervisor.state()
     });
-    assert_eq!(states, ["lame_duck", "lame_duck", "draining"]);
+    assert_eq!(states, [ServerState::LameDuck, ServerState::LameDuck, ServerState::Draining]);
     world.run(millis(5000));
     assert_eq!(world.exit, None);
     world.send(Event::Stop(StopSignal::Int));

@@ -73,8 +73,8 @@ impl Traffic {
                 *made += 1;
                 let is_error =
                     is_broken || random.f64() < self.outage || random.f64() < client.malice;
-                let Responses { all, first, coarse } = answered.entry(generation).or_default();
-                for share in [all, coarse].into_iter().chain(is_first.then_some(first)) {
+                let Responses { all, first } = answered.entry(generation).or_default();
+                for share in [all].into_iter().chain(is_first.then_some(first)) {
                     *share = Share {
                         errors: share.errors + u64::from(is_error),
                         total: share.total + 1,

@@ -282,7 +282,12 @@ impl World {
             }
             Action::MakeCurrent(_)
             | Action::StopHook(_)
-            | Action::RejectBinary(_)
+            | Action::LookAtDisk
+            | Action::ReopenLog
+            | Action::ApplySettings
+            | Action::TryUpgrade
+            | Action::ExecuteUpgrade
+            | Action::EndTrial
             | Action::ClearSamples
             | Action::KeepListeners(_)
             | Action::StopListening => {}

@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind};
 
-use tine_shared::cluster_memory::stable_hash;
 use tine_shared::note;
+use tine_shared::singletons::stable_hash;
 
 use super::Connection;
 use crate::Listener;
@@ -17,7 +17,7 @@ pub const NO_CERTIFICATE: &str = "it has no certificate, and beside --tls-client
 impl<P: Protocol> Connection<P> {
     /// A raw protocol has no routes. Only by a listener's name can it tell what to allow such a client.
     pub fn is_shut_out(&self, engine: &EngineState<P>) -> bool {
-        !P::IS_HTTP
+        !engine.hooks.is_http
             && self.state.listener.is_none()
             && self.state.lacks_certificate(engine.worker.settings())
     }
@@ -47,9 +47,10 @@ impl<P: Protocol> Connection<P> {
     ) -> bool {
         let outcome = match step {
             Handshake::ProxyHeader => self.take_proxy_header(transport, engine),
-            Handshake::Tls => {
-                transport.shake_hands().map(|certificate| self.state.certificate = certificate)
-            }
+            Handshake::Tls => transport.shake_hands().map(|(certificate, has_chosen_http_2)| {
+                self.state.certificate = certificate;
+                self.state.has_chosen_http_2 = has_chosen_http_2;
+            }),
         };
         match (outcome, step) {
             (Ok(()), Handshake::ProxyHeader) if self.state.is_tls => {

@@ -128,9 +128,9 @@ impl<P: Protocol> Connection<P> {
         transport: &impl Transport,
         engine: &mut EngineState<P>,
     ) -> bool {
-        let is_due = self.has_input_ended && !self.is_end_told;
+        let is_due = self.has_input_ended && !self.state.is_end_told;
         if is_due {
-            self.is_end_told = true;
+            self.state.is_end_told = true;
             let tell = if transport.is_cut_short() { P::input_cut_short } else { P::end_of_input };
             self.call(engine, tell);
         }

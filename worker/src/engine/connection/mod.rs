@@ -5,8 +5,11 @@ pub(super) mod handshake;
 pub(super) mod input;
 mod linger;
 pub(super) mod output;
+pub(super) mod saving;
 mod writing;
 
+use buffer::Buffer;
+use linger::Linger;
 use tine_shared::record::Record;
 use tine_shared::{Moment, note};
 
@@ -15,8 +18,6 @@ use crate::engine::state::{ConnectionState, EngineState, HangUp, Life, Mobility}
 use crate::engine::transport::{Arrival, Transport};
 use crate::engine::{Link, Protocol};
 use crate::{Phase, report_stall};
-use buffer::Buffer;
-use linger::Linger;
 
 /// Rounds of reading and writing before other connections get their turn.
 const ROUND_LIMIT: usize = 8;
@@ -49,7 +50,6 @@ pub(in crate::engine) struct Connection<P: Protocol> {
     pub may_read: bool,
     pub may_write: bool,
     pub has_input_ended: bool,
-    pub is_end_told: bool,
 }
 
 impl<P: Protocol> Connection<P> {
@@ -64,7 +64,6 @@ impl<P: Protocol> Connection<P> {
             may_read: true,
             may_write: true,
             has_input_ended: false,
-            is_end_told: false,
         }
     }
 
@@ -158,7 +157,7 @@ impl<P: Protocol> Connection<P> {
         self.may_read = true;
         if self.state.hang_up < Some(hang_up) {
             self.state.hang_up = Some(hang_up);
-            self.call(engine, P::hung_up);
+            self.call(engine, engine.hooks.hung_up);
         }
     }
 

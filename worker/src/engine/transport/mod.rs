@@ -1,23 +1,17 @@
 //! What a connection reads from and writes to: a socket, with or without TLS.
 
-mod client_certificate;
 mod proxy_header;
-#[cfg(feature = "tls")]
-pub mod tls;
-#[cfg(not(feature = "tls"))]
-#[path = "no_tls.rs"]
-mod tls;
 
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
-pub use client_certificate::ClientCertificate;
 use nix::libc::{MSG_MORE, MSG_NOSIGNAL};
 use socket2::Socket;
-use tine_shared::parcel::Parcel;
+use tine_shared::queue::TlsState;
 use tine_shared::record::Record;
-pub(super) use tls::rotate_tickets;
+
+use crate::{ClientCertificate, tls};
 
 /// A non-blocking stream of bytes.
 pub(super) trait Transport {
@@ -26,10 +20,10 @@ pub(super) trait Transport {
         Ok(None)
     }
 
-    /// Goes on with the TLS handshake. Once that is done, it gives the client's certificate. An error has
-    /// a cause within it if the client has really tried.
-    fn shake_hands(&mut self) -> io::Result<Option<ClientCertificate>> {
-        Ok(None)
+    /// Goes on with the TLS handshake. Once that is done, it gives the client's certificate, and whether ALPN
+    /// has chosen HTTP/2. An error has a cause within it if the client has really tried.
+    fn shake_hands(&mut self) -> io::Result<(Option<ClientCertificate>, bool)> {
+        Ok((None, false))
     }
 
     /// Returns 0 at the end of the stream. The error `InvalidData` means that the client has broken
@@ -76,12 +70,11 @@ pub(super) struct Arrival {
     /// Why it is to be closed, whatever its state.
     pub refusal: Option<String>,
     pub certificate: Option<ClientCertificate>,
-    pub envelope: Option<OwnedFd>,
 }
 
 impl From<Record> for Arrival {
     fn from(record: Record) -> Self {
-        Self { record, refusal: None, certificate: None, envelope: None }
+        Self { record, refusal: None, certificate: None }
     }
 }
 
@@ -99,27 +92,24 @@ impl Stream {
         self.tls.is_some()
     }
 
-    /// Adds the transport's state to a record. Once the queue has taken the parcel, nothing more may
-    /// be sent from here.
-    pub fn pack(&self, record: Record) -> io::Result<Parcel> {
-        match &self.tls {
-            Some(tls) => tls.pack(record),
-            None => Ok(record.into()),
-        }
+    /// Once the queue has taken this, nothing more may be sent from here.
+    pub fn save(&self) -> io::Result<Option<Box<TlsState>>> {
+        self.tls.as_ref().map(|tls| tls.save().map(Box::new)).transpose()
     }
 
     /// Takes over a connection that has moved.
-    pub fn unpack(socket: Socket, parcel: Parcel) -> (Self, Arrival) {
-        let Parcel { mut record, enclosure, envelope } = parcel;
+    pub fn restore(
+        socket: Socket,
+        mut record: Record,
+        tls: Option<Box<TlsState>>,
+    ) -> (Self, Arrival) {
         let (mut stream, mut verdict) = (Self::plain(socket), Ok(None));
-        if let Some(mut enclosure) = enclosure {
-            match tls::Session::unpack(&mut enclosure, &mut record.output) {
-                Ok(tls) => {
-                    stream.tls = Some(Box::new(tls));
-                    record = enclosure.record;
-                }
-                // The cover's bytes are encrypted already.
-                Err(error) => verdict = Err(format!("cannot take its TLS over: {error}")),
+        match tls.map(|state| tls::Session::restore(*state)).transpose() {
+            Ok(tls) => stream.tls = tls.map(Box::new),
+            Err(error) => {
+                // Its client must get no plain text.
+                record = Record::default();
+                verdict = Err(format!("cannot take its TLS over: {error}"));
             }
         }
         // A session on a stream of HTTP/2 has its client's certificate, and no TLS of its own.
@@ -128,7 +118,7 @@ impl Stream {
             verdict = tls::verify_client(chain).map_err(|refused| refused.to_string());
         }
         let refusal = verdict.as_ref().err().cloned();
-        (stream, Arrival { record, refusal, certificate: verdict.unwrap_or_default(), envelope })
+        (stream, Arrival { record, refusal, certificate: verdict.unwrap_or_default() })
     }
 
     /// Says goodbye, if there is room for that at once.
@@ -156,10 +146,10 @@ impl Transport for Stream {
         proxy_header::read(&self.socket)
     }
 
-    fn shake_hands(&mut self) -> io::Result<Option<ClientCertificate>> {
-        let Self { socket, tls: Some(tls) } = self else { return Ok(None) };
+    fn shake_hands(&mut self) -> io::Result<(Option<ClientCertificate>, bool)> {
+        let Self { socket, tls: Some(tls) } = self else { return Ok((None, false)) };
         tls.shake_hands(&*socket, |bytes, is_last| write(socket, bytes, is_last))?;
-        Ok(tls.certificate())
+        Ok(tls.agreed())
     }
 
     #[inline]

@@ -67,8 +67,8 @@ pub(super) struct LifecycleThread {
     shared: &'static Lifecycle,
     poll: Poll,
     commands: LineReader<File>,
-    /// The socket that holds the log file. A master of the first release has none.
-    log: Option<OwnedFd>,
+    /// The socket that holds the log file.
+    log: OwnedFd,
     /// Watched until the worker is ready. Then the intake wakes subscriptions.
     broadcast_bell: Option<RawFd>,
     signals: Signals,
@@ -83,7 +83,7 @@ pub(super) struct LifecycleThread {
 }
 
 impl LifecycleThread {
-    pub fn new(worker: Worker, commands: File, log: Option<OwnedFd>) -> Result<Self> {
+    pub fn new(worker: Worker, commands: File, log: OwnedFd) -> Result<Self> {
         let shared = &worker.0.lifecycle;
         let poll = Poll::new()?;
         let mut signals = Signals::new([signal_hook::consts::SIGTERM])?;
@@ -189,14 +189,13 @@ impl LifecycleThread {
             Command::Drain(deadline) => self.begin_ending(Phase::Drain, deadline),
             Command::EndStreams => self.end_streams(Moment::now()),
             Command::ReopenLog => {
-                if let Some(Err(error)) = self.log.as_ref().map(log_file::follow) {
+                if let Err(error) = log_file::follow(&self.log) {
                     note!(
                         Error,
                         "cannot take the new log file, and so writes on to the old: {error}"
                     );
                 }
             }
-            Command::Unknown => {}
         }
     }
 

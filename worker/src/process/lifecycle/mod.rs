@@ -9,7 +9,8 @@ mod vitals;
 use std::convert::Infallible;
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
@@ -165,7 +166,7 @@ impl Lifecycle {
 pub(crate) fn run(
     worker: Worker,
     commands: File,
-    log: Option<OwnedFd>,
+    log: OwnedFd,
     engine: Engine,
 ) -> Result<Infallible> {
     let lifecycle = event_loop::LifecycleThread::new(worker, commands, log)?;

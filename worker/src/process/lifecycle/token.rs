@@ -1,7 +1,8 @@
 //! Telling an application's code that its worker has begun to drain, or that its lease is running out.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 

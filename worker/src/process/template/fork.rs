@@ -9,52 +9,31 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, close, getppid, setpgid};
-use tine_shared::message::{Descriptor, FromTemplate, Report, Spawn, Start, ToTemplate};
-use tine_shared::scoreboard::Scoreboard;
+use tine_shared::message::{Channels, FromTemplate, Report, Spawn, Start, ToTemplate};
 use tine_shared::settings::Settings;
-use tine_shared::sys::{self, Fork, Shareable};
+use tine_shared::sys::{self, Fork};
 use tine_shared::{journal, lines, log_file, title};
 
 use super::{Engine, Template, next_message};
 use crate::cluster::Cluster;
 use crate::process::lifecycle;
-use crate::process::worker::{Place, Supply};
+use crate::process::worker::Supply;
 use crate::{Result, Worker, lock};
 
 /// The size that a worker's table of descriptors starts with.
 const DESCRIPTOR_TABLE: u64 = 16_384;
 
-/// The descriptors of a spawn request.
-struct Inheritance(Vec<(Descriptor, OwnedFd)>);
-
-impl Inheritance {
-    fn take<T: From<OwnedFd>>(&mut self, wanted: &Descriptor) -> Result<T> {
-        let position = self.0.iter().position(|(purpose, _)| purpose == wanted);
-        Ok(self
-            .0
-            .remove(
-                position.ok_or_else(|| format!("the master sent no descriptor for {wanted:?}"))?,
-            )
-            .1
-            .into())
-    }
-
-    /// Maps a file that an older master does not have.
-    fn map<T: Shareable>(&mut self, wanted: &Descriptor) -> Result<Option<&'static T>> {
-        Ok(self.take(wanted).ok().as_ref().map(sys::map_shared).transpose()?)
-    }
-}
-
 /// A request, in the process that was forked for it.
-pub(super) struct Newborn {
+pub(super) struct ForkedWorker {
     spawn: Spawn,
-    inheritance: Inheritance,
+    channels: Channels<OwnedFd>,
+    listeners: Vec<OwnedFd>,
     reports: File,
 }
 
 impl Template {
     /// Forks a worker for each request. In the template it returns only with an error.
-    pub(super) fn fork_workers(&self) -> Result<Newborn> {
+    pub(super) fn fork_workers(&self) -> Result<ForkedWorker> {
         // Or each worker would write what is buffered once more.
         let _ = std::io::stdout().flush();
         self.send(&FromTemplate::Ready)?;
@@ -62,14 +41,20 @@ impl Template {
             let (ToTemplate::Spawn(spawn), descriptors) = next_message(&self.socket)? else {
                 continue;
             };
-            if spawn.descriptors.len() != descriptors.len() {
-                return Err("it is out of descriptors".into());
-            }
-            let mut inheritance =
-                Inheritance(spawn.descriptors.iter().cloned().zip(descriptors).collect());
-            let reports = inheritance.take(&Descriptor::Reports)?;
+            let mut descriptors = descriptors.into_iter();
+            let channels = Channels::take_from(&mut descriptors)
+                .filter(|_| descriptors.len() == spawn.listeners.len());
+            let channels = channels.ok_or("it is out of descriptors")?;
+            let reports = channels.reports.try_clone()?.into();
             match fork_twice(&reports) {
-                Ok(true) => return Ok(Newborn { spawn, inheritance, reports }),
+                Ok(true) => {
+                    return Ok(ForkedWorker {
+                        spawn,
+                        channels,
+                        listeners: descriptors.collect(),
+                        reports,
+                    });
+                }
                 Ok(false) => {}
                 Err(error) => complain(&reports, &format!("cannot fork: {error}")),
             }
@@ -77,14 +62,11 @@ impl Template {
     }
 }
 
-impl Newborn {
+impl ForkedWorker {
     /// Lives the life of a worker.
     pub fn run(self, start: &Start, settings: Settings, engine: Engine) -> ! {
-        let Err(error) = (self.reports.try_clone().map_err(Into::into)).and_then(|reports| {
-            let (worker, commands, log) =
-                set_up(start, &self.spawn, self.inheritance, reports, settings)?;
-            lifecycle::run(worker, commands, log, engine)
-        });
+        let Err(error) = set_up(start, self.spawn, self.channels, self.listeners, settings)
+            .and_then(|(worker, commands, log)| lifecycle::run(worker, commands, log, engine));
         complain(&self.reports, &error.to_string());
         sys::exit_now(1)
     }
@@ -97,11 +79,22 @@ fn complain(reports: &File, cause: &str) {
 /// Returns the worker, its command pipe, and the socket of the log file.
 fn set_up(
     start: &Start,
-    spawn: &Spawn,
-    mut inheritance: Inheritance,
-    reports: File,
+    spawn: Spawn,
+    channels: Channels<OwnedFd>,
+    listeners: Vec<OwnedFd>,
     settings: Settings,
-) -> Result<(Worker, File, Option<OwnedFd>)> {
+) -> Result<(Worker, File, OwnedFd)> {
+    let Channels {
+        commands,
+        reports,
+        region,
+        samples,
+        log,
+        publisher,
+        bell,
+        queue: [sender, receiver],
+    } = channels;
+    let reports = File::from(reports);
     if getppid() != Pid::from_raw(start.master) {
         return Err("the master is gone".into());
     }
@@ -111,46 +104,20 @@ fn set_up(
     journal::set_identity("worker", start.generation);
     grow_descriptor_table(&reports)?;
 
-    let scoreboard: &Scoreboard = sys::map_shared(&inheritance.take(&Descriptor::Scoreboard)?)?;
-    let row =
-        scoreboard.rows.get(spawn.row).ok_or("the master named a row outside the scoreboard")?;
-    let log = inheritance.take(&Descriptor::Log).ok();
-    log.as_ref().map(log_file::follow).transpose()?;
+    log_file::follow(&log)?;
+    let cluster = Cluster::new(region.into(), Some(publisher.into()))?;
+    let worker = Worker::new(settings, start.generation, &spawn, reports, cluster)?;
     journal::become_worker();
-    journal::count_losses_in(&row.lost_log_lines);
-    let Spawn { index, is_smoke_tested, .. } = *spawn;
-    let place = Place {
-        generation: start.generation,
-        index,
-        scoreboard,
-        row,
-        bulletin: inheritance.map(&Descriptor::Bulletin)?,
-        series: inheritance.map(&Descriptor::Series)?,
-        in_flight: inheritance.map(&Descriptor::InFlight)?,
-        is_smoke_tested,
-    };
-    let cluster = Cluster::new(
-        inheritance.take(&Descriptor::Commons)?,
-        inheritance.take(&Descriptor::Publisher)?,
-        inheritance.map(&Descriptor::Evictions)?,
-        inheritance.map(&Descriptor::Numbering)?,
-    )?;
-    let worker = Worker::new(settings, place, reports, cluster)?;
+    journal::count_losses_in(&worker.0.row.lost_log_lines);
     worker.clear_gauges();
-    let commands = inheritance.take(&Descriptor::Commands)?;
     *lock(&worker.0.supply) = Some(Supply {
-        queue_sender: inheritance.take(&Descriptor::QueueSender)?,
-        queue_receiver: inheritance.take(&Descriptor::QueueReceiver)?,
-        broadcast_bell: inheritance.take(&Descriptor::BroadcastBell)?,
-        samples: inheritance.take(&Descriptor::Samples)?,
-        listeners: (inheritance.0.into_iter())
-            .filter_map(|(purpose, socket)| match purpose {
-                Descriptor::Listener(info) => Some((info, socket.into())),
-                _ => None,
-            })
-            .collect(),
+        queue_sender: sender.into(),
+        queue_receiver: receiver.into(),
+        broadcast_bell: bell.into(),
+        samples: samples.into(),
+        listeners: spawn.listeners.into_iter().zip(listeners.into_iter().map(Into::into)).collect(),
     });
-    Ok((worker, commands, log))
+    Ok((worker, commands.into(), log))
 }
 
 /// Returns `true` in a grandchild, once the exit of its parent has had the master adopt it.

@@ -23,19 +23,14 @@ use signal_hook::consts::{
 use socket2::Socket;
 use tine_shared::journal::{self, Causes};
 use tine_shared::message::{
-    FORMAT_VERSION, FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
-    ToTemplate,
+    FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE, ToTemplate,
+    other_protocol,
 };
 use tine_shared::settings::{Files, Loaded, LogFormat, SystemdSockets};
-use tine_shared::{Ability, lines, log_file, log_line, packet, sys, title};
+use tine_shared::{PROTOCOL, lines, log_file, packet, sys, title};
 
 use crate::process::worker::shorten;
 use crate::{Result, Worker, catch_handler};
-
-const NO_ERROR_RATE: &str =
-    "the running master is too old to roll back for errors (restart the server to have that)";
-const HURRIED_HOOK: &str = "the running master is too old for before_release: that has only \
-    --start-timeout, and runs again if the template is replaced (restart the server)";
 
 /// What each worker runs on its event loop's thread: set-up, and then an event loop.
 pub type Engine = Box<dyn FnOnce(Worker) -> Result<()>>;
@@ -60,20 +55,29 @@ pub struct Release {
 
 /// What a master has executed this process for.
 #[derive(Debug)]
-pub enum Errand {
+pub enum Role {
     /// To be a template.
     Template(Box<Template>),
     /// To say on the socket whether this build could take over as the master, from the snapshot.
     Trial(Socket, File),
 }
 
-impl Errand {
+impl Role {
     /// Reads the master's first message, if a master has executed this process.
     pub fn receive() -> Result<Option<Self>> {
         let Ok(descriptor) = std::env::var(TEMPLATE_VARIABLE) else { return Ok(None) };
         let socket = Socket::from(sys::adopt_inherited(descriptor.parse()?)?);
         let mut packet =
             packet::receive(&socket, TEMPLATE_MESSAGE_LIMIT)?.ok_or("the master is gone")?;
+        if other_protocol(&packet.payload).is_some() {
+            // The master says what that means.
+            packet::send(
+                &socket,
+                &lines::encode(&FromTemplate::Mismatch { version: PROTOCOL }),
+                &[],
+            )?;
+            sys::exit_now(1);
+        }
         match (serde_json::from_slice(&packet.payload)?, packet.descriptors.pop()) {
             (ToTemplate::Start(start), _) => {
                 Ok(Some(Self::Template(Box::new(Template { socket, start }))))
@@ -101,22 +105,9 @@ impl Template {
         release: Release,
     ) -> ! {
         let prepared = catch_handler(|| {
-            let Loaded { settings, mut warnings, .. } = self.prepare(load, release.version)?;
-            log_line::set_json(settings.log_format == LogFormat::Json);
+            let Loaded { settings, .. } = self.prepare(load, release.version)?;
+            journal::set_json(settings.log_format == LogFormat::Json);
             install_logger();
-            let lacks = |ability| !self.start.abilities.contains(&ability);
-            if !lacks(Ability::Warnings) {
-                warnings.clear();
-            }
-            if lacks(Ability::ErrorRate) && settings.max_error_rate.is_some() {
-                warnings.push(NO_ERROR_RATE.to_owned());
-            }
-            if lacks(Ability::BeforeRelease) && release.before_release.is_some() {
-                warnings.push(HURRIED_HOOK.to_owned());
-            }
-            for warning in warnings {
-                journal::write_now(log::Level::Warn, format_args!("{warning}"));
-            }
             if let Some(hook) = release.before_release.filter(|_| !self.start.skips_hook) {
                 self.run_hook(hook, &settings)?;
             }
@@ -126,10 +117,10 @@ impl Template {
             Result::<_>::Ok((settings, engine))
         });
         match prepared.flatten().and_then(|prepared| Ok((prepared, self.fork_workers()?))) {
-            Ok(((settings, engine), newborn)) => {
+            Ok(((settings, engine), forked)) => {
                 // A worker must not be able to speak for the template.
                 drop(self.socket);
-                newborn.run(&self.start, settings, engine)
+                forked.run(&self.start, settings, engine)
             }
             Err(error) => self.fail(&Causes(&*error).to_string()),
         }
@@ -153,8 +144,6 @@ impl Template {
         journal::set_identity("template", self.start.generation);
         self.restore_stderr()?;
         sys::close_inherited_on_exec()?;
-        // A master of the first release has not done this.
-        sys::leave_terminal();
         sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
         // A signal that is sent to every process of the server must act once, through the master.
         // These are handled, not ignored, because a subprocess would inherit an ignored one.
@@ -168,9 +157,8 @@ impl Template {
         let mut files = std::mem::take(&mut self.start.files).in_template();
         let loaded = load(&mut files)?;
         let Loaded { settings, variables, warnings } = &loaded;
-        Ability::require(settings, &self.start.abilities)?;
         self.send(&FromTemplate::Hello {
-            version: FORMAT_VERSION,
+            version: PROTOCOL,
             plan: Box::new(Plan { version, ..(&loaded).into() }),
             files,
             warnings: warnings.clone(),

@@ -1,0 +1,81 @@
+//! `ctl upgrade`: when the master may execute another binary, and when that is refused.
+//!
+//! An exec cannot be undone. So the very file first reads a snapshot as a child, and has to say yes.
+
+use tine_shared::Moment;
+
+use super::{Action, CANARY_IS_IN_THE_WAY, Notice, Supervisor};
+use crate::identity::Stamp;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Upgrade {
+    Wanted,
+    Trying {
+        until: Moment,
+    },
+    /// It is executed once the master is at rest again.
+    Approved(Stamp),
+}
+
+impl Supervisor {
+    /// Whether the shell should say when it is at rest.
+    pub fn is_upgrading(&self) -> bool {
+        self.upgrade.is_some()
+    }
+
+    /// A trial under way may be of a binary that has been replaced since.
+    pub(super) fn on_upgrade_request(&mut self) {
+        self.upgrade = Some(Upgrade::Wanted);
+        self.actions.push(Action::EndTrial);
+    }
+
+    pub(super) fn on_upgrade_tried(&mut self, binary: Stamp) {
+        if let Some(Upgrade::Trying { .. }) = self.upgrade {
+            self.upgrade = Some(Upgrade::Approved(binary));
+        }
+        self.actions.push(Action::EndTrial);
+    }
+
+    pub(super) fn on_shell_at_rest(&mut self) {
+        match self.upgrade.filter(|_| self.is_at_rest()) {
+            Some(Upgrade::Wanted) => {
+                self.upgrade =
+                    Some(Upgrade::Trying { until: self.now + self.plan().start_timeout });
+                self.actions.push(Action::TryUpgrade);
+            }
+            Some(Upgrade::Approved(binary)) if self.is_rejected_binary(Some(binary)) => {
+                self.refuse_upgrade("the new binary has been rolled back meanwhile".to_owned());
+            }
+            Some(Upgrade::Approved(_)) => self.actions.push(Action::ExecuteUpgrade),
+            Some(Upgrade::Trying { .. }) | None => {}
+        }
+    }
+
+    pub(super) fn enforce_trial_deadline(&mut self) {
+        if matches!(self.upgrade, Some(Upgrade::Trying { until }) if until <= self.now) {
+            self.refuse_upgrade(
+                "the new binary did not answer its trial in time (see --start-timeout)".to_owned(),
+            );
+        }
+    }
+
+    pub(super) fn refuse_upgrade(&mut self, cause: String) {
+        if self.upgrade.take().is_some() {
+            self.actions
+                .extend([Action::EndTrial, Action::Announce(Notice::UpgradeRefused { cause })]);
+        }
+    }
+}
+
+/// Why an upgrade that waits has to be given up at this notice, if it has.
+pub(super) fn obstacle(notice: &Notice) -> Option<String> {
+    match notice {
+        Notice::CanaryServes { .. } => Some(CANARY_IS_IN_THE_WAY.to_owned()),
+        // Nothing could roll the master back from a binary that has just failed, or it would never come to rest.
+        Notice::ReloadFailed { .. } | Notice::BackingOff { .. } => Some(notice.to_string()),
+        Notice::LameDuck { .. } | Notice::Draining { .. } => {
+            Some("the server is stopping".to_owned())
+        }
+        _ => None,
+    }
+}

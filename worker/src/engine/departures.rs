@@ -1,0 +1,227 @@
+//! Gathering connections into batches, and sampling their states.
+//!
+//! A connection is let go only once the queue has taken it. Until then it is whole, so when the
+//! queue is full or closed it is simply served on. So at any time one process can use its TLS keys.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use tine_shared::queue::Moving;
+use tine_shared::record::{self, Record};
+use tine_shared::scoreboard::HandOff;
+use tine_shared::{Moment, note};
+
+use super::connection::saving::restore;
+use super::reactor::{Entry, TURN_TIME};
+use super::state::ConnectionId;
+use crate::engine::{Protocol, Reactor};
+use crate::{HandOffError, Intake, Phase, catch_handler};
+
+/// A batch is sent as soon as its records hold this much.
+const BATCH_BYTES: usize = 512 << 10;
+/// The sample of one route ends at whichever it reaches first: these many states, or bytes.
+const SAMPLE_LIMIT: (usize, usize) = (256, 4 << 20);
+
+/// Where one connection is on its way out.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(in crate::engine) enum Departure {
+    /// It is asked whether it can move when it is next served.
+    #[default]
+    Unplanned,
+    /// It is in line to be asked.
+    Waiting,
+    /// It must not be touched until its batch has been sent, or that has failed.
+    InBatch,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Departures {
+    /// Connections that have yet to be asked whether they can move.
+    waiting: VecDeque<usize>,
+    batch: Vec<(usize, Record)>,
+    retry_at: Option<Moment>,
+    /// Those that have found the queue full, and have been counted for it.
+    delayed: HashSet<ConnectionId>,
+}
+
+impl<P: Protocol> Reactor<P> {
+    pub(in crate::engine) fn begin_departures(&mut self) {
+        self.engine.is_moving = true;
+        self.engine.receivers_features = self.engine.worker.scoreboard().common_features();
+        for slot in self.slots() {
+            self.await_departure(slot);
+        }
+        self.show_departures();
+    }
+
+    /// The master confirms no reload while a worker shows that it has connections to send.
+    fn show_departures(&self) {
+        self.engine.worker.0.row.departing.set(self.departure_deadline().is_some().into());
+    }
+
+    pub(in crate::engine) fn cancel_departures(&mut self, was_retiring: bool) {
+        self.engine.is_moving = false;
+        self.departures = Departures::default();
+        self.engine.worker.0.row.departing.set(0);
+        for (_, entry) in &self.entries {
+            if was_retiring && !entry.connection.state.mobility.is_accounted_for() {
+                self.engine.meter.count_hand_off(HandOff::Stayed);
+            }
+        }
+    }
+
+    pub(in crate::engine) fn await_departure(&mut self, slot: usize) {
+        if self.entries[slot].departure == Departure::Unplanned {
+            self.entries[slot].departure = Departure::Waiting;
+            self.departures.waiting.push_back(slot);
+        }
+    }
+
+    pub(in crate::engine) fn departure_deadline(&self) -> Option<Moment> {
+        let has_work = !self.departures.waiting.is_empty() || !self.departures.batch.is_empty();
+        self.departures.retry_at.or((self.engine.is_moving && has_work).then_some(self.engine.now))
+    }
+
+    pub(in crate::engine) fn continue_departures(&mut self, intake: &Intake) {
+        if self.engine.phase != Phase::Retire {
+            return;
+        }
+        self.engine.receivers_features = self.engine.worker.scoreboard().common_features();
+        if self.engine.hooks.is_http {
+            self.engine.spare_descriptors = intake.spare_descriptors();
+        }
+        if self.departures.retry_at.take_if(|retry_at| *retry_at <= Moment::now()).is_some() {
+            self.engine.is_moving = true;
+        }
+        let until = Moment::now() + TURN_TIME;
+        while self.engine.is_moving
+            && self.engine.now < until
+            && let Some(slot) = self.departures.waiting.pop_front()
+        {
+            self.act(slot, intake, |entry, _| entry.departure = Departure::Unplanned);
+        }
+        self.send_batch(intake);
+        self.show_departures();
+    }
+
+    pub(in crate::engine) fn add_to_batch(&mut self, slot: usize, record: Record, intake: &Intake) {
+        // Their bundle takes a place in the message too.
+        let goes_alone = !self.attachments(slot).is_empty();
+        if goes_alone {
+            self.send_batch(intake);
+        }
+        self.entries[slot].departure = Departure::InBatch;
+        self.departures.batch.push((slot, record));
+        let bytes: usize =
+            self.departures.batch.iter().map(|(_, record)| record::size(record)).sum();
+        if goes_alone || self.departures.batch.len() == Intake::BATCH || bytes >= BATCH_BYTES {
+            self.send_batch(intake);
+        }
+    }
+
+    fn attachments(&self, slot: usize) -> Vec<BorrowedFd<'_>> {
+        self.entries[slot]
+            .connection
+            .protocol
+            .as_ref()
+            .map(self.engine.hooks.attachments)
+            .unwrap_or_default()
+    }
+
+    pub(in crate::engine) fn send_batch(&mut self, intake: &Intake) {
+        if self.departures.batch.is_empty() {
+            return;
+        }
+        let mailbox = Arc::clone(&self.engine.mailbox);
+        let gate = mailbox.close_gate();
+        let (mut slots, mut records) = (Vec::new(), Vec::new());
+        for (slot, record) in std::mem::take(&mut self.departures.batch) {
+            let entry = &mut self.entries[slot];
+            entry.departure = Departure::Unplanned;
+            if entry.connection.state.remotes.as_ref().is_some_and(|remotes| remotes.has_letters())
+            {
+                self.look_again(slot);
+            } else {
+                slots.push(slot);
+                records.push(record);
+            }
+        }
+        match if slots.is_empty() { Ok(()) } else { self.post(&slots, records, intake) } {
+            Ok(()) => {
+                let gone: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
+                gone.iter()
+                    .filter_map(|entry| entry.connection.state.remotes.as_ref())
+                    .for_each(|remotes| remotes.close());
+                // Dropping a state runs the application's code, which may use a `Remote` or panic.
+                drop(gate);
+                let _ = catch_unwind(AssertUnwindSafe(|| drop(gone)));
+            }
+            Err(error) => self.stay(slots, error),
+        }
+    }
+
+    /// The copies of TLS keys exist only within this call, in which nothing is written to a client.
+    fn post(
+        &self,
+        slots: &[usize],
+        records: Vec<Record>,
+        intake: &Intake,
+    ) -> Result<(), HandOffError> {
+        let pack = |(&slot, record)| {
+            let entry: &Entry<P> = &self.entries[slot];
+            Moving::new(record, entry.stream.save()?, &self.attachments(slot))
+        };
+        let batch: io::Result<Vec<_>> = slots.iter().zip(records).map(pack).collect();
+        let sockets: Vec<_> =
+            slots.iter().map(|&slot| self.entries[slot].stream.socket.as_fd()).collect();
+        intake.send(&batch.or(Err(HandOffError::Full))?, &sockets)
+    }
+
+    fn stay(&mut self, slots: Vec<usize>, error: HandOffError) {
+        self.engine.is_moving = false;
+        // When the queue is closed, the command to drain is on its way.
+        let is_full = error == HandOffError::Full;
+        self.departures.retry_at = is_full.then(|| Moment::now() + Intake::RETRY);
+        if is_full && self.departures.delayed.is_empty() {
+            note!(
+                Info,
+                "the hand-off queue is full: serving the other connections until it has room"
+            );
+        }
+        for slot in slots {
+            if is_full && self.departures.delayed.insert(self.entries[slot].connection.state.id) {
+                self.engine.meter.count_hand_off(HandOff::Delayed);
+            }
+            self.look_again(slot);
+        }
+    }
+
+    /// Saves some live states of each route.
+    pub(in crate::engine) fn sample(&self) -> Vec<Record> {
+        let mut taken = HashMap::<String, (usize, usize)>::new();
+        let records = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| {
+                !entry.connection.protocol.as_ref().is_some_and(self.engine.hooks.needs_http_2)
+            })
+            .filter_map(|(_, entry)| catch_handler(|| entry.connection.save()).ok()?.ok());
+        records
+            .filter(|record| {
+                let (count, bytes) = taken.entry(record.route.clone()).or_default();
+                let has_room = *count < SAMPLE_LIMIT.0 && *bytes < SAMPLE_LIMIT.1;
+                *count += 1;
+                *bytes += record.state.len();
+                has_room
+            })
+            .collect()
+    }
+
+    /// Restores states and drops them again.
+    pub(in crate::engine) fn try_all(&self, records: &[Record]) -> Result<(), String> {
+        records.iter().try_for_each(|record| restore(record, &self.engine).map(drop))
+    }
+}

@@ -1,0 +1,48 @@
+//! What a connection can become once it has left HTTP/1.1: a session, or a tunnel.
+
+pub mod ending;
+pub mod session;
+#[cfg(feature = "tower")]
+pub mod tunnel;
+
+use std::any::Any;
+
+use tine_shared::scoreboard::ConnectionKind;
+
+use crate::http::Http;
+use crate::{Link, Save};
+
+/// The methods are those of [`Protocol`](crate::Protocol).
+#[allow(unused_variables)]
+pub(crate) trait Stream: Any {
+    /// What it counts as in the metrics.
+    fn kind(&self) -> Option<ConnectionKind> {
+        None
+    }
+    /// The connection is this stream's from now on.
+    fn begin(&mut self, link: &mut Link<'_, Http>);
+    fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize;
+    fn end_of_input(&mut self, link: &mut Link<'_, Http>);
+    fn input_cut_short(&mut self, link: &mut Link<'_, Http>) {
+        self.end_of_input(link);
+    }
+    fn hung_up(&mut self, link: &mut Link<'_, Http>) {}
+    fn woken(&mut self, link: &mut Link<'_, Http>);
+    fn flushed(&mut self, link: &mut Link<'_, Http>) {
+        self.woken(link);
+    }
+    fn timer(&mut self, link: &mut Link<'_, Http>) {
+        self.woken(link);
+    }
+    fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>) {}
+    fn missed(&mut self, count: u64, link: &mut Link<'_, Http>) {}
+    fn drain(&mut self, link: &mut Link<'_, Http>) {}
+    fn closed(&mut self, link: &mut Link<'_, Http>) {}
+    fn is_idle(&self) -> bool {
+        false
+    }
+    fn save(&self) -> Save {
+        Save::never()
+    }
+    fn resumed(&mut self, link: &mut Link<'_, Http>) {}
+}
