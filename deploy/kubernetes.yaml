@@ -32,11 +32,12 @@ spec:
             - { name: TINE_BIND, value: ":8080" }
             # A listener of this name takes the probes even while the server is at max-connections.
             - { name: TINE_PLAIN_BIND, value: "health=:8081" }
-            # Without this or a CPU limit, there is a worker for each of the node's CPUs.
-            - { name: TINE_WORKERS, value: "2" }
-            # One worker that runs out of memory takes the whole pod. So it is replaced before that:
-            # two workers and a successor fit into the limit below.
-            - { name: TINE_MAX_MEMORY, value: 150MiB }
+            # Without this or a CPU limit, an axum application's worker has a loop for each of the node's
+            # CPUs. With tine's own API, set TINE_WORKERS instead, and divide the next value.
+            - { name: TINE_LOOPS, value: "2" }
+            # A worker that runs out of memory takes the whole pod. So it is replaced before that: it and
+            # its successor fit into the limit below.
+            - { name: TINE_MAX_MEMORY, value: 240MiB }
           resources:
             # A rollout needs room for one more pod. Raise this only where the nodes have that.
             requests: { cpu: 250m, memory: 128Mi }

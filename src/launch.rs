@@ -10,14 +10,16 @@ use std::process::{ExitCode, Termination};
 use tine_fleet::check as check_fleet;
 use tine_master::{Master, Request, View};
 use tine_shared::message::Fleet;
-use tine_shared::settings::{BufferLimit, Files, Loaded, SettingsError, Sources, SystemdSockets};
+use tine_shared::settings::{
+    BufferLimit, Files, Handlers, Loaded, SettingsError, Sources, SystemdSockets,
+};
 use tine_shared::{journal, sys, title};
 #[cfg(feature = "tls")]
 use tine_worker::tls::load as load_tls;
 use tine_worker::{Role, Template};
 
 use crate::flags::Task;
-use crate::server::Configure;
+use crate::server::{Configure, Logging};
 use crate::{Flags, Server, Settings, logger};
 
 /// How a server ended. Return it from `main`.
@@ -76,6 +78,7 @@ pub(crate) fn run(server: Server) -> Exit {
     let loader = Loader {
         flags: &flags.values,
         changes: &server.changes,
+        handlers: server.handlers,
         systemd_sockets: tine_master::systemd_sockets(),
     };
     match flags.task {
@@ -93,6 +96,7 @@ fn program() -> String {
 struct Loader<'a> {
     flags: &'a BTreeMap<String, String>,
     changes: &'a [Configure],
+    handlers: Handlers,
     systemd_sockets: SystemdSockets,
 }
 
@@ -107,6 +111,7 @@ impl Loader<'_> {
             builder: &|settings: &mut Settings| {
                 self.changes.iter().for_each(|change| change(settings))
             },
+            handlers: self.handlers,
             systemd_sockets: &self.systemd_sockets,
         })
     }
@@ -140,13 +145,13 @@ fn run_template(template: Template, server: Server) -> ! {
     let systemd_sockets = template.systemd_sockets();
     let load = |files: &mut Files| {
         let flags = server.flags.map_or_else(|| Flags::parse(&program()), Ok)?;
-        Ok(Loader { flags: &flags.values, changes: &server.changes, systemd_sockets }
-            .load(files)?)
+        let (changes, handlers) = (&server.changes, server.handlers);
+        Ok(Loader { flags: &flags.values, changes, handlers, systemd_sockets }.load(files)?)
     };
-    let install_logger = || {
-        if server.installs_logger {
-            logger::install();
-        }
+    let install_logger = || match server.logging {
+        Logging::AtOnce => logger::install(),
+        Logging::OnceServing => logger::defer(),
+        Logging::Never => {}
     };
     template.run(load, install_logger, server.release)
 }
@@ -170,7 +175,7 @@ fn run_master(server: &Server, loader: Option<&Loader<'_>>) -> Exit {
     let program = program();
     title::set_name(&program, "master");
     journal::set_identity("master", 1);
-    if server.installs_logger {
+    if server.logging != Logging::Never {
         logger::install();
     }
     let outcome = match loaded {

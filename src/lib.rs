@@ -26,6 +26,8 @@ pub use flags::Flags;
 pub use http::{Method, StatusCode};
 pub use launch::Exit;
 pub use server::{Preload, Server};
+#[cfg(feature = "tower")]
+pub use tine_macros::main;
 pub use tine_shared::Moment;
 pub use tine_shared::settings::{
     Address, CancelOnDisconnect, FleetUrl, LogFormat, Settings, TrustedProxy,
@@ -42,11 +44,22 @@ pub use tine_worker::{
     Subscription, Worker,
 };
 
-/// For axum, tonic and other tower services. Start at [`Server::tower`].
+/// Serves an axum router, or any tower service, in place of binding a listener and `axum::serve`. It is for
+/// the body of [`#[tine::main]`](main) or [`Server::main`], once.
+///
+/// It returns when this worker has drained. The rest of `main` then has what is left of `cleanup-timeout`.
+#[cfg(feature = "tower")]
+pub async fn serve(application: impl tower::Application) -> std::io::Result<()> {
+    logger::install_if_deferred();
+    tine_worker::tower::serve(application).await
+}
+
+/// For axum, tonic and other tower services. Start at [`#[tine::main]`](main).
 #[cfg(feature = "tower")]
 pub mod tower {
     pub use tine_worker::tower::{
-        Application, AsyncWorker, ClientExt, Open, Received, SerialExt, Socket, set_body_limit,
+        Application, AsyncWorker, ClientExt, MainOutput, Open, Received, SerialExt, Socket,
+        set_body_limit,
     };
 }
 

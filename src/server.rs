@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use tine_shared::settings::Handlers;
+#[cfg(feature = "tower")]
+use tine_worker::tower::{run_main, run_service};
 use tine_worker::{App, Engine, Release, install_recorder, serve, serve_http};
 
 #[cfg(feature = "tower")]
-use crate::tower::{Application, AsyncWorker};
+use crate::tower::{Application, AsyncWorker, MainOutput};
 use crate::{Exit, Flags, Handler, Protocol, Result, Router, Settings, StopToken, Worker};
 
 /// The longest version that is kept, in bytes.
@@ -24,7 +27,21 @@ pub struct Server {
     pub(crate) changes: Vec<Configure>,
     /// `None` if tine is to parse the command line.
     pub(crate) flags: Option<Flags>,
-    pub(crate) installs_logger: bool,
+    pub(crate) logging: Logging,
+    pub(crate) handlers: Handlers,
+}
+
+/// When templates and workers get tine's logger, if they have no other by then.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Logging {
+    AtOnce,
+    /// The body of `main` comes first, since installing a second logger would fail.
+    #[cfg_attr(
+        not(feature = "tower"),
+        expect(dead_code, reason = "only `Server::main` asks for it")
+    )]
+    OnceServing,
+    Never,
 }
 
 impl Server {
@@ -44,15 +61,25 @@ impl Server {
         Self::preload(|| Ok(())).tcp::<P>(|(), worker| set_up(worker))
     }
 
-    /// Serves the tower service that `set_up` makes, once in each worker, on that worker's own
-    /// tokio runtime. Use it in place of `#[tokio::main]`.
+    /// Runs `body` in each worker, on a tokio runtime, as [`#[tine::main]`](crate::main) does. It has to call
+    /// [`serve`](crate::serve). If it fails or ends before that, so does the start or the reload.
+    #[cfg(feature = "tower")]
+    pub fn main<F>(body: impl FnOnce(AsyncWorker) -> F + 'static) -> Self
+    where
+        F: Future<Output: MainOutput>,
+    {
+        Self::preload(|| Ok(())).main(|(), worker| body(worker))
+    }
+
+    /// Serves the tower service that `set_up` makes, once in each worker. Its variables are dropped when it
+    /// returns, so guards need [`main`](Self::main).
     #[cfg(feature = "tower")]
     pub fn tower<F, A>(set_up: impl FnOnce(AsyncWorker) -> F + 'static) -> Self
     where
         F: Future<Output = Result<A>>,
         A: Application,
     {
-        Self::engine(|worker| tine_worker::tower::serve(worker, set_up))
+        Self::preload(|| Ok(())).tower(|(), worker| set_up(worker))
     }
 
     /// Runs an event loop of your own in each worker. See [`Intake`](crate::engine::Intake).
@@ -92,7 +119,10 @@ impl Server {
     ///
     /// The old generation serves meanwhile, and a rollback undoes nothing. Several hosts may run it at once.
     pub fn before_release(mut self, hook: impl FnOnce(StopToken) -> Result<()> + 'static) -> Self {
-        self.release.before_release = Some(Box::new(hook));
+        self.release.before_release = Some(Box::new(|token| {
+            crate::logger::install_if_deferred();
+            hook(token)
+        }));
         self
     }
 
@@ -132,7 +162,7 @@ impl Server {
     /// Installs no logger. For an application that installs its own only in `preload` or in each
     /// worker's set-up; one that was installed before `run()` is respected anyway.
     pub fn without_logger(self) -> Self {
-        Self { installs_logger: false, ..self }
+        Self { logging: Logging::Never, ..self }
     }
 
     /// Runs the server until it has stopped. Return the result from `main`.
@@ -176,9 +206,18 @@ impl<T: 'static> Preload<T> {
         F: Future<Output = Result<A>>,
         A: Application,
     {
-        self.engine(|loaded, worker| {
-            tine_worker::tower::serve(worker, |worker| set_up(loaded, worker))
-        })
+        let engine = |loaded, worker| run_service(worker, |worker| set_up(loaded, worker));
+        Server { handlers: Handlers::Tower, ..self.engine(engine) }
+    }
+
+    /// See [`Server::main`].
+    #[cfg(feature = "tower")]
+    pub fn main<F>(self, body: impl FnOnce(&'static T, AsyncWorker) -> F + 'static) -> Server
+    where
+        F: Future<Output: MainOutput>,
+    {
+        let engine = |loaded, worker| run_main(worker, |worker| body(loaded, worker));
+        Server { handlers: Handlers::Tower, logging: Logging::OnceServing, ..self.engine(engine) }
     }
 
     /// See [`Server::engine`].
@@ -191,7 +230,8 @@ impl<T: 'static> Preload<T> {
             release: Release { version: None, before_release: None, preload: Box::new(prepare) },
             changes: Vec::new(),
             flags: None,
-            installs_logger: true,
+            logging: Logging::AtOnce,
+            handlers: Handlers::Native,
         }
     }
 }

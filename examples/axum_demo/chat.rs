@@ -28,13 +28,14 @@ struct Visitor {
     name: String,
 }
 
-fn main() -> tine::Exit {
-    tine::Server::tower(app).run()
+#[tine::main]
+async fn main(worker: AsyncWorker) -> std::io::Result<()> {
+    tine::serve(app(worker)).await
 }
 
-async fn app(worker: AsyncWorker) -> tine::Result<Router> {
+fn app(worker: AsyncWorker) -> Router {
     let chat = Arc::new(Chat { worker, greeting: "welcome".to_owned() });
-    Ok(worker.websocket("/rooms/{room}", chat, join, talk))
+    worker.websocket("/rooms/{room}", chat, join, talk)
 }
 
 async fn join(
@@ -79,7 +80,7 @@ async fn talk(mut socket: Socket<Member>, State(chat): State<Arc<Chat>>) {
 
 #[test]
 fn members_hear_each_other_across_a_move_and_leave_only_once() {
-    let app = tine::test::App::tower(app);
+    let app = tine::test::App::tower(async |worker| Ok(app(worker)));
     assert_eq!(app.try_websocket("/rooms/tea?name=", &[]).unwrap_err().status(), 400);
     let [mut ada, mut bob] =
         ["ada", "bob"].map(|name| app.websocket(&format!("/rooms/tea?name={name}")));

@@ -65,7 +65,7 @@ impl App {
         A: crate::tower::Application,
     {
         let worker = detached_worker();
-        let runtime = expect(tine_worker::tower::Runtime::new(worker), "starting a runtime");
+        let runtime = expect(tine_worker::tower::Runtime::for_test(worker), "starting a runtime");
         let context = expect(runtime.set_up(set_up), "the set-up");
         Self::with(worker, context, Box::new(move |step| runtime.turn(context, step)))
     }

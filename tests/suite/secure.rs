@@ -17,3 +17,5 @@ const FIXTURE: &str = env!("CARGO_BIN_EXE_fixture");
 const LINES: &str = env!("CARGO_BIN_EXE_test-lines");
 /// Whether every site has a certificate.
 const HAS_TLS: bool = true;
+/// Whether the fixture is the axum application.
+const IS_TOWER: bool = false;

@@ -101,6 +101,8 @@ fn waiting_for_a_thread_times_out_but_costs_no_worker() {
 fn a_handler_that_blocks_the_loop_is_listed_and_named_before_and_when_it_is_killed() {
     let server = fixture("").start("--workers 1 --worker-timeout 4s");
     let (old, mut waiting, mut blocking) = (server.workers(), server.connect(), server.connect());
+    // Under tower, that earns the route its place on the loop.
+    (0..200).for_each(|_| _ = blocking.get("/block?ms=0"));
     waiting.ask("/hang");
     await_requests(&server, 1);
     blocking.ask("/block?ms=600000");

@@ -103,7 +103,7 @@ fn a_first_start_that_fails_exits_1_with_the_cause() {
         ("set-up-fails", "the database is down"),
         ("preload-fails", "the catalogue is corrupt"),
         ("check", "it is still cold"),
-        ("main-thread=tokio-rt-worker", "remove #[tokio::main]"),
+        ("main-thread=tokio-rt-worker", "replace #[tokio::main] with #[tine::main]"),
     ];
     for (traits, cause) in causes {
         let site = fixture(traits);

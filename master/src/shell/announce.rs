@@ -304,7 +304,8 @@ impl Shell {
             count(sum(|row| row.connections.get()), "connection"),
             count(sum(|row| row.tasks.get()), "task"),
             count(self.workers.len(), "worker"),
-            sum(|row| (row.stage() == Some(Stage::Cleanup)).into()),
+            sum(|row| (row.stage() == Some(Stage::Cleanup) && row.is_further_loop.get() == 0)
+                .into()),
         )
     }
 }

@@ -137,6 +137,17 @@ impl Slot {
         self.activity.store(word, Relaxed);
     }
 
+    /// Whether the activity is [`Activity::OnThread`].
+    #[inline]
+    pub fn is_on_thread(&self) -> bool {
+        self.activity.load(Relaxed) & KIND == 2
+    }
+
+    /// Tells its present request from those before and after.
+    pub fn holder(&self) -> u64 {
+        self.since.load(Relaxed)
+    }
+
     /// The request is over.
     #[inline]
     pub fn clear(&self) {

@@ -111,7 +111,7 @@ impl From<&Settings> for Plan {
         Self {
             bindings: bindings.collect(),
             workers: settings.workers,
-            loops: 1,
+            loops: settings.loops.unwrap_or(1),
             surge: settings.surge,
             probation: settings.probation,
             start_timeout: settings.start_timeout,

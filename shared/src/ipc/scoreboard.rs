@@ -156,11 +156,13 @@ impl Header {
     }
 }
 
-/// The state of one worker, and the counters of all that have had its row.
+/// The state of one event loop, and the counters of all that have had its row.
 #[derive(Debug, Default)]
 #[repr(C, align(128))]
 pub struct Row {
     stage: Cell,
+    /// 1 for each of a worker's rows but the first, so that it counts as one worker.
+    pub is_further_loop: Cell,
     /// Rises while the event loop turns.
     pub heartbeat: Cell,
     /// A bit for each listener, and the queue, from which the worker would take a connection.
@@ -274,7 +276,8 @@ impl Row {
             self;
         let Self { generation, queued, arriving, departing, features, attachments, kinds, .. } =
             self;
-        let of_worker = [stage, generation, features, tasks, memory, sources, owed_at];
+        let of_worker =
+            [stage, &self.is_further_loop, generation, features, tasks, memory, sources, owed_at];
         let of_load = [connections, attachments, active_requests, queued, arriving, departing];
         of_worker.into_iter().chain(of_load).chain(kinds).for_each(|gauge| gauge.set(0));
     }

@@ -9,7 +9,7 @@ use super::listeners::Offer;
 use super::syntax::{Count, Mode, Syntax};
 use super::{
     Files, Form, Interfaces, KEYS, Key, Settings, SystemdSockets, WORKER_LIMIT, Written, env_file,
-    fleet, proxies, without_secret,
+    fleet, proxies, usable_cpus, without_secret,
 };
 
 /// Why the settings cannot be used.
@@ -35,6 +35,15 @@ pub enum SettingsError {
     },
 }
 
+/// What kind of handlers an application has. Some defaults depend on it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Handlers {
+    /// Those of tine's own API, which are written for several workers.
+    Native,
+    /// A tower service, which may count on one memory.
+    Tower,
+}
+
 /// Where settings come from.
 pub struct Sources<'a> {
     /// The flags that were given, by name. A repeated flag's values are joined with commas.
@@ -43,6 +52,8 @@ pub struct Sources<'a> {
     pub environment: BTreeMap<String, String>,
     /// The application's changes to the defaults.
     pub builder: &'a dyn Fn(&mut Settings),
+    /// The application's.
+    pub handlers: Handlers,
     /// What systemd has passed.
     pub systemd_sockets: &'a SystemdSockets,
 }
@@ -91,6 +102,13 @@ impl Sources<'_> {
         warnings.extend(offer.apply(&mut settings)?);
         proxies::check(&settings, self.systemd_sockets)?;
         fleet::require_name(&settings)?;
+        if self.handlers == Handlers::Native && settings.loops > Some(1) {
+            warnings.push(
+                "ignoring --loops: only a tower service has several in a worker (use --workers)"
+                    .to_owned(),
+            );
+        }
+        settings.loops = Some(self.loops(&settings)?);
         warnings.extend(self.web_concurrency().err());
         Ok(Loaded { settings, variables, warnings })
     }
@@ -178,8 +196,25 @@ impl Sources<'_> {
         self.set(settings, key, &Written::Text(text.to_owned()), || place.clone())
     }
 
+    fn loops(&self, &Settings { workers, loops, .. }: &Settings) -> Result<usize, SettingsError> {
+        match (self.handlers, loops) {
+            (Handlers::Native, _) => Ok(1),
+            (Handlers::Tower, None) => Ok((usable_cpus() / workers).max(1)),
+            (Handlers::Tower, Some(loops)) if workers * loops <= WORKER_LIMIT => Ok(loops),
+            (Handlers::Tower, Some(loops)) => Err(SettingsError::Invalid {
+                place: "--loops".to_owned(),
+                cause: format!(
+                    "{workers} workers with {loops} loops each are more than {WORKER_LIMIT} loops (lower either)"
+                ),
+            }),
+        }
+    }
+
     fn defaults(&self) -> Settings {
         let mut settings = Settings::default();
+        if self.handlers == Handlers::Tower {
+            settings.workers = 1;
+        }
         if let Ok(Some(workers)) = self.web_concurrency() {
             settings.workers = workers;
         }

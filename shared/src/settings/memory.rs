@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Settings;
 
-/// The default of `max-buffered`, where memory is plentiful.
+/// The default of `max-buffered` for each event loop, where memory is plentiful.
 const DEFAULT: usize = 256 << 20;
 
 /// `max-buffered`, whose default depends on the cgroup and on the number of workers.
@@ -26,7 +26,7 @@ impl BufferLimit {
     fn under(settings: &Settings, cgroup: impl FnOnce() -> Option<usize>) -> Self {
         let (each, together) = match settings.max_buffered {
             Some(given) => (given, None),
-            None => (DEFAULT, cgroup().map(|limit| limit / 4)),
+            None => (DEFAULT * settings.loops.unwrap_or(1), cgroup().map(|limit| limit / 4)),
         };
         Self { each, together: together.unwrap_or(usize::MAX), at_least: settings.max_body }
     }

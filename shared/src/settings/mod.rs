@@ -21,15 +21,15 @@ pub use address::{Address, abstract_name};
 pub use files::Files;
 pub use fleet::FleetUrl;
 use lists::{KeyPair, List, Target};
-pub use load::{Loaded, SettingsError, Sources};
+pub use load::{Handlers, Loaded, SettingsError, Sources};
 pub use memory::BufferLimit;
-use platform::Interfaces;
 pub use platform::SystemdSockets;
+use platform::{Interfaces, usable_cpus};
 use proxies::ListenerName;
 pub use proxies::TrustedProxy;
 use syntax::{
-    Auto, Count, Mode, Name, Off, OptionalName, Path, Percent, ProcessSize, Route, Setting, Size,
-    Span, Switch, Timeout,
+    Auto, Count, Mode, Name, Off, OptionalName, Path, PerCpu, Percent, ProcessSize, Route, Setting,
+    Size, Span, Switch, Timeout,
 };
 pub use syntax::{CancelOnDisconnect, Form, LogFormat, Written};
 
@@ -107,7 +107,7 @@ macro_rules! settings {
     };
 }
 
-/// The most workers of one generation.
+/// The most workers of one generation, and the most event loops that they may have in all.
 pub const WORKER_LIMIT: usize = 1024;
 
 settings! {
@@ -117,8 +117,12 @@ settings! {
         /// `0.0.0.0:$PORT`, else port 8080 (on every interface under Kubernetes, on `127.0.0.1`
         /// elsewhere).
         bind: Vec<Address> as List<Address> = Vec::new(),
-        /// Worker processes; by default `$WEB_CONCURRENCY`, else one per usable CPU.
-        workers: usize as Count<WORKER_LIMIT> = usable_cpus(),
+        /// Worker processes, or `auto` for one per usable CPU. By default `$WEB_CONCURRENCY`; else 1 for a
+        /// tower service, and `auto` otherwise.
+        workers: usize as PerCpu<WORKER_LIMIT> = usable_cpus(),
+        /// For a tower service: a worker's event loops, and its runtime's threads. By default the usable
+        /// CPUs divided by `workers`.
+        loops: Option<usize> as Auto<Count<WORKER_LIMIT>> = None,
         /// The most pool threads in a worker. Streamed routes have as many again.
         threads: usize as Count<65_536> = 64,
         /// The path that answers 503 from the stop signal on. Until then it answers 200, unless the
@@ -127,7 +131,7 @@ settings! {
         /// The path that answers 200 for as long as a worker answers, unless the application has a
         /// route of exactly that path.
         live_path: Option<String> as Off<Route> = Some("/livez".into()),
-        /// Which async HTTP/1.1 handlers are dropped when their client has gone: `safe` for those
+        /// Which async handlers are dropped when their client has gone: `safe` for those
         /// of GET and HEAD, `all`, or `none`.
         cancel_on_disconnect: CancelOnDisconnect as CancelOnDisconnect = CancelOnDisconnect::Safe,
     }
@@ -162,11 +166,13 @@ settings! {
         drain_timeout: Duration as Span = Duration::from_secs(20),
         /// How long the hooks of a worker have in all; then SIGKILL.
         cleanup_timeout: Duration as Span = Duration::from_secs(4),
-        /// At a stop, close WebSockets and event streams evenly over this time.
+        /// How long a worker that has drained waits for tokio tasks that its requests have left behind.
+        task_grace: Duration as Span = Duration::from_secs(5),
+        /// Close the WebSockets and event streams that do not move evenly over this time.
         close_spread: Duration as Span = Duration::ZERO,
         /// At a stop, how long a connection without a request may still send one.
         idle_grace: Duration as Span = Duration::from_millis(500),
-        /// At a stop, close a tower service's own WebSocket once it has been quiet for this long.
+        /// At a stop or a reload, close a tower service's own WebSocket once it has been quiet for this long.
         stream_grace: Duration as Span = Duration::from_secs(5),
         /// Answer requests that begin after the stop signal with 503.
         reject_while_draining: bool as Switch = false,
@@ -229,7 +235,7 @@ settings! {
         /// How long a request may wait for a thread, or its body for memory; then 503.
         queue_timeout: Duration as Timeout = Duration::from_secs(30),
         /// The request bodies that a worker holds in memory, all together; beyond it, reading
-        /// waits. By default 256MiB, or its share of a quarter of the cgroup's limit if that is less.
+        /// waits. By default 256MiB per event loop, or its share of a quarter of the cgroup's limit if that is less.
         max_buffered: Option<usize> as Auto<Size> = None,
     }
     "TLS" {
@@ -292,9 +298,4 @@ impl std::fmt::Display for Settings {
             writeln!(out, "{} = {value}", key.name())
         })
     }
-}
-
-/// Counts CPUs as affinity and the cgroup's quota allow.
-fn usable_cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(WORKER_LIMIT))
 }

@@ -38,3 +38,8 @@ impl Interfaces {
 fn has_ipv6() -> bool {
     UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok()
 }
+
+/// Counts CPUs as affinity and the cgroup's quota allow.
+pub(super) fn usable_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(super::WORKER_LIMIT))
+}

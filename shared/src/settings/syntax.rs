@@ -96,6 +96,22 @@ impl<const MOST: usize> Syntax for Count<MOST> {
     }
 }
 
+/// A count, or `auto` for one per usable CPU.
+pub(super) struct PerCpu<const MOST: usize>;
+
+impl<const MOST: usize> Syntax for PerCpu<MOST> {
+    type Value = usize;
+    const PLACEHOLDER: &str = "N";
+
+    fn parse(text: &str) -> Result<usize, String> {
+        Ok(Auto::<Count<MOST>>::parse(text)?.unwrap_or_else(super::platform::usable_cpus))
+    }
+
+    fn show(count: &usize) -> String {
+        count.to_string()
+    }
+}
+
 pub(super) struct Span;
 
 impl Syntax for Span {

@@ -25,6 +25,7 @@ fn load_under(
     flags.insert("config".into(), config.path().display().to_string());
     let builder = |settings: &mut Settings| settings.threads = 4;
     Sources {
+        handlers: Handlers::Native,
         flags: &flags,
         environment: map(environment),
         builder: &builder,

@@ -53,10 +53,11 @@ fn remedy(thread: &str, checkpoint: Checkpoint) -> &'static str {
              set-up may turn it on again"
         }
         Checkpoint::BeforeRun if thread.starts_with("tokio-") => {
-            "remove #[tokio::main], and start runtimes in the set-up of each worker"
+            "replace #[tokio::main] with #[tine::main], from tine's feature `tower`"
         }
         Checkpoint::BeforeRun => {
-            "start threads, pools and runtimes in the set-up of each worker, and not in main"
+            "start threads, pools and runtimes in the set-up of each worker, and not in main; with \
+             #[tine::main], all of main runs in each worker, and its guards live to its end"
         }
         Checkpoint::AfterPreload => {
             "close the clients and pools that preload uses before it returns, and start threads, \

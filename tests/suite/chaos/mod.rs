@@ -21,6 +21,9 @@ use traffic::{Kind, Traffic};
 use crate::fixture;
 use crate::hand_off::hand_offs;
 
+/// The shapes that a tower service is tried in.
+pub const LOOPS: [&str; 2] = ["--workers 1 --loops 4", "--workers 2 --loops 2"];
+
 pub fn variable(name: &str, default: u64) -> u64 {
     let value = std::env::var(name).map_or(default, |text| text.parse().expect(name));
     println!("{name}={value}");
@@ -33,8 +36,13 @@ pub fn seeded() -> fastrand::Rng {
 
 /// Returns how many connections broke with a worker that was killed. No other may.
 fn run(upsets: &[Upset], flags: &str, more: &[Kind]) -> u64 {
+    let shapes = if crate::IS_TOWER { &LOOPS[..] } else { &["--workers 3"] };
+    shapes.iter().map(|shape| run_once(upsets, &format!("{shape} {flags}"), more)).sum()
+}
+
+fn run_once(upsets: &[Upset], flags: &str, more: &[Kind]) -> u64 {
     let (mut random, seconds) = (seeded(), variable("CHAOS_SECONDS", 8));
-    let mut server = havoc::site().start(&format!("--workers 3 --max-requests 200 {flags}"));
+    let mut server = havoc::site().start(&format!("--max-requests 200 {flags}"));
     let traffic = Traffic::start(server.target, more, &mut random);
     Havoc::new(&server, &traffic, random.fork()).run(upsets, Duration::from_secs(seconds));
 

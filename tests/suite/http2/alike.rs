@@ -99,7 +99,9 @@ fn outcomes(server: &Server, ask: fn(&Server, Case) -> (u16, String)) -> Vec<Str
         outcomes.push(format!("{case:?}: {body:?}; {address} {:?}", [&words[1..5], &words[7..]]));
     }
     let page = server.get("/metrics");
-    let counters = page.text().lines().filter(|line| line.contains("requests_total{"));
+    // The master writes those by release only now and then.
+    let is_counter = |line: &&str| line.contains("requests_total{") && !line.contains("release");
+    let counters = page.text().lines().filter(is_counter);
     outcomes.extend(counters.map(str::to_owned));
     outcomes
 }

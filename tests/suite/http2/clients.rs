@@ -37,9 +37,15 @@ fn assert_h2load_loses_nothing(mut server: Server) {
         let (old, before) = (server.workers(), accepted());
         server.reload();
         server.site.write("go", "");
-        server.await_workers(2, &old);
         wait_until("more requests", || accepted() > before + 16);
+        let is_done = |worker: &serde_json::Value| {
+            worker["state"] == "serving" || worker["active_requests"] == 0
+        };
+        wait_until("the old ones", || {
+            server.status()["workers"].as_array().unwrap().iter().all(is_done)
+        });
         close_the_gate();
+        server.await_workers(2, &old);
     }
     server.site.write("go", "");
     let report = output_of(h2load, &server);

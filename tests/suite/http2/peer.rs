@@ -212,6 +212,8 @@ impl Peer {
         let mut rests: Vec<_> = streams.iter().map(|&stream| (stream, body)).collect();
         let mut last_sent = Instant::now();
         while !rests.is_empty() && last_sent.elapsed() < patience {
+            // So many pings for nothing would be a flood.
+            std::thread::sleep((last_sent.elapsed() / 4).min(Duration::from_millis(20)));
             self.ping();
             self.passed.retain(|frame| {
                 if let Some(window) =

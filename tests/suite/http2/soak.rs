@@ -3,25 +3,31 @@
 //! `CHAOS_SECONDS=600` makes it a soak.
 
 use std::io;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use tine_tests::Connection;
+use tine_tests::{Connection, Target};
 
 use super::peer::{Peer, WINDOW_UPDATE};
 use crate::chaos::havoc::{self, GRACEFUL, Havoc};
 use crate::chaos::traffic::{Client, Traffic};
-use crate::chaos::{assert_all_moved, pressure, seeded, sizes, variable};
+use crate::chaos::{LOOPS, assert_all_moved, pressure, seeded, sizes, variable};
 
-const FLAGS: &str = "--workers 3 --max-requests 200 --threads 3 --max-connections 34 --max-body 700KiB \
+const FLAGS: &str = "--max-requests 200 --threads 3 --max-connections 34 --max-body 700KiB \
     --max-buffered 1MiB --request-timeout 1m --access-log --log-format json";
 /// For the connections that come and go.
 const SPARE_DESCRIPTORS: usize = 40;
 /// For the allocator, and in the workers for the bodies under way.
 const SPARE_KIBIBYTES: [u64; 3] = [1024, 128, 16 << 10];
 
+/// The server, for a client that offers HTTP/2 in its handshake.
+static OVER_HTTP2: Mutex<Option<Target>> = Mutex::new(None);
+
 /// Keeps one connection, with a slow and a large response under way on it.
-fn multiplexer(connection: Connection, client: &mut Client) -> io::Result<()> {
-    let mut peer = Peer::over(connection);
+fn multiplexer(over_http1: Connection, client: &mut Client) -> io::Result<()> {
+    drop(over_http1);
+    let target = OVER_HTTP2.lock().unwrap().unwrap();
+    let mut peer = Peer::over(Connection::open(target)?);
     for stream in (1..).step_by(4) {
         let length = client.random.usize(1..60_000);
         peer.ask(stream, &format!("/sleep?ms={}", client.random.u32(..60)));
@@ -38,9 +44,15 @@ fn multiplexer(connection: Connection, client: &mut Client) -> io::Result<()> {
 
 #[test]
 fn with_everything_on_nothing_is_lost_and_memory_and_descriptors_stay_flat() {
+    LOOPS.into_iter().for_each(soak);
+}
+
+fn soak(shape: &str) {
     let (mut random, seconds, site) = (seeded(), variable("CHAOS_SECONDS", 8), havoc::site());
     site.certify();
-    let mut server = site.start(FLAGS);
+    let mut server = site.start(&format!("{shape} {FLAGS}"));
+    *OVER_HTTP2.lock().unwrap() =
+        Some(crate::tls::offering(&server, &rustls::version::TLS13, &["h2"]));
     let traffic = Traffic::start(
         server.target,
         &[&pressure::ALL[..], &[("multiplexer", 3, multiplexer)]].concat(),

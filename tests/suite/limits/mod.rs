@@ -16,7 +16,8 @@ const MEMORY_CAP: usize = 128 << 20;
 /// A server with one worker, which aborts if it needs more than [`MEMORY_CAP`].
 fn capped(flags: &str) -> Server {
     let site = fixture("");
-    let script = format!("ulimit -d {}; exec ./app --workers 1 {flags}", MEMORY_CAP >> 10);
+    let script =
+        format!("ulimit -s 2048; ulimit -d {}; exec ./app --workers 1 {flags}", MEMORY_CAP >> 10);
     site.spawn(&mut site.wrapped(&["sh", "-ec", &script], "")).ready()
 }
 

@@ -80,7 +80,7 @@ impl Subscription {
     fn is_time_up(&self) -> bool {
         self.worker.stop_token().is_set()
             && (self.scope != TaskScope::Outside
-                || self.worker.0.row.active_requests.get() == 0
+                || self.worker.sum(|row| row.active_requests.get()) == 0
                 || self.worker.0.lifecycle.must_streams_end.load(SeqCst))
     }
 

@@ -138,7 +138,7 @@ impl<P: Protocol> Link<'_, P> {
     pub(crate) fn take_seat(&self, socket: BorrowedFd<'_>) -> Option<Seat> {
         self.engine
             .capacity?
-            .has_room_for_a_session(self.meter().row, socket)
+            .has_room_for_a_session(self.worker().sum(|row| row.connections.get()), socket)
             .then(|| Seat::for_connection(self.meter()))
     }
 
@@ -289,8 +289,8 @@ impl<P: Protocol> Link<'_, P> {
         // Multiples of the golden ratio fill an interval evenly, however many there turn out to be.
         const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
         self.engine.streams_closed = self.engine.streams_closed.wrapping_add(1);
-        let number =
-            f64::from(self.engine.streams_closed) + 1000.0 * self.engine.worker.index() as f64;
+        let own_loop = self.worker().index() * self.worker().loops().len() + self.worker().0.number;
+        let number = f64::from(self.engine.streams_closed) + 1000.0 * own_loop as f64;
         let settings = self.settings();
         settings
             .close_spread

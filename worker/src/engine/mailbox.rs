@@ -87,6 +87,12 @@ impl<P: Protocol> Mailbox<P> {
     }
 }
 
+impl<P: Protocol> Wake for Mailbox<P> {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+}
+
 /// What is behind [`Link::waker`].
 pub(super) struct ConnectionWaker<P: Protocol> {
     pub to: ConnectionId,

@@ -18,6 +18,10 @@ mod simulation;
 mod state;
 mod transport;
 
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::task::Waker;
+
 pub use adopting::Adoptee;
 pub(crate) use adopting::Caller;
 pub(crate) use connection::input::DUPLEX_OUTPUT;
@@ -30,34 +34,46 @@ pub use reactor::Reactor;
 pub use simulation::Simulation;
 pub(crate) use state::HangUp;
 
-use crate::{ClientCertificate, Event, Phase, Result, Save, State, Worker};
+use crate::{ClientCertificate, Cut, Event, Intake, Phase, Result, Save, State, Worker};
 
 /// Serves the protocol `P` until the worker has drained.
 pub fn serve<P: Protocol>(worker: Worker, context: P::Context) -> Result<()> {
-    serve_with::<P>(worker, context, Hooks::none())
+    let intake = Intake::new(worker, worker.prepare_intakes_for_reactors(&[])?)?;
+    run::<P>(intake, Box::leak(Box::new(context)), Hooks::none(), |_| ())
 }
 
-pub(crate) fn serve_with<P: Protocol>(
-    worker: Worker,
-    context: P::Context,
+/// Runs one event loop on this thread, until it has drained. `between_turns` may have it woken.
+pub(crate) fn run<P: Protocol>(
+    mut intake: Intake,
+    context: &'static P::Context,
     hooks: Hooks<P>,
+    mut between_turns: impl FnMut(&Waker),
 ) -> Result<()> {
-    let mut intake = worker.open_intake_for_reactor(&[])?;
-    let mut reactor = Reactor::<P>::new(&intake, Box::leak(Box::new(context)))?;
+    let mut reactor = Reactor::<P>::new(&intake, context)?;
     reactor.engine.hooks = hooks;
     reactor.watch(&intake)?;
-    let mut has_events = true;
-    loop {
-        while has_events && let Some(event) = intake.next_event() {
-            if let Event::Phase(Phase::Cleanup) = event {
-                intake.report_cut(reactor.cut());
-                return Ok(());
-            }
-            reactor.handle(event, &intake);
-        }
+    let (waker, mut has_events) = (Waker::from(Arc::clone(&reactor.engine.mailbox)), true);
+    while !has_events || reactor.take_events(&mut intake).is_continue() {
+        between_turns(&waker);
         if intake.is_exhausted() && reactor.is_empty() {
-            return Ok(());
+            intake.report_cut(Cut::default());
+            break;
         }
         has_events = reactor.wait_and_turn(&intake)?;
+    }
+    Ok(())
+}
+
+impl<P: Protocol> Reactor<P> {
+    /// Acts on what the intake has. It breaks once the deadline has cut what was open.
+    pub(crate) fn take_events(&mut self, intake: &mut Intake) -> ControlFlow<()> {
+        while let Some(event) = intake.next_event() {
+            if let Event::Phase(Phase::Cleanup) = event {
+                intake.report_cut(self.cut());
+                return ControlFlow::Break(());
+            }
+            self.handle(event, intake);
+        }
+        ControlFlow::Continue(())
     }
 }

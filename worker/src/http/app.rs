@@ -1,4 +1,6 @@
-//! What all HTTP connections of a worker share.
+//! What all HTTP connections of an event loop share.
+
+use std::sync::Arc;
 
 use crate::http::request::budget::Budget;
 use crate::http::request::date::DateCache;
@@ -14,7 +16,7 @@ pub struct App {
     /// The names of the listeners that have routes of their own.
     listeners: Vec<String>,
     pub(crate) date: DateCache,
-    pub(crate) budget: std::sync::Arc<Budget>,
+    pub(crate) budget: Arc<Budget>,
 }
 
 /// What answers the requests.
@@ -30,24 +32,19 @@ pub(crate) enum Responder {
 impl App {
     /// Fails if a route could not be added to `router`.
     pub fn new(worker: Worker, router: Router) -> Result<Self> {
-        Self::with(worker, router.listener_names(), Responder::Router(Box::new(router)))
+        let listeners = router.listener_names();
+        worker.check_listener_names(&listeners);
+        Self::with(worker, listeners, Budget::new(worker), Responder::Router(Box::new(router)))
     }
 
-    /// Gives every request to `service`, which reaches `mounts` through [`open_mounted`](Self::open_mounted).
-    /// It has routes of their own for the `listeners` of these names.
-    pub(crate) fn for_service(
+    /// `listeners` are the names of those that have routes of their own.
+    pub(crate) fn with(
         worker: Worker,
-        service: &'static dyn Service,
-        mounts: Vec<Router>,
         listeners: Vec<String>,
+        budget: Arc<Budget>,
+        responder: Responder,
     ) -> Result<Self> {
-        Self::with(worker, listeners, Responder::Service { service, mounts })
-    }
-
-    fn with(worker: Worker, listeners: Vec<String>, responder: Responder) -> Result<Self> {
-        worker.check_listener_names(&listeners.iter().map(String::as_str).collect::<Vec<_>>());
-        let (date, budget) = (DateCache::default(), Budget::new(worker));
-        let app = Self { worker, responder, listeners, date, budget };
+        let app = Self { worker, responder, listeners, date: DateCache::default(), budget };
         app.routers().iter().try_for_each(Router::check)?;
         Ok(app)
     }

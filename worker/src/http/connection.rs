@@ -9,11 +9,11 @@ use super::h1::{Http1, Waiting};
 #[cfg(feature = "tower")]
 use super::h2::{Http2, SavedHttp2};
 use super::stream::session;
-use crate::engine::{Hooks, Simulation, serve_with};
+use crate::engine::{self, Hooks, Simulation};
 use crate::http::app::App;
 use crate::http::stream::Stream;
 use crate::http::stream::session::SavedStream;
-use crate::{Link, Protocol, Result, Save, State, Worker};
+use crate::{Intake, Link, Protocol, Result, Save, State, Worker};
 
 /// The protocol of [`serve_http`].
 pub struct Http(Version);
@@ -37,8 +37,9 @@ pub(crate) enum Saved {
 
 /// Serves HTTP until the worker has drained.
 pub fn serve_http(worker: Worker, app: App) -> Result<()> {
+    let intake = Intake::new(worker, worker.prepare_intakes_for_reactors(&[])?)?;
     let hooks = Http::hooks(&app);
-    serve_with(worker, app, hooks)
+    engine::run(intake, Box::leak(Box::new(app)), hooks, |_| ())
 }
 
 impl Simulation<Http> {
@@ -76,10 +77,10 @@ impl Http {
             #[cfg(feature = "tower")]
             needs_http_2: |http| http.http_2().is_some(),
             #[cfg(feature = "tower")]
-            prepare_to_move: |http, link| {
-                if let Version::Http2(http2) = &mut http.0 {
-                    http2.prepare_to_move(link);
-                }
+            prepare_to_move: |http, link| match &mut http.0 {
+                Version::Http1(http1) => http1.on_retirement(link),
+                Version::Http2(http2) => http2.prepare_to_move(link),
+                Version::Stream(_) => {}
             },
             ..Hooks::none()
         }

@@ -19,11 +19,11 @@ pub(super) struct Origin {
 }
 
 impl Intake {
-    pub(super) fn take_from(&mut self, source: u8, now: Moment) -> io::Result<()> {
+    pub(super) fn accept_from(&mut self, source: u8) -> io::Result<()> {
         let Some((info, listener)) =
             self.supply.listeners.iter().find(|(info, _)| info.id == source)
         else {
-            return self.receive_batch(now);
+            return Err(nix::errno::Errno::EAGAIN.into());
         };
         let (socket, peer) =
             listener.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
@@ -109,7 +109,7 @@ impl Intake {
     }
 
     pub(super) fn report_starvation(&mut self, error: &io::Error, now: Moment) {
-        if self.starvation_warnings.allows(now) {
+        if crate::lock(&self.common.starvation_warnings).allows(now) {
             note!(
                 Warn,
                 "cannot take connections for now, so they wait: {error} (raise the descriptor limit, or lower --max-connections)"

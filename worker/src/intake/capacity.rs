@@ -37,14 +37,13 @@ impl Capacity {
 
     /// For a session on an HTTP/2 stream, which costs as much as a connection. `newest` shows whether only the
     /// descriptors for handlers are left: they are numbered from the bottom.
-    pub fn has_room_for_a_session(self, own: &Row, newest: BorrowedFd<'_>) -> bool {
+    pub fn has_room_for_a_session(self, connections: u64, newest: BorrowedFd<'_>) -> bool {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-        own.connections.get() < self.limit
-            && (newest.as_raw_fd() as u64) < for_connections(descriptors)
+        connections < self.limit && (newest.as_raw_fd() as u64) < for_connections(descriptors)
     }
 
-    pub fn has_room_for_a_probe(self, own: &Row) -> bool {
-        own.connections.get() < self.limit.saturating_add(PROBE_ALLOWANCE)
+    pub fn has_room_for_a_probe(self, connections: u64) -> bool {
+        connections < self.limit.saturating_add(PROBE_ALLOWANCE)
     }
 
     /// Whether a server that is meant to have `workers` has room for one more connection.

@@ -6,6 +6,7 @@ mod capacity;
 mod epoll_proxy;
 mod event;
 mod listener;
+mod opening;
 mod placing;
 mod probation;
 mod queue;
@@ -17,26 +18,29 @@ mod sources;
 use std::collections::VecDeque;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use balance::Balance;
 pub(crate) use capacity::Capacity;
-use capacity::{PROBE_LISTENER, free_descriptors};
+use capacity::PROBE_LISTENER;
 use crossbeam_channel::Receiver;
 use epoll_proxy::EpollProxy;
 pub use event::{Event, Incoming, Seat};
 pub use listener::Listener;
 use nix::errno::Errno;
+use opening::Common;
+pub(crate) use opening::Opening;
 use placing::Shortage;
 use probation::FairShare;
 pub use queue::HandOffError;
-use reserve::Reserve;
 use sources::Sources;
 use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
-use tine_shared::scoreboard::{Feature, QUEUE_SOURCE, Row, Stage};
-use tine_shared::{Moment, Throttle, port};
+use tine_shared::scoreboard::{QUEUE_SOURCE, Row, Stage};
+use tine_shared::{Moment, port};
 
-use crate::process::lifecycle::{Order, require_memory_within_limit};
+use crate::process::lifecycle::Order;
 use crate::process::worker::Supply;
 use crate::{Cut, Meter, Phase, Result, Worker, lock};
 
@@ -48,32 +52,6 @@ const STARVATION: Duration = Duration::from_millis(20);
 const TURN_LIMIT: u32 = 64;
 /// How many connections are taken from one listener before the others get a look.
 const STREAK_LIMIT: u32 = 32;
-
-impl Worker {
-    /// For an engine: waits for the readiness checks, tells the master that the worker is ready,
-    /// and returns the source of its connections. It can be called once.
-    pub fn open_intake(self) -> Result<Intake> {
-        self.open_intake_with(0)
-    }
-
-    /// For a [`Reactor`](crate::Reactor), which can take over TLS, and whose protocol can take over `more`.
-    pub(crate) fn open_intake_for_reactor(self, more: &[Feature]) -> Result<Intake> {
-        let tls = cfg!(feature = "tls").then_some(&Feature::Tls);
-        self.open_intake_with(more.iter().chain(tls).fold(0, |all, &feature| all | feature as u64))
-    }
-
-    fn open_intake_with(self, features: u64) -> Result<Intake> {
-        let supply = lock(&self.0.supply).take().ok_or("the intake has already been opened")?;
-        self.await_readiness()?;
-        require_memory_within_limit(self)?;
-        self.0.row.features.set(features);
-        let intake = Intake::new(self, supply)?;
-        if intake.smoke_test.is_none() {
-            self.0.lifecycle.mark_ready(self);
-        }
-        Ok(intake)
-    }
-}
 
 /// A worker's listeners, hand-off queue and phases, behind one descriptor.
 ///
@@ -93,7 +71,7 @@ pub struct Intake {
     fair_share: FairShare,
     /// Set until it has been passed.
     smoke_test: Option<Receiver<smoke_test::Step>>,
-    reserve: Reserve,
+    common: Arc<Common>,
     shortage: Option<Shortage>,
     /// Connections taken since the sources were polled, or `None` if that is due.
     streak: Option<u32>,
@@ -104,16 +82,16 @@ pub struct Intake {
     sweep_at: Option<Moment>,
     /// No connection is taken before this, for want of descriptors.
     starved_until: Moment,
-    starvation_warnings: Throttle,
 }
 
 impl Intake {
-    fn new(worker: Worker, supply: Supply) -> Result<Self> {
+    pub(crate) fn new(
+        worker: Worker,
+        Opening { supply, capacity, common }: Opening,
+    ) -> Result<Self> {
         let settings = worker.settings();
-        let mut sources = Sources::new(
-            &worker.0.lifecycle.orders.bell,
-            heartbeat_interval(settings.worker_timeout),
-        )?;
+        let mut sources =
+            Sources::new(&worker.0.orders.bell, heartbeat_interval(settings.worker_timeout))?;
         if EpollProxy::is_needed(worker) {
             sources.start_epoll_proxy()?;
         }
@@ -122,9 +100,7 @@ impl Intake {
         }
         sources.add(QUEUE_SOURCE, &supply.queue_receiver)?;
         sources.watch_broadcasts(&supply.broadcast_bell)?;
-        let (row, free) = (worker.0.row, free_descriptors()?);
-        row.generation.set(worker.generation());
-        let reserve = Reserve::new(&supply.queue_receiver, free);
+        worker.0.row.generation.set(worker.generation());
         let mut intake = Self {
             worker,
             supply,
@@ -132,20 +108,33 @@ impl Intake {
             balance: Balance::default(),
             phase: Phase::Serving,
             events: VecDeque::new(),
-            capacity: Capacity::new(settings, free - reserve.len() as u64),
+            capacity,
             fair_share: FairShare::default(),
             smoke_test: smoke_test::begin(worker)?,
-            reserve,
+            common,
             shortage: None,
             streak: None,
             given: 0,
             has_queue_ended: false,
             sweep_at: None,
             starved_until: Moment::default(),
-            starvation_warnings: Throttle::default(),
         };
+        if intake.smoke_test.is_none() {
+            intake.mark_ready();
+        }
         intake.advertise(Moment::now());
         Ok(intake)
+    }
+
+    fn mark_ready(&self) {
+        if self.common.ready.answer(self.worker) {
+            self.worker.0.lifecycle.mark_ready(self.worker);
+        }
+    }
+
+    /// Those of all the worker's event loops, since the limit is the worker's.
+    fn connections(&self) -> u64 {
+        self.worker.sum(|row| row.connections.get())
     }
 
     /// The worker that this intake belongs to.
@@ -167,7 +156,7 @@ impl Intake {
 
     /// Tells the master what the engine cut at [`Phase::Cleanup`].
     pub fn report_cut(&self, cut: Cut) {
-        let _ = self.worker.0.lifecycle.cut.set(cut);
+        self.worker.report_cut(cut);
     }
 
     /// Returns the next thing to act on, without blocking. In a flood it returns `None` now and
@@ -177,7 +166,7 @@ impl Intake {
         let event = if self.given < TURN_LIMIT {
             self.find_event()
         } else {
-            self.worker.0.lifecycle.orders.ring();
+            self.worker.0.orders.ring();
             self.streak = None;
             None
         };
@@ -202,7 +191,7 @@ impl Intake {
                 self.worker.0.cluster.waiters.wake_for_news();
                 return Some(Event::Broadcast);
             }
-            if let Ok(order) = self.worker.0.lifecycle.orders.receiver.try_recv() {
+            if let Ok(order) = self.worker.0.orders.receiver.try_recv() {
                 self.obey(order, now);
             } else if !self.take_one(now) {
                 self.streak = None;
@@ -225,14 +214,17 @@ impl Intake {
             Order::CloseListener(id) => self.close_listeners(|info| info.id == id),
             Order::Sample => self.events.push_back(Event::Sample),
             Order::EndStreams(break_at) => self.events.push_back(Event::EndStreams(break_at)),
-            Order::Ping => self.worker.report(&Report::Pong),
+            Order::Ping if self.common.pinged.answer(self.worker) => {
+                self.worker.report(&Report::Pong)
+            }
+            Order::Ping => {}
             Order::Try => self.begin_trial(),
             Order::SmokeTest => {
                 match self.smoke_test.as_ref().and_then(|steps| steps.try_recv().ok()) {
                     Some(smoke_test::Step::Serve(socket)) => self.admit_own(socket),
                     Some(smoke_test::Step::Passed) => {
                         self.smoke_test = None;
-                        self.worker.0.lifecycle.mark_ready(self.worker);
+                        self.mark_ready();
                     }
                     None => {}
                 }
@@ -263,7 +255,8 @@ impl Intake {
     fn advertise(&mut self, now: Moment) -> u64 {
         let (board, row) = (self.worker.scoreboard(), self.worker.0.row);
         // A stop may come in the middle of the smoke test, and waits for the queue's end.
-        if now < self.starved_until || (self.smoke_test.is_some() && self.phase < Phase::Drain) {
+        let is_ready = self.worker.0.lifecycle.is_ready.load(SeqCst);
+        if now < self.starved_until || (!is_ready && self.phase < Phase::Drain) {
             row.sources.set(0);
             row.owed_at.set(0);
             return 0;
@@ -272,11 +265,11 @@ impl Intake {
         let is_current = current == self.worker.generation();
         let reads_queue = self.phase == Phase::Drain || (is_current && self.phase < Phase::Retire);
         let queue = u64::from(reads_queue && !self.has_queue_ended) << QUEUE_SOURCE;
-        let has_room = row.connections.get() < self.capacity.limit
+        let has_room = self.connections() < self.capacity.limit
             && !self.shortage.is_some_and(|shortage| shortage.is_lasting(now));
 
         let (has_room_for_a_client, has_room_for_a_probe) =
-            (self.has_room_for_a_client(), self.capacity.has_room_for_a_probe(row));
+            (self.has_room_for_a_client(), self.capacity.has_room_for_a_probe(self.connections()));
         let is_open = |info: &ListenerInfo| {
             has_room_for_a_client
                 || (has_room_for_a_probe && info.name.as_deref() == Some(PROBE_LISTENER))
@@ -298,8 +291,8 @@ impl Intake {
 
     fn has_room_for_a_client(&self) -> bool {
         // The threads bound the work that runs. Only this bounds what closed connections left waiting.
-        let orphaned =
-            self.worker.0.load.orphaned_jobs().saturating_sub(self.worker.settings().threads);
+        let orphaned: usize = self.worker.loops().map(|each| each.0.load.orphaned_jobs()).sum();
+        let orphaned = orphaned.saturating_sub(self.worker.settings().threads);
         let rows = self.worker.scoreboard().used_rows();
         // Asking the queue is a system call, which is not made while nothing moves.
         let is_moving = |row: &Row| row.stage() == Some(Stage::Retiring) || row.arriving.get() > 0;
@@ -308,12 +301,18 @@ impl Intake {
             true => self.most_on_queue(),
             false => 0,
         };
-        self.worker.0.row.connections.get() + (orphaned as u64) < self.capacity.limit
+        self.connections() + (orphaned as u64) < self.capacity.limit
             && self.capacity.has_room_in_server(rows, self.worker.wanted_workers(), on_queue)
     }
 
     /// Looks at one source that is ready. Returns whether there may be more to do right now.
     fn take_one(&mut self, now: Moment) -> bool {
+        // Near the limit the loops take turns, or two could both take the last place.
+        let is_near_limit =
+            self.connections() + self.worker.loops().len() as u64 > self.capacity.limit;
+        let common = (is_near_limit || self.sources.is_ready(QUEUE_SOURCE))
+            .then(|| Arc::clone(&self.common));
+        let mut reserve = common.as_ref().map(|common| lock(&common.reserve));
         let open = self.advertise(now);
         let (rows, own) = (self.worker.scoreboard().used_rows(), self.worker.0.row);
         let is_leaving = self.phase >= Phase::Drain;
@@ -322,10 +321,13 @@ impl Intake {
             .ready()
             .filter(|&source| open >> source & 1 == 1)
             .find(|&source| is_leaving || self.balance.allows(source, own, rows, now));
-        match source.map(|source| (source, self.take_from(source, now))) {
-            Some((_, Ok(()))) => {}
-            Some((source, Err(error))) => self.on_failure(source, &error, now),
-            None => return self.wait(open, now),
+        let Some(source) = source else { return self.wait(open, now) };
+        let taken = match reserve.as_mut().filter(|_| source == QUEUE_SOURCE) {
+            Some(reserve) => self.receive_batch(reserve, now),
+            None => self.accept_from(source),
+        };
+        if let Err(error) = taken {
+            self.on_failure(source, &error, now);
         }
         true
     }
@@ -334,7 +336,7 @@ impl Intake {
     fn wait(&mut self, open: u64, now: Moment) -> bool {
         let waiting = self.sources.ready().fold(0_u64, |waiting, source| waiting | 1 << source);
         let in_backlog = waiting & !(1 << QUEUE_SOURCE) != 0;
-        let is_at_limit = self.worker.0.row.connections.get() >= self.capacity.limit;
+        let is_at_limit = self.connections() >= self.capacity.limit;
         if in_backlog && is_at_limit && self.capacity.is_short_of_descriptors {
             self.report_starvation(&Errno::EMFILE.into(), now);
         }
@@ -376,5 +378,6 @@ impl AsRawFd for Intake {
 impl Drop for Intake {
     fn drop(&mut self) {
         self.worker.0.row.sources.set(0);
+        self.worker.0.has_ended.store(true, SeqCst);
     }
 }

@@ -16,6 +16,7 @@ use tine_shared::scoreboard::{Feature, HandOff, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, count, note, packet};
 
 use super::accept::Origin;
+use super::reserve::Reserve;
 use super::{Intake, Listener};
 use crate::{Phase, tls};
 
@@ -40,25 +41,25 @@ impl Shortage {
 }
 
 impl Intake {
-    pub(super) fn receive_batch(&mut self, now: Moment) -> io::Result<()> {
+    pub(super) fn receive_batch(&mut self, reserve: &mut Reserve, now: Moment) -> io::Result<()> {
         let queue = &self.supply.queue_receiver;
         if queue.peek(&mut [MaybeUninit::uninit()])? == 0 {
             self.has_queue_ended = true;
             return Ok(());
         }
-        let room = self.reserve.room(queue)?;
+        let room = reserve.room(queue)?;
         let is_hopeless = room < Self::BATCH && self.is_shortage_hopeless(now);
         if room == 0 && !is_hopeless {
             return Err(Errno::EMFILE.into());
         }
         if room != usize::MAX {
-            self.reserve.release();
+            reserve.release();
         }
         self.worker.0.row.arriving.set(Self::BATCH as u64);
         let placed = self.read_batch().and_then(|batch| {
             let attachments = batch.iter().map(|(moving, _)| moving.attachments).sum();
             if self.phase < Phase::Drain
-                && !self.reserve.has_room_beside(&self.supply.queue_receiver, attachments)
+                && !reserve.has_room_beside(&self.supply.queue_receiver, attachments)
             {
                 let is_hopeless = self.is_shortage_hopeless(now);
                 self.place(batch, 0, is_hopeless);
@@ -68,7 +69,7 @@ impl Intake {
             Ok(())
         });
         self.worker.0.row.arriving.set(0);
-        self.reserve.refill(&self.supply.queue_receiver);
+        reserve.refill(&self.supply.queue_receiver);
         placed
     }
 
@@ -91,8 +92,7 @@ impl Intake {
     /// Keeps as many as there is `room` for, and as leave the worker within its limit if a sibling
     /// can take the rest.
     fn place(&mut self, mut batch: Batch, room: usize, is_hopeless: bool) {
-        let within_limit =
-            self.capacity.limit.saturating_sub(self.worker.0.row.connections.get()) as usize;
+        let within_limit = self.capacity.limit.saturating_sub(self.connections()) as usize;
         if (1..batch.len().min(room)).contains(&within_limit)
             && self.has_sibling(reads_queue)
             && self.put_back(&batch[within_limit..])
@@ -164,7 +164,8 @@ impl Intake {
 
     fn has_sibling(&self, test: impl Fn(&Row) -> bool) -> bool {
         let rows = self.worker.scoreboard().used_rows().iter();
-        rows.filter(|row| !std::ptr::eq(*row, self.worker.0.row)).any(test)
+        rows.filter(|row| !self.worker.0.rows.as_ptr_range().contains(&std::ptr::from_ref(*row)))
+            .any(test)
     }
 }
 

@@ -64,7 +64,9 @@ impl Intake {
             .scoreboard()
             .sum(|row| row.connections_and_arrivals().saturating_add(row.attachments.get()));
         let spare = self.capacity.descriptors.saturating_mul(workers).saturating_sub(held);
-        spare.saturating_sub(self.most_on_queue()).div_ceil(workers)
+        spare
+            .saturating_sub(self.most_on_queue())
+            .div_ceil(workers * self.worker.loops().len() as u64)
     }
 }
 

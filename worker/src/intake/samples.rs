@@ -17,14 +17,16 @@ const FILE_LIMIT: u64 = 256 << 20;
 impl Intake {
     /// Answers [`Event::Sample`].
     pub fn submit_samples(&self, records: &[Record]) {
-        let mut file = &self.supply.samples;
+        let mut file = &*self.supply.samples;
         if file.metadata().is_ok_and(|metadata| metadata.len() < FILE_LIMIT) {
             // One write to a file in append mode does not mix with another worker's.
             if let Err(error) = record::encode(records).and_then(|bytes| file.write_all(&bytes)) {
                 note!(Warn, "cannot give a sample of the live states: {error}");
             }
         }
-        self.worker.report(&Report::Sampled);
+        if self.common.sampled.answer(self.worker) {
+            self.worker.report(&Report::Sampled);
+        }
     }
 
     /// Answers [`Event::Trial`]. An error fails the reload; it should name the route and the field.

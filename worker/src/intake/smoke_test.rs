@@ -21,9 +21,9 @@ pub(super) enum Step {
     Passed,
 }
 
-/// Returns `None` if this worker has no test to pass.
+/// Returns `None` if this worker has no test to pass, or if that is for another event loop to do.
 pub(super) fn begin(worker: Worker) -> io::Result<Option<Receiver<Step>>> {
-    if !worker.0.is_smoke_tested || worker.settings().smoke_path.is_empty() {
+    if !worker.0.is_smoke_tested || worker.0.number > 0 || worker.settings().smoke_path.is_empty() {
         return Ok(None);
     }
     let (sender, steps) = bounded(1);
@@ -34,7 +34,7 @@ pub(super) fn begin(worker: Worker) -> io::Result<Option<Receiver<Step>>> {
 fn run(worker: Worker, steps: &Sender<Step>) {
     let give = |step| {
         let _ = steps.send(step);
-        worker.0.lifecycle.orders.send(Order::SmokeTest);
+        worker.0.orders.send(Order::SmokeTest);
     };
     for path in &worker.settings().smoke_path {
         // For the master to quote, if `start-timeout` passes.

@@ -70,16 +70,33 @@ impl Listing {
         now: Moment,
         poll: impl FnOnce() -> T,
     ) -> (T, Option<&'static RouteMeter>) {
-        self.set(Activity::OnLoop(now));
-        POLLED.set(self.0);
+        // While its handler runs on another thread, that one says what it does.
+        let slot = self.0.filter(|slot| !slot.is_on_thread());
+        slot.inspect(|slot| slot.set_activity(Activity::OnLoop(now)));
+        POLLED.set(slot);
         let outcome = poll();
-        POLLED.set(None);
-        self.set(Activity::Waiting);
+        POLLED.take().inspect(|slot| slot.set_activity(Activity::Waiting));
         (outcome, FOUND.take())
     }
 }
 
+/// Within a handler's poll: lets another thread say what that request does, for as long as it is listed.
+pub(crate) fn polled_request_from_afar() -> impl Fn(Activity) + Send {
+    let slot = POLLED.take().inspect(|slot| slot.set_activity(Activity::Waiting));
+    let listed = slot.map(|slot| (slot, slot.holder()));
+    move |activity| {
+        if let Some((slot, _)) = listed.filter(|(slot, holder)| slot.holder() == *holder) {
+            slot.set_activity(activity);
+        }
+    }
+}
+
 impl RouteMeter {
+    /// Within a handler's poll: the route that has claimed its request in this poll.
+    pub fn of_polled_request() -> Option<&'static Self> {
+        FOUND.get()
+    }
+
     /// For a router within a handler: the request that is being polled is on this route.
     #[inline]
     pub fn claim_request(&'static self) {

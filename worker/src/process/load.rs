@@ -25,7 +25,7 @@ impl Load {
         } else {
             self.full_pools.fetch_sub(1, Relaxed);
             // So that the intake tells the siblings.
-            worker.0.lifecycle.orders.ring();
+            worker.0.orders.ring();
         }
     }
 

@@ -102,7 +102,7 @@ impl Meter {
             self.row.first_errors.add((weight == Weight::First).into());
         }
         if let Some(limit) = self.worker.settings().max_requests
-            && self.worker.requests() == limit as u64
+            && self.worker.requests() >= limit as u64
         {
             self.worker.ask_for_successor(
                 Restart::MaxRequests,

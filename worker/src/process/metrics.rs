@@ -55,7 +55,8 @@ impl Worker {
 
         page.family("workers", "gauge", "Workers, by state.");
         page.each("state", &Stage::ALL.map(Stage::label), |stage| {
-            board.sum(|row| (row.stage() == Some(Stage::ALL[stage])).into())
+            let stage = Some(Stage::ALL[stage]);
+            board.sum(|row| (row.stage() == stage && row.is_further_loop.get() == 0).into())
         });
         page.family(
             "worker_restarts_total",

@@ -21,10 +21,10 @@ pub(crate) use listing::Listing;
 pub use meter::{ActiveRequest, Meter};
 pub(crate) use meter::{Weight, report_stall};
 pub use panics::catch_handler;
-#[cfg(feature = "tower")]
-pub(crate) use panics::tolerate_task_panics;
 pub use recorder::install_recorder;
 pub(crate) use routes::RouteMeter;
 pub(crate) use scope::TaskScope;
 pub use template::{Engine, Hook, Release, Role, Template};
 pub use worker::{Worker, detached_worker};
+#[cfg(feature = "tower")]
+pub(crate) use {listing::polled_request_from_afar, panics::tolerate_task_panics};

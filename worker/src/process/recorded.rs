@@ -73,7 +73,10 @@ impl Worker {
     /// Whether the owner of a gauge's part is a worker that lives, or a singleton that this release has.
     fn is_alive(self, owner: u64) -> bool {
         match self.scoreboard().rows.get(owner as usize) {
-            Some(row) => owner == self.0.series.row || row.generation.get() != 0,
+            Some(row) => {
+                owner == self.0.series.row
+                    || (row.generation.get() != 0 && row.is_further_loop.get() == 0)
+            }
             None => lock(&self.0.cluster.singleton_names)
                 .iter()
                 .any(|&name| singleton_owner(name) == owner),

@@ -145,7 +145,8 @@ impl metrics::Recorder for Recorder {
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
         let make = |id| {
-            let ([shared], table) = (self.worker.0.series.shard(id)?, self.worker.0.series.table);
+            let ([shared], table) =
+                (self.worker.0.series.shard(id, 0)?, self.worker.0.series.table);
             let counter = SharedCounter { shared, own: AtomicU64::new(0), table, id };
             Some(Counter::from_arc(Arc::new(counter)))
         };
@@ -163,7 +164,7 @@ impl metrics::Recorder for Recorder {
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
         let make = |id| {
-            Some(Histogram::from_arc(Arc::new(SharedHistogram(self.worker.0.series.shard(id)?))))
+            Some(Histogram::from_arc(Arc::new(SharedHistogram(self.worker.0.series.shard(id, 0)?))))
         };
         self.find(&self.histograms, key, "histogram", make).unwrap_or_else(Histogram::noop)
     }

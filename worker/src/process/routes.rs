@@ -1,8 +1,8 @@
 //! Requests and latency by route pattern, which all workers count together.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ const BUCKETS: usize = SUM + 1;
 const COUNTERS: usize = BUCKETS + LATENCY_BOUNDS.len() + 1;
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Where the responses of one route are counted.
+/// Where one event loop counts the responses of one route.
 #[derive(Debug)]
 pub struct RouteMeter {
     /// As the application has written it.
@@ -31,6 +31,8 @@ pub struct RouteMeter {
     pub(super) series: Option<SeriesId>,
     counters: Option<&'static [AtomicU64; COUNTERS]>,
     quiet_until: Mutex<Moment>,
+    /// Under tower: how many of its requests have been quick since one last held its thread, less what that cost.
+    pub(crate) quick_requests: AtomicI64,
 }
 
 #[derive(Default)]
@@ -71,13 +73,16 @@ impl Worker {
         let series = table
             .find(List::Routes, pattern, ROUTE_LIMIT)
             .or_else(|| table.find(List::Routes, OTHER_ROUTE, ROUTE_LIMIT + 1));
-        let (pattern, counters) =
-            (&*pattern.to_owned().leak(), series.and_then(|series| table.shard(series)));
+        let (pattern, counters) = (
+            &*pattern.to_owned().leak(),
+            series.and_then(|series| table.shard(series, self.0.number)),
+        );
         let meter = Box::leak(Box::new(RouteMeter {
             pattern,
             series,
             counters,
             quiet_until: Mutex::default(),
+            quick_requests: AtomicI64::new(0),
         }));
         known.insert(pattern, meter);
         meter

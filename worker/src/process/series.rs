@@ -54,9 +54,13 @@ impl Series {
         }
     }
 
-    /// Where this worker adds to counters.
-    pub fn shard<const N: usize>(&self, series: SeriesId) -> Option<&'static [AtomicU64; N]> {
-        self.table.part(series, self.row % SHARDS)
+    /// Where the event loop of this number adds to counters.
+    pub fn shard<const N: usize>(
+        &self,
+        series: SeriesId,
+        of_loop: usize,
+    ) -> Option<&'static [AtomicU64; N]> {
+        self.table.part(series, (self.row + of_loop as u64) % SHARDS)
     }
 
     /// One counter of a series, over all its parts.

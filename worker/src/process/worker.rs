@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::fs::File;
-use std::sync::Mutex;
+use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use socket2::Socket;
@@ -15,7 +16,7 @@ use tine_shared::settings::Settings;
 use tine_shared::{Moment, Region, lines, note, sys};
 
 use crate::cluster::Cluster;
-use crate::process::lifecycle::{Callback, Lifecycle, StopToken};
+use crate::process::lifecycle::{Callback, Cut, Lifecycle, Line, Order, StopToken};
 use crate::process::load::Load;
 use crate::process::routes::RouteMeters;
 use crate::process::series::Series;
@@ -32,21 +33,43 @@ type Check = Box<dyn FnMut() -> Result<()> + Send>;
 /// A worker exits without dropping what its set-up made. What must be closed or flushed needs
 /// an [`on_stop`](Self::on_stop) hook.
 #[derive(Clone, Copy)]
-pub struct Worker(pub(crate) &'static Inner);
+pub struct Worker(pub(crate) &'static Loop);
 
-pub(crate) struct Inner {
+/// What each of a worker's event loops has for itself. The first also stands for the worker as a whole.
+pub(crate) struct Loop {
+    pub number: usize,
+    pub row: &'static Row,
+    pub routes: RouteMeters,
+    pub load: Load,
+    pub orders: Line<Order>,
+    /// What it has cut at the deadline, once it has said so.
+    pub cut: Mutex<Option<Cut>>,
+    pub has_ended: AtomicBool,
+    process: &'static Process,
+}
+
+impl Deref for Loop {
+    type Target = Process;
+
+    #[inline]
+    fn deref(&self) -> &Process {
+        self.process
+    }
+}
+
+/// What they share.
+pub(crate) struct Process {
     settings: Settings,
     generation: u64,
     index: usize,
-    pub row: &'static Row,
+    pub rows: &'static [Row],
+    loops: OnceLock<Vec<Loop>>,
     pub series: Series,
-    pub routes: RouteMeters,
     pub is_smoke_tested: bool,
     earlier_requests: u64,
     reports: Mutex<File>,
     /// Whether it has asked for a successor: at a limit, and for a failure.
     has_asked: [AtomicBool; 2],
-    pub load: Load,
     checks: Mutex<Vec<(String, Check)>>,
     pub supply: Mutex<Option<Supply>>,
     pub lifecycle: Lifecycle,
@@ -54,13 +77,13 @@ pub(crate) struct Inner {
 }
 
 /// The descriptors that an intake is made from.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Supply {
-    pub listeners: Vec<(ListenerInfo, Socket)>,
-    pub queue_sender: Socket,
-    pub queue_receiver: Socket,
-    pub samples: File,
-    pub broadcast_bell: File,
+    pub listeners: Vec<(ListenerInfo, Arc<Socket>)>,
+    pub queue_sender: Arc<Socket>,
+    pub queue_receiver: Arc<Socket>,
+    pub samples: Arc<File>,
+    pub broadcast_bell: Arc<File>,
 }
 
 /// A worker without a master, for tests.
@@ -79,24 +102,55 @@ impl Worker {
         reports: File,
         cluster: Cluster,
     ) -> Result<Self> {
-        let row = &cluster.region.scoreboard.rows[spawn.rows.start];
-        Ok(Self(Box::leak(Box::new(Inner {
+        let rows = &cluster.region.scoreboard.rows[spawn.rows.clone()];
+        let process: &Process = Box::leak(Box::new(Process {
             settings,
             generation,
             index: spawn.index,
-            row,
+            rows,
+            loops: OnceLock::new(),
             series: Series::new(&cluster.region.series, spawn.rows.start),
-            routes: RouteMeters::default(),
             is_smoke_tested: spawn.is_smoke_tested,
-            earlier_requests: row.requests(),
+            earlier_requests: rows.iter().map(Row::requests).fold(0, u64::wrapping_add),
             reports: Mutex::new(reports),
             has_asked: Default::default(),
-            load: Load::default(),
             checks: Mutex::default(),
             supply: Mutex::default(),
             lifecycle: Lifecycle::new()?,
             cluster,
-        }))))
+        }));
+        let mut loops = Vec::new();
+        for (number, row) in rows.iter().enumerate() {
+            row.is_further_loop.set((number > 0).into());
+            let (routes, load, cut, has_ended) = Default::default();
+            loops.push(Loop {
+                number,
+                row,
+                routes,
+                load,
+                orders: Line::new()?,
+                cut,
+                has_ended,
+                process,
+            });
+        }
+        Ok(Self(&process.loops.get_or_init(|| loops)[0]))
+    }
+
+    /// This worker as each of its event loops sees it.
+    pub(crate) fn loops(self) -> impl ExactSizeIterator<Item = Self> {
+        self.0.process.loops.get().map_or(&[][..], Vec::as_slice).iter().map(Self)
+    }
+
+    /// Adds up one number over its event loops.
+    #[inline]
+    pub(crate) fn sum(self, number: impl Fn(&Row) -> u64) -> u64 {
+        self.0.rows.iter().map(number).fold(0, u64::wrapping_add)
+    }
+
+    /// Gives each event loop an order.
+    pub(crate) fn order_all(self, order: Order) {
+        self.loops().for_each(|each| each.0.orders.send(order));
     }
 
     /// The generation that this worker belongs to: 1 at first, and higher with each reload.
@@ -179,13 +233,13 @@ impl Worker {
 
     /// Warns of what looks like a slip in a name: routes without their listener, beside a named listener
     /// without routes. `routed` has the names that have routes.
-    pub(crate) fn check_listener_names(self, routed: &[&str]) {
+    pub(crate) fn check_listener_names(self, routed: &[String]) {
         let supply = lock(&self.0.supply);
         let listeners = supply.iter().flat_map(|supply| &supply.listeners);
         let bound: Vec<_> = listeners.filter_map(|(info, _)| info.name.as_deref()).collect();
         if self.index() == 0
-            && let Some(unbound) = routed.iter().find(|name| !bound.contains(name))
-            && let Some(other) = bound.iter().find(|name| !routed.contains(name))
+            && let Some(unbound) = routed.iter().find(|name| !bound.contains(&name.as_str()))
+            && let Some(other) = bound.iter().find(|name| routed.iter().all(|own| own != *name))
         {
             note!(
                 Warn,
@@ -239,12 +293,18 @@ impl Worker {
 
     /// The responses that this worker has sent.
     pub(crate) fn requests(self) -> u64 {
-        self.0.row.requests().wrapping_sub(self.0.earlier_requests)
+        self.sum(Row::requests).wrapping_sub(self.0.earlier_requests)
     }
 
     pub(crate) fn report(self, report: &Report) {
         // If the master is gone, the command pipe says so.
         let _ = lines::send(&*lock(&self.0.reports), report);
+    }
+
+    /// Tells the master what this event loop has cut at [`Phase::Cleanup`](crate::Phase::Cleanup).
+    pub(crate) fn report_cut(self, cut: Cut) {
+        let mut reported = lock(&self.0.cut);
+        *reported = Some(reported.unwrap_or_default().plus(cut));
     }
 
     pub(crate) fn report_trouble(self, cause: &str) {

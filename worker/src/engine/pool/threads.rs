@@ -77,8 +77,13 @@ impl Threads {
         taken
     }
 
+    /// Each event loop has its share of the worker's `threads`.
+    fn limit(&self) -> usize {
+        self.worker.settings().threads.div_ceil(self.worker.loops().len())
+    }
+
     fn is_full(&self, state: &State) -> bool {
-        let can_grow = state.threads < self.worker.settings().threads && !state.was_refused;
+        let can_grow = state.threads < self.limit() && !state.was_refused;
         state.idle.is_empty() && !state.is_summoned && !can_grow
     }
 
@@ -107,7 +112,7 @@ impl Threads {
     }
 
     fn grow(self: &Arc<Self>, state: &mut State) -> bool {
-        if state.threads >= self.worker.settings().threads {
+        if state.threads >= self.limit() {
             return false;
         }
         let threads = Arc::clone(self);

@@ -109,6 +109,13 @@ impl Http1 {
         }
     }
 
+    /// An endless response may never stir again by itself.
+    pub fn on_retirement(&mut self, link: &mut Link<'_, Http>) {
+        if let Mode::Exchange(exchange) = &mut self.mode {
+            exchange.watch_for_silence(link);
+        }
+    }
+
     pub fn drain(&mut self, link: &mut Link<'_, Http>) {
         if let Mode::Waiting(waiting) = &self.mode {
             waiting.arm(link);

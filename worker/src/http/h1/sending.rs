@@ -139,8 +139,8 @@ impl Sending {
         }
     }
 
-    fn wait(&self, link: &mut Link<'_, Http>) -> Progress {
-        if !self.body.endless.is_some_and(|endless| endless.must_end(link)) {
+    fn wait(&mut self, link: &mut Link<'_, Http>) -> Progress {
+        if self.body.end_at(link).is_none_or(|end| link.now() < end) {
             return Progress::UnderWay;
         }
         count_broken_off(link);

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
 use tine_shared::Moment;
+use tine_shared::settings::Settings;
 
 use super::exchange::{Exchange, Pace};
 use super::frame::{Frame, HEADERS, Reader};
@@ -20,6 +21,9 @@ const BEGIN_LIMIT: usize = 32 << 20;
 const POLL_LIMIT: usize = 128 << 20;
 /// That holds only if so many streams have a part in it, so that a paused download holds up nothing.
 const CROWD: usize = 8;
+/// Nothing holds back a handler that has gone to the runtime. So only so many, or two for each thread, go there
+/// before it is known what they make.
+const QUEUED_LIMIT: usize = 8;
 
 pub(super) struct Instance {
     /// In the order of their ids.
@@ -76,6 +80,7 @@ struct Load {
     holders: usize,
     /// Those that have begun, whether or not their clients still wait.
     begun: usize,
+    queued: usize,
 }
 
 impl Load {
@@ -83,19 +88,24 @@ impl Load {
         self.bytes += exchange.held();
         self.holders += usize::from(exchange.held() > 0);
         self.begun += usize::from(exchange.has_begun());
+        self.queued += usize::from(exchange.is_queued());
     }
 
     fn remove(&mut self, exchange: &Exchange) {
         self.bytes -= exchange.held();
         self.holders -= usize::from(exchange.held() > 0);
         self.begun -= usize::from(exchange.has_begun());
+        self.queued -= usize::from(exchange.is_queued());
     }
 
-    fn pace(&self, max_streams: usize) -> Pace {
+    fn pace(&self, settings: &Settings) -> Pace {
+        let most_queued = QUEUED_LIMIT.max(2 * settings.loops.unwrap_or(1));
         match (self.holders, self.bytes) {
             (CROWD.., POLL_LIMIT..) => Pace::SendOnly,
             (CROWD.., BEGIN_LIMIT..) => Pace::BeginNone,
-            _ if self.begun >= max_streams => Pace::BeginNone,
+            _ if self.begun >= settings.max_streams || self.queued >= most_queued => {
+                Pace::BeginNone
+            }
             _ => Pace::Free,
         }
     }
@@ -133,14 +143,13 @@ impl Instance {
         while let Ok(Some(frame)) = self.reader.next(&mut input, SIZE_LIMIT) {
             self.take(&frame, outlet, link);
         }
-        let (mut load, max_streams, mut due) =
-            (Load::default(), link.settings().max_streams, None::<Moment>);
+        let (mut load, settings, mut due) = (Load::default(), link.settings(), None::<Moment>);
         self.exchanges.iter().for_each(|exchange| load.add(exchange));
         let turn = self.exchanges.partition_point(|exchange| exchange.id <= self.last_served);
         let (served, waiting) = self.exchanges.split_at_mut(turn);
         let mut slowest = Pace::Free;
         for exchange in waiting.iter_mut().chain(served) {
-            let (pace, sent) = (load.pace(max_streams), exchange.sent());
+            let (pace, sent) = (load.pace(settings), exchange.sent());
             slowest = slowest.max(pace);
             load.remove(exchange);
             exchange.advance(pace, &self.shared, outlet, link);
@@ -152,7 +161,7 @@ impl Instance {
         }
         self.exchanges.retain(|exchange| !exchange.is_over());
         // Those that were passed over would wait for nothing.
-        if load.pace(max_streams) < slowest {
+        if load.pace(settings) < slowest {
             lock(&self.shared.owner).wake_by_ref();
         }
         due

@@ -1,5 +1,6 @@
 //! One request in the hands of a [`Service`]: its deadline, and what becomes of it when its client leaves.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 
@@ -24,6 +25,13 @@ pub(crate) fn request_deadline(link: &Link<'_, Http>) -> Option<Moment> {
     Some(link.now() + link.settings().request_timeout?)
 }
 
+thread_local!(static IS_QUEUED: Cell<bool> = const { Cell::new(false) });
+
+/// Within a handler's poll: it has been given to another thread, which has not finished its first step.
+pub(crate) fn note_as_queued() {
+    IS_QUEUED.set(true);
+}
+
 pub(crate) struct Call {
     future: Responding,
     /// When it is given up, unless it has answered.
@@ -32,6 +40,8 @@ pub(crate) struct Call {
     is_due_for_client: bool,
     /// What `cancel-on-disconnect` says of it.
     may_be_cancelled: bool,
+    /// Whether its last poll has [said so](note_as_queued). Then it may answer without another.
+    pub is_queued: bool,
     grpc: Resemblance,
 }
 
@@ -59,6 +69,7 @@ impl Call {
             due: clients.or(servers),
             is_due_for_client: clients.is_some(),
             may_be_cancelled,
+            is_queued: false,
             grpc,
         }
     }
@@ -73,6 +84,7 @@ impl Call {
     ) -> Poll<Outcome> {
         let polled =
             tally.poll(listing, now, || self.future.as_mut().poll(&mut Context::from_waker(waker)));
+        self.is_queued = IS_QUEUED.take();
         if self.grpc != Resemblance::None
             && let Poll::Ready(Outcome { response, .. }) = &polled
         {

@@ -6,16 +6,17 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, Method, StatusCode};
 use tine_shared::journal::Causes;
-use tine_shared::note;
+use tine_shared::{Moment, note};
 
 use super::grpc;
+use crate::Link;
 use crate::http::body::{Chunks, Content, Frames};
 use crate::http::request::budget::Account;
 use crate::http::request::tally::Tally;
 use crate::http::response::Response;
-use crate::http::rules;
-use crate::http::stream::ending::Endless;
+use crate::http::stream::ending::{Endless, Kind};
 use crate::http::syntax::head::content_length;
+use crate::http::{Http, rules};
 
 /// The most frames that are taken in one go, however small they are.
 pub(crate) const FRAME_LIMIT: usize = 256;
@@ -115,9 +116,9 @@ impl Outbound {
     pub fn new(response: Response, extent: Extent, verb: Verb, account: Option<Account>) -> Self {
         let kind = response.value_of(&CONTENT_TYPE).filter(|_| extent == Extent::Unknown);
         let endless = match kind {
-            Some(kind) if grpc::is_content_type(kind) => Some(Endless::Grpc),
+            Some(kind) if grpc::is_content_type(kind) => Some(Endless::new(Kind::Grpc)),
             Some(kind) if verb == Verb::Get && rules::is_event_stream(kind) => {
-                Some(Endless::Events)
+                Some(Endless::new(Kind::Events))
             }
             Some(_) | None => None,
         };
@@ -138,6 +139,11 @@ impl Outbound {
             source,
             _account: account,
         }
+    }
+
+    /// When it has to be ended, if it is endless and its worker must go.
+    pub fn end_at(&mut self, link: &mut Link<'_, Http>) -> Option<Moment> {
+        self.endless.as_mut()?.end_at(link)
     }
 
     /// How much has been produced, and waits for the client.
@@ -219,6 +225,11 @@ impl Outbound {
         if matches!(self.extent, Extent::Length(length) if self.sent + data.len() as u64 > length) {
             self.source = Source::Failed("it is longer than its content-length".to_owned());
         } else {
+            // Comments only keep a connection alive.
+            let is_comment = |line: &[u8]| matches!(line, [] | [b':' | b'\r', ..]);
+            if let Some(endless) = &mut self.endless {
+                endless.has_message |= !data.split(|&byte| byte == b'\n').all(is_comment);
+            }
             self.at_hand = data;
         }
     }

@@ -1,6 +1,7 @@
 //! The kind of handler that answers every request with a future. `tower` makes one of a tower service.
 
 use std::pin::Pin;
+use std::task::Waker;
 
 use http::request::Parts;
 use tine_shared::Moment;
@@ -28,8 +29,14 @@ pub(crate) trait Service {
     /// Whether a path is that of gRPC's health service, and tine lets this caller reach it.
     fn is_grpc_health(&self, path: &str, caller: &Caller) -> bool;
 
-    /// Runs `work` to its end, apart from any connection. It is also polled at `alarm`.
+    /// Runs `work` to its end on this event loop, apart from any connection. It is also polled at `alarm`.
     fn spawn(&self, work: Pin<Box<dyn Future<Output = ()>>>, alarm: Option<Moment>);
+
+    /// Polls such work. The event loop calls this between its turns.
+    fn run_spawned(&self, waker: &Waker);
+
+    /// The last request is done. A task may be waiting for the application's state to be dropped.
+    fn drop_application(&self);
 }
 
 /// A request's way to its response. It must not panic.

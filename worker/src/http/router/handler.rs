@@ -20,7 +20,7 @@ pub(crate) enum Action {
         limit: u64,
         handler: Box<Blocking>,
     },
-    Session(Box<dyn Opener>),
+    Session(&'static dyn Opener),
     /// It answers through the completion, from another thread.
     Deferred(Box<Deferring>),
 }

@@ -11,10 +11,10 @@ use http::{Method, StatusCode};
 
 use crate::http::refusal::Refusal;
 use crate::http::response::{IntoResponse, Response};
-use crate::http::router::handler::{Action, Handler};
+use crate::http::router::handler::{Action, Erased, Handler};
 use crate::http::router::request::Request;
 use crate::http::rules;
-use crate::http::stream::session::{Endpoint, IntoSession, Opener, Session};
+use crate::http::stream::session::{Endpoint, IntoSession, Opener, Session, SharedByLoops};
 use crate::{RouteMeter, Worker};
 
 /// Maps methods and paths to handlers.
@@ -38,6 +38,14 @@ struct Route {
     /// Made at its first request, so that the metrics have no routes that nobody uses.
     meter: OnceCell<&'static RouteMeter>,
     actions: Vec<(Method, Action)>,
+}
+
+/// A route that can be mounted. Unlike a router, it can be sent to each event loop.
+#[derive(Clone)]
+pub(crate) struct StreamRoute {
+    method: Method,
+    pub pattern: String,
+    opener: &'static dyn Opener,
 }
 
 /// The route that a request is on.
@@ -89,7 +97,11 @@ impl Router {
 
     /// Serves a WebSocket at `path`. `open` makes each connection's [`Session`], on the event loop.
     /// For a context or subprotocols, see [`Endpoint`].
-    pub fn websocket<R>(self, path: &str, open: impl Fn(&Request) -> R + 'static) -> Self
+    pub fn websocket<R>(
+        self,
+        path: &str,
+        open: impl Fn(&Request) -> R + SharedByLoops + 'static,
+    ) -> Self
     where
         R: IntoSession<Session: Session<Context = ()>>,
     {
@@ -97,7 +109,7 @@ impl Router {
     }
 
     /// Serves server-sent events at `path`, as [`websocket`](Self::websocket) does a WebSocket.
-    pub fn sse<R>(self, path: &str, open: impl Fn(&Request) -> R + 'static) -> Self
+    pub fn sse<R>(self, path: &str, open: impl Fn(&Request) -> R + SharedByLoops + 'static) -> Self
     where
         R: IntoSession<Session: Session<Context = ()>>,
     {
@@ -162,22 +174,31 @@ impl Router {
         Ok(())
     }
 
-    /// The paths of a router that is to be mounted, which may hold only streams.
-    pub(crate) fn stream_paths(&mut self) -> Vec<String> {
-        for Route { pattern, actions, .. } in &self.routes {
-            if !actions.iter().all(|(_, action)| matches!(action, Action::Session(_))) {
-                self.mistake.get_or_insert(format!(
-                    "cannot mount the route {pattern}: only WebSockets and event streams can be"
-                ));
+    /// The routes of a router that is to be mounted, which may hold only streams.
+    pub(crate) fn into_streams(self) -> Result<Vec<StreamRoute>, String> {
+        self.check()?;
+        if !self.listeners.is_empty() {
+            return Err("cannot mount a listener's routes: use AsyncWorker::listener".to_owned());
+        }
+        let mut streams = Vec::new();
+        for Route { pattern, actions, .. } in self.routes {
+            for (method, action) in actions {
+                let Action::Session(opener) = action else {
+                    return Err(format!(
+                        "cannot mount the route {pattern}: only WebSockets and event streams can be"
+                    ));
+                };
+                streams.push(StreamRoute { method, pattern: pattern.clone(), opener });
             }
         }
-        if !self.listeners.is_empty() {
-            self.mistake.get_or_insert(
-                "cannot mount a listener's routes: use AsyncWorker::listener".to_owned(),
-            );
-        }
-        self.fallback = None;
-        self.routes.iter().map(|route| route.pattern.clone()).collect()
+        Ok(streams)
+    }
+
+    /// The reverse of [`into_streams`](Self::into_streams).
+    pub(crate) fn of_streams(streams: &[StreamRoute]) -> Self {
+        streams.iter().fold(Self::new(), |router, StreamRoute { method, pattern, opener }| {
+            router.route(method.clone(), pattern, Erased(Action::Session(*opener)))
+        })
     }
 
     /// The stream that `request` would open.
@@ -185,7 +206,7 @@ impl Router {
         let found =
             self.for_listener(request.listener()).find(request.method(), request.path()).ok()?;
         let Action::Session(opener) = found.action else { return None };
-        Some((&**opener, found))
+        Some((*opener, found))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {

@@ -3,9 +3,10 @@
 //! tokio waits for them only in shutting its runtime down, which the hooks still need, and does not
 //! count them. But a thread that takes a job of ours, or ends, has finished the one that it had.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -20,17 +21,23 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 static THREADS: Mutex<Vec<ThreadId>> = Mutex::new(Vec::new());
 static UNFINISHED: AtomicU64 = AtomicU64::new(0);
 
+thread_local!(static IS_LISTED: Cell<bool> = const { Cell::new(false) });
+
 fn threads() -> MutexGuard<'static, Vec<ThreadId>> {
-    THREADS.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::lock(&THREADS)
 }
 
 pub(crate) fn note_thread_start() {
+    IS_LISTED.set(true);
     threads().push(thread::current().id());
 }
 
-pub(crate) fn note_thread_stop() {
-    let own = thread::current().id();
-    threads().retain(|&thread| thread != own);
+/// Also for a thread that has turned out to be one of those that run the runtime's tasks.
+pub(crate) fn forget_thread() {
+    if IS_LISTED.replace(false) {
+        let own = thread::current().id();
+        threads().retain(|&thread| thread != own);
+    }
 }
 
 /// How many jobs [`finish_jobs`] is waiting for.

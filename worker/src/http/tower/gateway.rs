@@ -1,6 +1,7 @@
 //! From a request to the application's response, whatever the version of HTTP.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::Pin;
@@ -10,6 +11,7 @@ use std::task::{Context, Poll, Waker};
 use axum::body::{Body, HttpBody};
 use axum::extract::ConnectInfo;
 use bytes::Bytes;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use http::request::Parts;
 use http::{Extensions, Request, Response};
 use hyper::ext::ReasonPhrase;
@@ -20,6 +22,8 @@ use tonic::Status;
 use tonic::transport::server::TcpConnectInfo;
 use tower_service::Service;
 
+use super::mount::HomeLoop;
+use super::placement::{self, OnRuntime};
 use super::request_body::BodyRules;
 use super::routes::Routed;
 use super::upgrade::Upgrade;
@@ -32,7 +36,7 @@ use crate::http::request::{grpc, service};
 use crate::http::response::IntoResponse;
 use crate::http::tower::routes::Presence;
 use crate::http::{Http, rules};
-use crate::{Caller, Error, Link, Listener, Result, RouteMeter, catch_handler};
+use crate::{Caller, Error, Link, Listener, Result, RouteMeter, Worker, catch_handler};
 
 /// A tower service for HTTP, such as an `axum::Router` or tonic's `Routes`.
 #[diagnostic::on_unimplemented(
@@ -40,7 +44,10 @@ use crate::{Caller, Error, Link, Listener, Result, RouteMeter, catch_handler};
     note = "return the router itself, without `into_make_service()` or `into_make_service_with_connect_info()`: tine provides `ConnectInfo<SocketAddr>` anyway"
 )]
 pub trait Application:
-    Service<Request<Body>, Response = Response<Self::Body>, Error: Into<Error>> + Clone + 'static
+    Service<Request<Body>, Response = Response<Self::Body>, Error: Into<Error>, Future: Send>
+    + Clone
+    + Send
+    + 'static
 {
     /// The body of its responses.
     type Body: HttpBody<Data = Bytes, Error: Into<Error>> + Send + 'static;
@@ -49,7 +56,10 @@ pub trait Application:
 #[diagnostic::do_not_recommend]
 impl<S, B> Application for S
 where
-    S: Service<Request<Body>, Response = Response<B>, Error: Into<Error>> + Clone + 'static,
+    S: Service<Request<Body>, Response = Response<B>, Error: Into<Error>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
     B: HttpBody<Data = Bytes, Error: Into<Error>> + Send + 'static,
 {
     type Body = B;
@@ -59,22 +69,52 @@ where
 pub(crate) const NO_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
-/// The application, as the connections of a worker share it.
+type LocalWork = Pin<Box<dyn Future<Output = ()>>>;
+
+/// The application, as the connections of an event loop share it.
 pub(crate) struct Gateway<A> {
     pub worker: AsyncWorker,
     application: RefCell<Option<Routed<A>>>,
+    listeners: RefCell<BTreeMap<String, Routed<axum::Router>>>,
+    /// Set if the application has sessions.
+    home: Option<HomeLoop>,
+    /// Set if handlers can run on the runtime: the route of all requests, where it has none that can be seen.
+    only_route: Option<&'static RouteMeter>,
+    /// Work that belongs to no connection. Polling some may add more, so what is new waits apart.
+    spawned: RefCell<FuturesUnordered<LocalWork>>,
+    newly_spawned: RefCell<Vec<LocalWork>>,
 }
 
 impl<A: Application> Gateway<A> {
-    pub fn new(worker: AsyncWorker, application: A) -> &'static Self {
-        let application = RefCell::new(Some(Routed::new(application, *worker)));
-        Box::leak(Box::new(Self { worker, application }))
+    /// `own` is the worker as the calling event loop sees it.
+    pub(super) fn new(
+        worker: AsyncWorker,
+        own: Worker,
+        application: A,
+        listeners: BTreeMap<String, axum::Router>,
+        home: Option<HomeLoop>,
+    ) -> &'static Self {
+        let has_threads = worker.has_runtime_threads();
+        let application = Routed::new(application, own, has_threads);
+        let listeners = listeners
+            .into_iter()
+            .map(|(name, routes)| (name, Routed::new(routes, own, has_threads)));
+        Box::leak(Box::new(Self {
+            worker,
+            only_route: (has_threads && !application.is_router()).then(|| own.other_route_meter()),
+            application: Some(application).into(),
+            listeners: RefCell::new(listeners.collect()),
+            home,
+            spawned: RefCell::default(),
+            newly_spawned: RefCell::default(),
+        }))
     }
 
-    /// The last request is done. A task may be waiting for the application's state to be dropped.
-    pub fn drop_application(&self) {
-        drop(self.application.take());
-        self.worker.drop_listener_routes();
+    pub fn has_health_route(&self, listener: Listener, path: &str) -> bool {
+        self.listeners
+            .borrow()
+            .get(listener.name())
+            .is_some_and(|routes| routes.presence(path) == Presence::Present)
     }
 
     /// Whether the public routes have one of the paths of health checks.
@@ -91,7 +131,7 @@ impl<A: Application> Gateway<A> {
     ) -> Call<A::Future> {
         let path = request.uri().path();
         if let Some((mut router, known)) =
-            listener.and_then(|listener| self.worker.routes_of(listener, path))
+            listener.and_then(|own| Some(self.listeners.borrow().get(own.name())?.for_path(path)))
         {
             *route = known;
             return Call::Boxed {
@@ -103,18 +143,27 @@ impl<A: Application> Gateway<A> {
         else {
             return Call::ready(Err("the worker has drained".into()));
         };
-        *route = known;
+        *route = known.or(self.only_route);
+        if let Some(route) = self.only_route.filter(|route| !placement::belongs_on_loop(route)) {
+            return Call::boxed(async move {
+                OnRuntime::spawn(route, call_when_ready(service, request)).await
+            });
+        }
         match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Call::Direct { future: service.call(request) },
             Poll::Ready(Err(error)) => Call::ready(Err(error.into())),
-            Poll::Pending => Call::Boxed {
-                future: Box::pin(async move {
-                    poll_fn(|context| service.poll_ready(context)).await.map_err(Into::into)?;
-                    Ok(service.call(request).await.map_err(Into::into)?.map(Body::new))
-                }),
-            },
+            Poll::Pending => Call::boxed(call_when_ready(service, request)),
         }
     }
+}
+
+async fn call_when_ready(
+    mut service: impl Application,
+    request: Request<Body>,
+) -> Result<Response<Body>> {
+    poll_fn(|context| service.poll_ready(context).map_err(Into::into)).await?;
+    let responding = service.call(request);
+    Ok(responding.await.map_err(Into::into)?.map(Body::new))
 }
 
 impl<A: Application> service::Service for Gateway<A> {
@@ -132,6 +181,9 @@ impl<A: Application> service::Service for Gateway<A> {
             head.extensions.insert(TcpConnectInfo { local_addr: None, remote_addr: caller.peer });
         }
         add_caller(&mut head.extensions, caller);
+        if let Some(home) = &self.home {
+            head.extensions.insert(home.clone());
+        }
         let upgrade = Upgrade::offer(&mut head, link);
         let (body, body_rules) =
             request_body::with_rules(upload, &mut head, grpc, self.worker, link.context());
@@ -151,7 +203,8 @@ impl<A: Application> service::Service for Gateway<A> {
             rules.set_route(route.pattern);
         }
         let call = call.unwrap_or_else(|panic| Call::ready(Err(panic)));
-        Box::pin(Responding { call, route, grpc, body_rules, upgrade })
+        let is_timed = self.worker.has_runtime_threads();
+        Box::pin(Responding { call, route, is_timed, grpc, body_rules, upgrade })
     }
 
     fn is_grpc_health(&self, path: &str, caller: &Caller) -> bool {
@@ -161,10 +214,27 @@ impl<A: Application> service::Service for Gateway<A> {
 
     fn spawn(&self, mut work: Pin<Box<dyn Future<Output = ()>>>, alarm: Option<Moment>) {
         let mut alarm = alarm.map(|due| self.worker.sleep(due - Moment::now()));
-        tokio::task::spawn_local(poll_fn(move |context| {
+        self.newly_spawned.borrow_mut().push(Box::pin(poll_fn(move |context| {
             alarm.take_if(|alarm| alarm.as_mut().poll(context).is_ready());
             work.as_mut().poll(context)
-        }));
+        })));
+    }
+
+    fn run_spawned(&self, waker: &Waker) {
+        let mut spawned = self.spawned.borrow_mut();
+        loop {
+            spawned.extend(self.newly_spawned.take());
+            while let Poll::Ready(Some(())) =
+                spawned.poll_next_unpin(&mut Context::from_waker(waker))
+            {}
+            if self.newly_spawned.borrow().is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn drop_application(&self) {
+        drop((self.application.take(), self.listeners.take()));
     }
 }
 
@@ -185,8 +255,10 @@ pin_project! {
     struct Responding<F> {
         #[pin]
         call: Call<F>,
-        // Set if it was known before the call, until the first poll tells the engine.
+        // Set once it is known.
         route: Option<&'static RouteMeter>,
+        // Whether a handler that holds its thread has another place to go.
+        is_timed: bool,
         grpc: Resemblance,
         body_rules: Option<Arc<BodyRules>>,
         upgrade: Option<Box<Upgrade>>,
@@ -241,10 +313,16 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
         let this = self.project();
-        if let Some(route) = this.route.take() {
+        if let Some(route) = this.route {
             route.claim_request();
         }
-        let response = match catch_handler(|| this.call.poll(context)) {
+        let began = this.is_timed.then(Moment::now);
+        let polled = catch_handler(|| this.call.poll(context));
+        if let Some(began) = began {
+            *this.route = this.route.or_else(RouteMeter::of_polled_request);
+            placement::note_poll(Moment::now() - began, *this.route);
+        }
+        let response = match polled {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(response))) => response,
             Ok(Poll::Ready(Err(error))) if *this.grpc != Resemblance::None => {

@@ -19,7 +19,7 @@ impl<A: Application> Gateway<A> {
         listener: Option<Listener>,
     ) -> Result<Response<Body>> {
         let uri = head.uri.clone();
-        let listener = listener.filter(|&own| self.worker.has_health_route(own, uri.path()));
+        let listener = listener.filter(|&own| self.has_health_route(own, uri.path()));
         let presence =
             if listener.is_some() { Presence::Present } else { self.presence(uri.path()) };
         // Or a layer for CORS would answer HAProxy.

@@ -1,15 +1,21 @@
-//! A tower service as the handler, on one single-threaded tokio runtime per worker.
+//! A tower service as the handler, on a worker's event loops and beside its tokio runtime.
 
 mod blocking;
+mod blueprint;
+mod counted;
 mod gateway;
 mod grpc_health;
 mod health;
+mod leftovers;
 mod looping;
+mod loops;
 mod mount;
+mod placement;
 mod request_body;
 mod response_body;
 mod routes;
 mod runtime;
+mod serving;
 mod upgrade;
 mod worker;
 
@@ -17,7 +23,8 @@ pub use gateway::Application;
 pub use looping::{Open, Received, Socket};
 pub use mount::ClientExt;
 pub use request_body::set_body_limit;
-pub use runtime::{Runtime, serve};
+pub use runtime::Runtime;
+pub use serving::{MainOutput, run_main, run_service, serve};
 pub use worker::{AsyncWorker, SerialExt};
 
 /// Polls a handler's future, and turns its panic into an error.

@@ -1,7 +1,8 @@
 //! tine's movable sessions as axum routes.
 //!
 //! The route's handler opens the session, so middleware sees the status that the client will get.
-//! A session cannot leave its thread, as a response must be able to. So the response carries a ticket.
+//! It may run on any thread, but a session cannot leave its connection's event loop. So the session is made
+//! there, and the response carries a ticket.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use axum::extract::{ConnectInfo, FromRequestParts, RawPathParams};
 use axum::response::IntoResponse;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{Response, StatusCode, request, response};
+use tokio::sync::{mpsc, oneshot};
 
 use super::{catch_future, response_body};
 use crate::http::app::App;
@@ -25,28 +27,27 @@ use crate::http::tower::worker::AsyncWorker;
 use crate::{Caller, Result};
 
 thread_local! {
-    /// What set-up has mounted so far, and then the context that holds it.
-    static ROUTERS: RefCell<Vec<crate::Router>> = RefCell::default();
-    static APP: Cell<Option<&'static App>> = const { Cell::new(None) };
     /// The sessions whose responses are on their way through the middleware, by their tickets' numbers.
     static OPENING: RefCell<BTreeMap<u64, Box<dyn Stream>>> = RefCell::default();
     static ISSUED: Cell<u64> = const { Cell::new(0) };
 }
 
-pub(crate) fn take_routers() -> Vec<crate::Router> {
-    ROUTERS.take()
-}
+type Call = Box<dyn FnOnce(&'static App) + Send>;
 
-/// Returns its number.
-pub(crate) fn register(router: crate::Router) -> usize {
-    ROUTERS.with_borrow_mut(|routers| {
-        routers.push(router);
-        routers.len() - 1
-    })
-}
+/// The way to a request's event loop. Each request has at most two calls on it.
+#[derive(Clone)]
+pub(super) struct HomeLoop(mpsc::UnboundedSender<Call>);
 
-pub(crate) fn serve_through(app: &'static App) {
-    APP.set(Some(app));
+impl HomeLoop {
+    /// Also returns the calls, for the event loop to make.
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Call>) {
+        let (sender, calls) = mpsc::unbounded_channel();
+        (Self(sender), calls)
+    }
+
+    fn call(&self, call: impl FnOnce(&'static App) + Send + 'static) {
+        let _ = self.0.send(Box::new(call));
+    }
 }
 
 impl AsyncWorker {
@@ -57,9 +58,9 @@ impl AsyncWorker {
     /// [extensions](crate::Request::extension) and the parameters of any prefix.
     pub fn mount<S: Clone + Send + Sync + 'static>(
         self,
-        mut sessions: crate::Router,
+        sessions: crate::Router,
     ) -> axum::Router<S> {
-        let (paths, number) = (sessions.stream_paths(), register(sessions));
+        let (number, paths) = self.register(sessions);
         let route = axum::routing::get(move |head| open_session(number, head));
         paths.iter().fold(axum::Router::new(), |router, path| router.route(path, route.clone()))
     }
@@ -70,9 +71,29 @@ pub(crate) async fn open_session(mount: usize, mut head: request::Parts) -> Resp
         Ok(params) => params.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         Err(rejection) => return rejection.into_response(),
     };
-    let Some(app) = APP.get() else {
-        return failure(&"a mounted route is served only on the worker's own runtime".into());
+    let (opened, response) = oneshot::channel();
+    if let Some(home) = head.extensions.remove::<HomeLoop>() {
+        home.clone()
+            .call(move |app| drop(opened.send(open_at_home(app, home, mount, head, params))));
+    } else {
+        drop(opened);
+    }
+    let lost = |_| {
+        failure(
+            &"a mounted route needs its request's extensions, and to be mounted during set-up"
+                .into(),
+        )
     };
+    response.await.unwrap_or_else(lost)
+}
+
+fn open_at_home(
+    app: &'static App,
+    home: HomeLoop,
+    mount: usize,
+    head: request::Parts,
+    params: Vec<(String, String)>,
+) -> Response<Body> {
     let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0);
     let peer = peer.filter(|&peer| peer != NO_ADDRESS);
     let caller = Caller {
@@ -87,7 +108,8 @@ pub(crate) async fn open_session(mount: usize, mut head: request::Parts) -> Resp
         *response.body_mut() = response_body::of_unknown_length();
     }
     if let Some(session) = stream {
-        let ticket = Ticket { number: ISSUED.replace(ISSUED.get() + 1), status: response.status() };
+        let ticket =
+            Ticket { number: ISSUED.replace(ISSUED.get() + 1), status: response.status(), home };
         OPENING.with_borrow_mut(|opening| opening.insert(ticket.number, session));
         response.extensions_mut().insert(Arc::new(ticket));
     }
@@ -98,17 +120,17 @@ pub(crate) async fn open_session(mount: usize, mut head: request::Parts) -> Resp
 struct Ticket {
     number: u64,
     status: StatusCode,
+    home: HomeLoop,
 }
 
-impl Ticket {
-    fn redeem(&self) -> Option<Box<dyn Stream>> {
-        OPENING.try_with(|opening| opening.borrow_mut().remove(&self.number)).ok()?
-    }
+fn redeem(number: u64) -> Option<Box<dyn Stream>> {
+    OPENING.with_borrow_mut(|opening| opening.remove(&number))
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.redeem();
+        let number = self.number;
+        self.home.call(move |_| drop(redeem(number)));
     }
 }
 
@@ -117,7 +139,7 @@ impl Drop for Ticket {
 pub(crate) fn take_session(response: &mut response::Parts) -> Option<Box<dyn Stream>> {
     let ticket = response.extensions.remove::<Arc<Ticket>>()?;
     // A middleware that changes the status has turned the request down.
-    let session = ticket.redeem().filter(|_| response.status == ticket.status)?;
+    let session = redeem(ticket.number).filter(|_| response.status == ticket.status)?;
     // These describe the empty body that the middleware saw, and not the stream.
     response.headers.remove(CONTENT_LENGTH);
     response.headers.remove(CONTENT_ENCODING);

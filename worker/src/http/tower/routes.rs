@@ -1,25 +1,28 @@
 //! Learning which route of an axum router a request is on, for the metrics, the log and `ctl requests`.
 //!
 //! axum tells that only to what is inside the router, so each route gets a layer. That is a tenth of a small
-//! request's work, so a path that has turned out to be a whole pattern goes to the router as it was.
+//! request's work, so a path that has turned out to be a whole pattern goes to the router as it was. The same
+//! layer sends a route's handlers to the runtime, if that is their [place](super::placement).
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use axum::body::Body;
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::{Next, from_fn};
 use axum::{Extension, Router};
+use futures_util::future::Either;
 use tonic::service::Routes;
 use tower_layer::layer_fn;
 use tower_service::Service;
 
+use super::placement::{self, OnRuntime};
 use super::request_body::BodyRules;
 use crate::http::request::grpc;
-use crate::{RouteMeter, Worker};
+use crate::{RouteMeter, Worker, lock};
 
 /// Whether an application has a route for one of the paths of health checks.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,39 +40,49 @@ struct FixedPaths(Mutex<BTreeMap<&'static str, &'static RouteMeter>>);
 
 impl FixedPaths {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<&'static str, &'static RouteMeter>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
-/// An application whose routes tine can see, if it is axum's or tonic's router.
+/// As in `axum::serve`: this builds a router's routes once, and not for each request. So all its copies share
+/// the state of the application's own layers.
+pub(super) fn build_once<A: Any>(mut application: A) -> A {
+    if let Some(router) = as_router(&mut application) {
+        *router = std::mem::take(router).with_state(());
+    }
+    application
+}
+
+/// One event loop's copy of an application, whose routes tine can see if it is axum's or tonic's router.
 #[derive(Debug)]
 pub(crate) struct Routed<A> {
     plain: A,
     layered: A,
     fixed: &'static FixedPaths,
+    has_runtime_threads: bool,
     /// The paths of health checks that it has routes for. `None` if it is no router.
     health_routes: Option<Vec<&'static str>>,
 }
 
 impl<A: Any + Clone> Routed<A> {
-    pub fn new(mut plain: A, worker: Worker) -> Self {
-        // As in `axum::serve`: this builds the routes once, and not for each request. So the two copies also
-        // share the state of the application's own layers.
-        if let Some(router) = as_router(&mut plain) {
-            *router = std::mem::take(router).with_state(());
-        }
+    pub fn new(mut plain: A, worker: Worker, has_runtime_threads: bool) -> Self {
         let health_routes = as_router(&mut plain).map(|router| find_health_routes(router, worker));
         let (mut layered, fixed) = (plain.clone(), &*Box::leak(Box::default()));
-        if let Some(router) = as_router(&mut layered).filter(|router| router.has_routes()) {
+        if let Some(router) = as_router(&mut layered) {
             let layer = layer_fn(move |route| Named {
                 route,
                 meter: Box::leak(Box::default()),
                 fixed,
                 worker,
+                has_runtime_threads,
             });
-            *router = std::mem::take(router).route_layer(layer);
+            *router = std::mem::take(router).layer(layer);
         }
-        Self { plain, layered, fixed, health_routes }
+        Self { plain, layered, fixed, has_runtime_threads, health_routes }
+    }
+
+    pub fn is_router(&self) -> bool {
+        self.health_routes.is_some()
     }
 
     pub fn presence(&self, health_path: &str) -> Presence {
@@ -84,7 +97,9 @@ impl<A: Any + Clone> Routed<A> {
     #[inline]
     pub fn for_path(&self, path: &str) -> (A, Option<&'static RouteMeter>) {
         let meter = self.fixed.lock().get(path).copied();
-        (if meter.is_some() { self.plain.clone() } else { self.layered.clone() }, meter)
+        let is_plain = meter
+            .is_some_and(|meter| !self.has_runtime_threads || placement::belongs_on_loop(meter));
+        (if is_plain { self.plain.clone() } else { self.layered.clone() }, meter)
     }
 }
 
@@ -123,12 +138,13 @@ struct Named<S> {
     meter: &'static OnceLock<&'static RouteMeter>,
     fixed: &'static FixedPaths,
     worker: Worker,
+    has_runtime_threads: bool,
 }
 
 impl<S> Named<S> {
     #[cold]
     fn find_meter(&self, request: &Request) -> &'static RouteMeter {
-        // Within a `nest_service` there is no pattern.
+        // Within a `nest_service` or a fallback there is no pattern.
         let Some(pattern) = request.extensions().get::<MatchedPath>() else {
             return self.worker.other_route_meter();
         };
@@ -140,22 +156,28 @@ impl<S> Named<S> {
     }
 }
 
-impl<S: Service<Request>> Service<Request> for Named<S> {
+impl<S> Service<Request> for Named<S>
+where
+    S: Service<Request, Future: Send + 'static, Response: Send + 'static, Error: Send + 'static>,
+{
     type Response = S::Response;
     type Error = S::Error;
-    type Future = S::Future;
+    type Future = Either<S::Future, OnRuntime<Result<S::Response, S::Error>>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.route.poll_ready(context)
     }
 
     #[inline]
-    fn call(&mut self, request: Request) -> S::Future {
+    fn call(&mut self, request: Request) -> Self::Future {
         let meter = self.meter.get_or_init(|| self.find_meter(&request));
         meter.claim_request();
         if let Some(rules) = request.extensions().get::<Arc<BodyRules>>() {
             rules.set_route(meter.pattern);
         }
-        self.route.call(request)
+        match self.has_runtime_threads && !placement::belongs_on_loop(meter) {
+            true => Either::Right(OnRuntime::spawn(meter, self.route.call(request))),
+            false => Either::Left(self.route.call(request)),
+        }
     }
 }

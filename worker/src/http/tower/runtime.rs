@@ -1,51 +1,77 @@
-//! The worker's tokio runtime, and the task on it that drives the engine.
+//! A worker's tokio runtime.
 
-use std::future::{pending, poll_fn};
-use std::os::fd::{AsFd, OwnedFd};
-use std::pin::{Pin, pin};
-use std::sync::OnceLock;
-use std::task::{Context, Poll};
+use std::sync::Mutex;
+use std::task::Waker;
+use std::time::Duration;
 
-use tine_shared::Moment;
-use tine_shared::scoreboard::Feature;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::task::{self, LocalSet, coop};
-use tokio::time::{Instant, Sleep};
+use tokio::runtime::Builder;
+use tokio::task::{self, LocalSet};
 
-use crate::http::Http;
+use super::blocking;
+use super::gateway::Application;
+use super::worker::AsyncWorker;
 use crate::http::app::App;
-use crate::http::tower::gateway::{Application, Gateway};
-use crate::http::tower::worker::AsyncWorker;
-use crate::http::tower::{blocking, mount};
+use crate::process::lifecycle::stack_size;
 use crate::process::tolerate_task_panics;
-use crate::{Event, Intake, Phase, Reactor, Result, Worker};
+use crate::{Result, Worker, lock};
 
-static ENGINE_TASK: OnceLock<task::Id> = OnceLock::new();
+/// The tasks that are event loops.
+static LOOP_TASKS: Mutex<Vec<task::Id>> = Mutex::new(Vec::new());
+
+/// A panic of the calling task is from now on one of the engine's, and not of the application's.
+pub(super) fn mark_as_event_loop() {
+    lock(&LOOP_TASKS).push(task::id());
+}
 
 /// A worker's runtime. The test kit drives one by itself.
 #[derive(Debug)]
 pub struct Runtime {
-    // Before the runtime, so that its tasks are dropped first.
-    local: LocalSet,
+    /// Set if it has no threads of its own. It comes first, so that its tasks are dropped first.
+    local: Option<LocalSet>,
     runtime: tokio::runtime::Runtime,
-    worker: AsyncWorker,
+    pub(super) worker: AsyncWorker,
 }
 
 impl Runtime {
-    /// It runs nothing yet.
-    pub fn new(worker: Worker) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
+    /// Where each of several workers has one event loop, a core is all that it can count on. So that loop and
+    /// its tasks share a thread, which spares each wait the waking of another.
+    pub(super) fn new(worker: Worker) -> Result<Self> {
+        tolerate_task_panics(|| task::try_id().is_some_and(|id| !lock(&LOOP_TASKS).contains(&id)));
+        match (worker.loops().len(), worker.settings().workers) {
+            (1, 2..) => Self::for_test(worker),
+            (loops, _) => {
+                Self::build(worker, Builder::new_multi_thread().worker_threads(loops), loops)
+            }
+        }
+    }
+
+    /// One without threads of its own. It runs nothing yet.
+    pub fn for_test(worker: Worker) -> Result<Self> {
+        let runtime = Self::build(worker, &mut Builder::new_current_thread(), 0)?;
+        Ok(Self { local: Some(LocalSet::new()), ..runtime })
+    }
+
+    fn build(worker: Worker, builder: &mut Builder, loop_threads: usize) -> Result<Self> {
+        let runtime = builder
             .enable_all()
-            .max_blocking_threads(worker.settings().threads)
+            .thread_stack_size(stack_size()?)
+            .max_blocking_threads(worker.settings().threads + loop_threads)
             .on_thread_start(blocking::note_thread_start)
-            .on_thread_stop(blocking::note_thread_stop)
+            .on_thread_park(blocking::forget_thread)
+            .on_thread_stop(blocking::forget_thread)
             .build()?;
         Ok(Self {
-            local: LocalSet::new(),
+            local: None,
             worker: AsyncWorker::new(worker, runtime.handle().clone()),
             runtime,
         })
+    }
+
+    pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        match &self.local {
+            Some(local) => local.block_on(&self.runtime, future),
+            None => self.runtime.block_on(future),
+        }
     }
 
     /// Runs `set_up`, and returns the context for its connections.
@@ -54,138 +80,19 @@ impl Runtime {
         F: Future<Output = Result<A>>,
         A: Application,
     {
-        Ok(self.local.block_on(&self.runtime, prepare(self.worker, set_up))?.1)
+        let worker = self.worker;
+        self.block_on(async { worker.blueprints(set_up(worker).await?)?.remove(0)(*worker) })
     }
 
     /// Calls `step` on the runtime, and then lets the tasks run for a millisecond.
     pub fn turn(&self, app: &'static App, step: &mut dyn FnMut()) {
-        mount::serve_through(app);
-        self.local.block_on(&self.runtime, async {
-            task::unconstrained(async { step() }).await;
-            self.worker.sleep(std::time::Duration::from_millis(1)).await;
+        let step = async {
+            step();
+            app.service().inspect(|service| service.run_spawned(Waker::noop()));
+        };
+        self.block_on(async {
+            task::unconstrained(step).await;
+            self.worker.sleep(Duration::from_millis(1)).await;
         });
     }
-}
-
-async fn prepare<F, A>(
-    worker: AsyncWorker,
-    set_up: impl FnOnce(AsyncWorker) -> F,
-) -> Result<(&'static Gateway<A>, &'static App)>
-where
-    F: Future<Output = Result<A>>,
-    A: Application,
-{
-    let gateway = Gateway::new(worker, set_up(worker).await?);
-    let app =
-        App::for_service(*worker, gateway, mount::take_routers(), worker.routed_listeners()?)?;
-    let app = Box::leak(Box::new(app));
-    mount::serve_through(app);
-    Ok((gateway, app))
-}
-
-/// Runs `set_up`, and serves its service until the worker has drained.
-pub fn serve<F, A>(worker: Worker, set_up: impl FnOnce(AsyncWorker) -> F) -> Result<()>
-where
-    F: Future<Output = Result<A>>,
-    A: Application,
-{
-    let Runtime { runtime, local, worker } = Runtime::new(worker)?;
-    tolerate_task_panics(|| task::try_id().is_some_and(|id| ENGINE_TASK.get() != Some(&id)));
-    let outcome = local.block_on(&runtime, async {
-        let (gateway, app) = prepare(worker, set_up).await?;
-        worker.readiness().await?;
-        // A handler may ask for the task that it is in.
-        task::spawn_local(run_engine(gateway, app)).await?
-    });
-    drop(local);
-    // The tasks and the hooks outlast the engine, and need the runtime.
-    worker.enter(Phase::Cleanup);
-    std::thread::Builder::new()
-        .name("runtime".into())
-        .spawn(move || runtime.block_on(pending::<()>()))?;
-    outcome
-}
-
-async fn run_engine<A: Application>(gateway: &'static Gateway<A>, app: &'static App) -> Result<()> {
-    let _ = ENGINE_TASK.set(task::id());
-    let worker = gateway.worker;
-    let mut intake = worker.open_intake_for_reactor(&[Feature::Http2])?;
-    let own_waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    let mut reactor = Reactor::<Http>::in_task(&intake, app, Http::hooks(app), own_waker)?;
-    let (events, sockets) = (watch(&intake)?, watch(&reactor)?);
-    let mut alarm = Alarm { sleep: worker.sleep(Default::default()), due: None };
-    let mut blocking_jobs = pin!(blocking::finish_jobs());
-
-    poll_fn(|context| {
-        // Both now, before the handlers use up the task's budget.
-        let (has_events, has_io) = (has_fired(&events, context), has_fired(&sockets, context));
-        while has_events && let Some(event) = intake.next_event() {
-            match event {
-                Event::Phase(Phase::Cleanup) => return Poll::Ready(cut(&mut reactor, &intake)),
-                Event::Phase(phase) => worker.enter(phase),
-                _ => {}
-            }
-            reactor.handle(event, &intake);
-        }
-        if has_io || reactor.deadline().is_some_and(|due| due <= Moment::now()) {
-            reactor.turn(&intake)?;
-        }
-        // Without budget, each future would only ask to be polled again.
-        reactor.turn_to_mail(coop::has_budget_remaining, &intake);
-
-        if intake.is_exhausted() && reactor.is_empty() {
-            gateway.drop_application();
-            return blocking_jobs.as_mut().poll(context).map(Ok);
-        }
-        alarm.set(reactor.deadline(), context);
-        Poll::Pending
-    })
-    .await
-}
-
-fn cut(reactor: &mut Reactor<Http>, intake: &Intake) -> Result<()> {
-    let mut cut = reactor.cut();
-    cut.requests = cut.requests.max(blocking::unfinished_jobs());
-    intake.report_cut(cut);
-    Ok(())
-}
-
-/// Wakes the task by a deadline. It may ring early, so that putting a deadline off costs nothing.
-struct Alarm {
-    sleep: Pin<Box<Sleep>>,
-    due: Option<Moment>,
-}
-
-impl Alarm {
-    fn set(&mut self, deadline: Option<Moment>, context: &mut Context<'_>) {
-        let (Some(deadline), now) = (deadline, Moment::now()) else { return };
-        self.due.take_if(|_| self.sleep.is_elapsed());
-        if deadline <= now {
-            // The other tasks and their sockets get their turn first.
-            let _ = pin!(task::yield_now()).poll(context);
-        } else if self.due.is_none_or(|due| deadline < due) {
-            self.due = Some(deadline);
-            self.sleep.as_mut().reset(Instant::now() + (deadline - now));
-            // Without budget it would not keep the waker, and it is not polled again.
-            if pin!(task::unconstrained(self.sleep.as_mut())).poll(context).is_ready() {
-                context.waker().wake_by_ref();
-            }
-        }
-    }
-}
-
-fn watch(source: impl AsFd) -> std::io::Result<AsyncFd<OwnedFd>> {
-    // It is deprecated for a descriptor that could be closed while it is registered. This copy cannot.
-    #[allow(deprecated)]
-    AsyncFd::with_interest(source.as_fd().try_clone_to_owned()?, Interest::READABLE)
-}
-
-/// Whether a descriptor has become readable since the last call. The next time wakes the task.
-fn has_fired(descriptor: &AsyncFd<OwnedFd>, context: &mut Context<'_>) -> bool {
-    let mut has_fired = false;
-    while let Poll::Ready(Ok(mut ready)) = descriptor.poll_read_ready(context) {
-        ready.clear_ready();
-        has_fired = true;
-    }
-    has_fired
 }

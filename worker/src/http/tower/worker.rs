@@ -1,48 +1,92 @@
 //! The worker's handle, with hooks and tasks that are async.
 
-use std::collections::BTreeMap;
+use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::{Pin, pin};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use http::StatusCode;
-use tokio::runtime::Handle;
+use tine_shared::Moment;
+use tine_shared::message::heartbeat_interval;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
-use super::catch_future;
-use crate::http::tower::routes::{Presence, Routed};
-use crate::{Listener, Phase, Result, RouteMeter, Serial, SerialError, TaskScope, Worker};
+use super::blueprint::Additions;
+use super::counted::{Counted, OWN_TASKS};
+use super::{catch_future, placement};
+use crate::process::lifecycle::AsyncRuntime;
+use crate::{Phase, Result, Serial, SerialError, TaskScope, Worker, lock};
 
 /// How often a singleton's lease is looked at.
 const LEASE_CHECK: Duration = Duration::from_millis(100);
 
 /// A [`Worker`] whose hooks, tasks and timers are futures, which run on the worker's runtime.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct AsyncWorker(&'static Inner);
 
-#[derive(Debug)]
 struct Inner {
     worker: Worker,
     runtime: Handle,
     phase: watch::Sender<Phase>,
-    listener_routes: Mutex<BTreeMap<String, Routed<axum::Router>>>,
-    /// A listener that has been given routes twice.
-    repeated: OnceLock<String>,
+    additions: Mutex<Additions>,
+    /// How many tasks [`AsyncWorker::spawn`] has alive.
+    jobs: AtomicUsize,
+    /// When the runtime should next show that it runs tasks.
+    pulse_due: Mutex<Option<Moment>>,
+}
+
+impl AsyncRuntime for Inner {
+    fn enter(&self, phase: Phase) {
+        self.phase.send_replace(phase);
+    }
+
+    fn longest_hold(&self) -> Option<(Moment, String)> {
+        let of_all =
+            lock(&self.pulse_due).map(|due| (due, "its runtime has run no task".to_owned()));
+        let name = |(since, route)| (since, format!("a handler of {route} has held its thread"));
+        placement::oldest_poll().map(name).into_iter().chain(of_all).min()
+    }
+
+    fn jobs(&self) -> usize {
+        self.jobs.load(SeqCst)
+    }
 }
 
 impl AsyncWorker {
-    pub(crate) fn new(worker: Worker, runtime: Handle) -> Self {
-        Self(Box::leak(Box::new(Inner {
-            worker,
-            runtime,
-            phase: watch::Sender::new(Phase::Serving),
-            repeated: OnceLock::new(),
-            listener_routes: Mutex::default(),
-        })))
+    pub(super) fn new(worker: Worker, runtime: Handle) -> Self {
+        let (additions, jobs, pulse_due) = Default::default();
+        let phase = watch::Sender::new(Phase::Serving);
+        let inner =
+            Box::leak(Box::new(Inner { worker, runtime, phase, additions, jobs, pulse_due }));
+        let _ = worker.0.lifecycle.runtime.set(inner);
+        Self(inner)
+    }
+
+    /// Starts `job` at once, as `tokio::spawn` does. A stop or a reload waits for it, as for a request.
+    pub fn spawn<T: Send + 'static>(
+        self,
+        job: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.spawn_counted(&self.0.jobs, job)
+    }
+
+    fn spawn_counted<T: Send + 'static>(
+        self,
+        count: &'static AtomicUsize,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        let counted = Counted::new(count);
+        self.0.runtime.spawn(async {
+            let _counted = counted;
+            task.await
+        })
     }
 
     /// Like [`Worker::on_stop`]. The future is not polled before then.
@@ -100,40 +144,39 @@ impl AsyncWorker {
         self.0.worker.singleton_every(name, period, tick);
     }
 
-    /// Gives the listeners called `name` routes of their own, as [`Router::listener`](crate::Router::listener)
-    /// does. Call it during set-up. The application's middleware does not apply to them.
-    pub fn listener(self, name: &str, routes: axum::Router) {
-        if self.listener_routes().insert(name.to_owned(), Routed::new(routes, *self)).is_some() {
-            let _ = self.0.repeated.set(name.to_owned());
-        }
+    pub(super) fn additions(self) -> &'static Mutex<Additions> {
+        &self.0.additions
     }
 
-    pub(crate) fn routes_of(
-        self,
-        listener: Listener,
-        path: &str,
-    ) -> Option<(axum::Router, Option<&'static RouteMeter>)> {
-        Some(self.listener_routes().get(listener.name())?.for_path(path))
+    /// Whether tasks run beside the event loops, and not on the thread of the only one.
+    pub(super) fn has_runtime_threads(self) -> bool {
+        self.0.runtime.runtime_flavor() == RuntimeFlavor::MultiThread
     }
 
-    pub(crate) fn has_health_route(self, listener: Listener, path: &str) -> bool {
-        let routes = self.listener_routes();
-        routes.get(listener.name()).is_some_and(|routes| routes.presence(path) == Presence::Present)
+    pub(super) fn jobs(self) -> usize {
+        self.0.jobs()
     }
 
-    pub(crate) fn routed_listeners(self) -> Result<Vec<String>> {
-        match self.0.repeated.get() {
-            Some(name) => Err(format!("the listener {name} has been given routes twice").into()),
-            None => Ok(self.listener_routes().keys().cloned().collect()),
-        }
+    /// How many tasks are alive that nothing else waits for.
+    pub(super) fn applications_tasks(self) -> usize {
+        let known = self.jobs() + OWN_TASKS.load(SeqCst);
+        self.0.runtime.metrics().num_alive_tasks().saturating_sub(known)
     }
 
-    pub(crate) fn drop_listener_routes(self) {
-        self.listener_routes().clear();
-    }
-
-    fn listener_routes(self) -> MutexGuard<'static, BTreeMap<String, Routed<axum::Router>>> {
-        self.0.listener_routes.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Has a task show that the runtime is not stuck, and call `each_time`, until the drain.
+    pub(super) fn keep_pulse(self, each_time: impl Fn() + Send + 'static) {
+        let interval = heartbeat_interval(self.settings().worker_timeout);
+        self.spawn_counted(&OWN_TASKS, async move {
+            loop {
+                // Otherwise the master's watchdog sees it.
+                *lock(&self.0.pulse_due) =
+                    self.has_runtime_threads().then(|| Moment::now() + interval);
+                self.sleep(interval).await;
+                if !self.stop_token().is_set() {
+                    each_time();
+                }
+            }
+        });
     }
 
     /// Ends once this worker has begun to drain or to retire.
@@ -143,10 +186,6 @@ impl AsyncWorker {
 
     pub(crate) async fn reaches(self, phase: Phase) {
         let _ = self.0.phase.subscribe().wait_for(|current| *current >= phase).await;
-    }
-
-    pub(crate) fn enter(self, phase: Phase) {
-        self.0.phase.send_replace(phase);
     }
 
     /// A timer on the worker's runtime, from whichever thread.
@@ -195,7 +234,7 @@ impl AsyncWorker {
     ) -> Result<Option<T>> {
         let (done, outcome) = mpsc::sync_channel(1);
         let scope = TaskScope::current();
-        let running = self.0.runtime.spawn(async move {
+        let running = self.spawn_counted(&OWN_TASKS, async move {
             let mut future = pin!(future);
             let scoped = pin!(poll_fn(|context| scope.enter(|| future.as_mut().poll(context))));
             drop(done.send(catch_future(scoped).await));
@@ -237,6 +276,12 @@ impl<S: 'static> SerialExt<S> for Serial<S> {
                 Ok(Err(_)) => Err(StatusCode::SERVICE_UNAVAILABLE),
             }
         }
+    }
+}
+
+impl fmt::Debug for AsyncWorker {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.worker.fmt(out)
     }
 }
 

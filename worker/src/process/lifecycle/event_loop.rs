@@ -16,8 +16,8 @@ use signal_hook_mio::v1_0::Signals;
 use tine_shared::journal::{self, Causes};
 use tine_shared::lines::LineReader;
 use tine_shared::message::{Command, Deadline, LINE_LIMIT, Report, Restart, Summary};
-use tine_shared::scoreboard::Stage;
-use tine_shared::{Moment, log_file, note, sys};
+use tine_shared::scoreboard::{Row, Stage};
+use tine_shared::{Moment, count, log_file, note, sys};
 
 use super::stuck::{self, StuckRequests};
 use super::vitals::Vitals;
@@ -127,6 +127,14 @@ impl LifecycleThread {
             self.wake_subscriptions();
 
             let now = Moment::now();
+            if stuck::is_runtime_beyond_hope(self.worker, now)
+                && let Some(ending) = &mut self.ending
+            {
+                ending.deadline.cut_at = ending.deadline.cut_at.min(now);
+            }
+            // Or the watchdog would take a loop that is done for one that is stuck.
+            let ended = self.worker.loops().filter(|each| each.0.has_ended.load(SeqCst));
+            ended.for_each(|each| each.0.row.heartbeat.add(1));
             if let Some(ending) = self.ending
                 && ending.end_streams_at().is_some_and(|at| at <= now)
             {
@@ -155,7 +163,7 @@ impl LifecycleThread {
             }
             waiters.wake_for_news();
         }
-        if self.ending.is_some() && self.worker.0.row.active_requests.get() == 0 {
+        if self.ending.is_some() && self.worker.sum(|row| row.active_requests.get()) == 0 {
             waiters.wake_all();
         }
     }
@@ -174,16 +182,16 @@ impl LifecycleThread {
     }
 
     fn obey(&mut self, command: Command) {
-        let orders = &self.shared.orders;
+        let worker = self.worker;
         match command {
             Command::Promote => {
                 self.is_promoted = true;
-                orders.send(Order::Promote);
+                worker.order_all(Order::Promote);
             }
-            Command::Sample => orders.send(Order::Sample),
-            Command::Ping => orders.send(Order::Ping),
-            Command::Try => orders.send(Order::Try),
-            Command::CloseListener { id } => orders.send(Order::CloseListener(id)),
+            Command::Sample => worker.order_all(Order::Sample),
+            Command::Ping => worker.order_all(Order::Ping),
+            Command::Try => worker.0.orders.send(Order::Try),
+            Command::CloseListener { id } => worker.order_all(Order::CloseListener(id)),
             Command::LameDuck => self.enter(Phase::LameDuck),
             Command::Retire(deadline) => self.begin_ending(Phase::Retire, deadline),
             Command::Drain(deadline) => self.begin_ending(Phase::Drain, deadline),
@@ -204,7 +212,7 @@ impl LifecycleThread {
             ending.has_ended_streams = true;
             self.shared.must_streams_end.store(true, SeqCst);
             self.worker.0.cluster.waiters.wake_all();
-            self.shared.orders.send(Order::EndStreams(break_at));
+            self.worker.order_all(Order::EndStreams(break_at));
         }
     }
 
@@ -212,7 +220,7 @@ impl LifecycleThread {
         note!(Warn, "the master is gone: draining");
         self.is_orphan = true;
         self.worker.scoreboard().header.stopping.set(1);
-        self.shared.orders.send(Order::Orphaned);
+        self.worker.order_all(Order::Orphaned);
         self.begin_ending(Phase::Drain, self.own_deadline());
     }
 
@@ -227,13 +235,15 @@ impl LifecycleThread {
     fn enter(&mut self, phase: Phase) {
         if phase > self.phase {
             self.phase = phase;
-            self.shared.orders.send(Order::Enter(phase));
-            match phase {
-                Phase::Serving | Phase::LameDuck => {}
-                Phase::Retire => self.worker.0.row.set_stage(Stage::Retiring),
-                Phase::Drain => self.worker.0.row.set_stage(Stage::Draining),
-                Phase::Cleanup => self.worker.0.row.set_stage(Stage::Cleanup),
-            }
+            self.worker.order_all(Order::Enter(phase));
+            self.shared.runtime.get().inspect(|runtime| runtime.enter(phase));
+            let stage = match phase {
+                Phase::Serving | Phase::LameDuck => return,
+                Phase::Retire => Stage::Retiring,
+                Phase::Drain => Stage::Draining,
+                Phase::Cleanup => Stage::Cleanup,
+            };
+            self.worker.0.rows.iter().for_each(|row| row.set_stage(stage));
         }
     }
 
@@ -312,8 +322,12 @@ impl LifecycleThread {
         self.worker.0.row.tasks.set(self.running_tasks.len() as u64);
     }
 
+    fn jobs(&self) -> usize {
+        self.shared.runtime.get().map_or(0, |runtime| runtime.jobs())
+    }
+
     fn cleanup_at(&self, ending: Ending) -> Moment {
-        if self.has_engine_ended && self.running_tasks.is_empty() {
+        if self.has_engine_ended && self.running_tasks.is_empty() && self.jobs() == 0 {
             ending.since
         } else if self.shared.is_ready.load(SeqCst) {
             ending.deadline.cut_at
@@ -327,6 +341,9 @@ impl LifecycleThread {
         let Cut { requests: cut_requests, connections: cut_connections } = self.cut();
         let mut failures = std::mem::take(&mut self.failures);
         failures.extend(self.running_tasks.iter().map(|name| format!("{name} was cut")));
+        if let jobs @ 1.. = self.jobs() {
+            failures.push(format!("cut {} of worker.spawn", count(jobs, "job")));
+        }
         failures.extend(hooks::run(std::mem::take(&mut *lock(&self.shared.hooks)), until));
         failures.iter().for_each(|failure| note!(Error, "{failure}"));
 
@@ -353,10 +370,12 @@ impl LifecycleThread {
 
     /// Has the engine cut what is open.
     fn cut(&mut self) -> Cut {
-        let row = self.worker.0.row;
         // A stuck engine cannot say which of its connections were in use.
-        let all_open =
-            Cut { requests: row.active_requests.get(), connections: row.connections.get() };
+        let open = |row: &Row| Cut {
+            requests: row.active_requests.get(),
+            connections: row.connections.get(),
+        };
+        let all_open: Vec<_> = self.worker.0.rows.iter().map(open).collect();
         stuck::name_those_cut(self.worker);
         self.enter(Phase::Cleanup);
         let patience = Moment::now() + CUT_PATIENCE;
@@ -366,6 +385,8 @@ impl LifecycleThread {
             };
             self.on_news(news);
         }
-        self.shared.cut.get().copied().unwrap_or(all_open)
+        let cuts =
+            self.worker.loops().zip(all_open).map(|(each, open)| lock(&each.0.cut).unwrap_or(open));
+        cuts.fold(Cut::default(), Cut::plus)
     }
 }

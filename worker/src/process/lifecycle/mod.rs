@@ -28,8 +28,10 @@ pub(crate) use vitals::require_memory_within_limit;
 use super::panics;
 use crate::{Engine, Result, Worker, catch_handler, lock};
 
-/// The event loop has the stack that `ulimit -s` gives a main thread, but no more than this.
-const STACK_LIMIT: u64 = 256 << 20;
+/// For a thread that runs handlers: what `ulimit -s` gives a main thread, within reason.
+pub(crate) fn stack_size() -> Result<usize> {
+    Ok(getrlimit(Resource::RLIMIT_STACK)?.0.min(256 << 20) as usize)
+}
 
 /// A hook or a task.
 pub(crate) type Callback = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -60,7 +62,26 @@ pub struct Cut {
     pub connections: u64,
 }
 
-/// From the lifecycle thread to the engine's intake.
+impl Cut {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            requests: self.requests + other.requests,
+            connections: self.connections + other.connections,
+        }
+    }
+}
+
+/// An async runtime beside the event loops, as the lifecycle thread sees it.
+pub(crate) trait AsyncRuntime: Sync {
+    /// The worker has entered a phase.
+    fn enter(&self, phase: Phase);
+    /// What has kept one of its threads for longest, and since when.
+    fn longest_hold(&self) -> Option<(Moment, String)>;
+    /// The jobs of the application's that the worker waits for, as for requests.
+    fn jobs(&self) -> usize;
+}
+
+/// From the lifecycle thread to an event loop's intake.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Order {
     Enter(Phase),
@@ -94,7 +115,7 @@ pub(crate) struct Line<T> {
 
 impl<T> Line<T> {
     /// It needs no limit: only the master's commands and the application's own calls fill it.
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let (sender, receiver) = unbounded();
         Ok(Self {
             sender,
@@ -115,33 +136,43 @@ impl<T> Line<T> {
 
 /// What the lifecycle thread shares with the others.
 pub(crate) struct Lifecycle {
-    pub orders: Line<Order>,
     news: Line<News>,
     pub stop: Latch,
     /// Set once what could go on for ever has been told to end.
     pub must_streams_end: AtomicBool,
     pub broken_streams: AtomicU64,
-    is_ready: AtomicBool,
+    pub is_ready: AtomicBool,
     hooks: Mutex<Vec<(String, Callback)>>,
-    pub cut: OnceLock<Cut>,
+    pub runtime: OnceLock<&'static dyn AsyncRuntime>,
 }
 
 impl Lifecycle {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            orders: Line::new()?,
             news: Line::new()?,
             stop: Latch::default(),
             must_streams_end: AtomicBool::new(false),
             broken_streams: AtomicU64::new(0),
             is_ready: AtomicBool::new(false),
             hooks: Mutex::default(),
-            cut: OnceLock::new(),
+            runtime: OnceLock::new(),
         })
     }
 
     pub fn add_hook(&self, name: String, hook: Callback) {
         lock(&self.hooks).push((name, hook));
+    }
+
+    /// It runs after all others, whenever they are added.
+    pub fn add_last_hook(&self, name: String, hook: Callback) {
+        lock(&self.hooks).insert(0, (name, hook));
+    }
+
+    pub fn end_engine(&self, worker: Worker, outcome: Result<()>) {
+        if let Err(error) = &outcome {
+            worker.report_trouble(&Causes(&**error).to_string());
+        }
+        self.news.send(News::EngineEnded(outcome));
     }
 
     pub fn add_task(&self, name: String, task: Callback) {
@@ -153,8 +184,9 @@ impl Lifecycle {
         vitals::measure_memory(worker);
         self.is_ready.store(true, SeqCst);
         if !self.stop.is_set() {
-            worker.0.row.set_stage(Stage::Serving);
+            worker.0.rows.iter().for_each(|row| row.set_stage(Stage::Serving));
         }
+        worker.loops().for_each(|each| each.0.orders.ring());
         worker.report(&Report::Ready);
     }
 }
@@ -171,8 +203,7 @@ pub(crate) fn run(
 ) -> Result<Infallible> {
     let lifecycle = event_loop::LifecycleThread::new(worker, commands, log)?;
     panics::replace_on_panic(worker);
-    let stack = getrlimit(Resource::RLIMIT_STACK)?.0.min(STACK_LIMIT);
-    let thread = thread::Builder::new().name("event loop".into()).stack_size(stack as usize);
+    let thread = thread::Builder::new().name("event loop".into()).stack_size(stack_size()?);
     Ok(sys::run_on_new_thread(thread, move || run_engine(worker, engine), || lifecycle.run())?)
 }
 
@@ -181,10 +212,7 @@ fn run_engine(worker: Worker, engine: Engine) {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| engine(worker)));
     let outcome =
         outcome.unwrap_or_else(|panic| catch_handler(|| std::panic::resume_unwind(panic)));
-    if let Err(error) = &outcome {
-        worker.report_trouble(&Causes(&**error).to_string());
-    }
-    worker.0.lifecycle.news.send(News::EngineEnded(outcome));
+    worker.0.lifecycle.end_engine(worker, outcome);
     loop {
         thread::park();
     }

@@ -91,6 +91,22 @@ fn replace_if_clogged(requests: &[Listed], limit: Duration, worker: Worker, now:
     }
 }
 
+/// The master's watchdog sees only the event loops, which go on beside a runtime that is stuck. So they can still
+/// hand their connections to a successor. Returns whether they have had long enough for that.
+pub(super) fn is_runtime_beyond_hope(worker: Worker, now: Moment) -> bool {
+    let hold = worker.0.lifecycle.runtime.get().and_then(|runtime| runtime.longest_hold());
+    let Some(((since, what), limit)) = hold.zip(worker.settings().worker_timeout) else {
+        return false;
+    };
+    if now - since >= limit && !worker.stop_token().is_set() {
+        worker.ask_for_successor(
+            Restart::Watchdog,
+            &format!("{what} for {limit:?} (see --worker-timeout)"),
+        );
+    }
+    (now - since) / 2 >= limit
+}
+
 /// The worker's time is up.
 pub(super) fn name_those_cut(worker: Worker) {
     let requests = worker.listed_requests();

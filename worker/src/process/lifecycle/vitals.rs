@@ -75,6 +75,6 @@ pub(super) fn measure_memory(worker: Worker) -> Option<u64> {
         line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok()).unwrap_or(0)
             << 10
     };
-    worker.0.row.memory.set(bytes("Pss:"));
+    worker.0.rows[0].memory.set(bytes("Pss:"));
     Some(bytes("Private_Dirty:") + bytes("SwapPss:"))
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
@@ -110,12 +111,13 @@ fn set_up(
     journal::become_worker();
     journal::count_losses_in(&worker.0.row.lost_log_lines);
     worker.clear_gauges();
+    let listeners = listeners.into_iter().map(|listener| Arc::new(listener.into()));
     *lock(&worker.0.supply) = Some(Supply {
-        queue_sender: sender.into(),
-        queue_receiver: receiver.into(),
-        broadcast_bell: bell.into(),
-        samples: samples.into(),
-        listeners: spawn.listeners.into_iter().zip(listeners.into_iter().map(Into::into)).collect(),
+        queue_sender: Arc::new(sender.into()),
+        queue_receiver: Arc::new(receiver.into()),
+        broadcast_bell: Arc::new(bell.into()),
+        samples: Arc::new(samples.into()),
+        listeners: spawn.listeners.into_iter().zip(listeners).collect(),
     });
     Ok((worker, commands.into(), log))
 }

@@ -57,15 +57,19 @@ impl Exchange {
         self.end_body(Err(rules::body_cut_short()), link);
     }
 
+    pub fn watch_for_silence(&mut self, link: &mut Link<'_, Http>) {
+        if matches!(&self.answer, Answer::Sending(sending, _) if sending.body.endless.is_some()) {
+            self.keep_watch(link);
+        }
+    }
+
     /// Frees what waits for a client that has gone, and sets the timer.
     pub(super) fn keep_watch(&mut self, link: &mut Link<'_, Http>) {
         if let Some(hang_up) = link.hang_up().or(self.has_input_ended.then_some(HangUp::Finished)) {
             self.on_hang_up(hang_up, link);
         }
-        let end_at = match &self.answer {
-            Answer::Sending(sending, _) => {
-                sending.body.endless.and_then(|endless| endless.end_at(link))
-            }
+        let end_at = match &mut self.answer {
+            Answer::Sending(sending, _) => sending.body.end_at(link),
             _ => None,
         };
         let due =

@@ -23,7 +23,7 @@ use crate::http::request::service::Outcome;
 use crate::http::request::tally::Tally;
 use crate::http::request::upload::Upload;
 use crate::http::response::IntoResponse;
-use crate::http::stream::ending::{Endless, count_broken_off};
+use crate::http::stream::ending::{calls_end_at, count_broken_off};
 use crate::http::{Http, rules};
 use crate::{ActiveRequest, Caller, Link, Listing};
 
@@ -254,10 +254,8 @@ impl Exchange {
             false => Poll::Pending,
         };
         // A client that streams its messages may have no response until it has sent the last.
-        let is_streaming = self
-            .inbound
-            .as_ref()
-            .is_some_and(|inbound| Endless::Grpc.must_end(link) && inbound.feed.may_rest());
+        let is_streaming = calls_end_at(link).is_some_and(|end| end <= link.now())
+            && self.inbound.as_ref().is_some_and(|inbound| inbound.feed.may_rest());
         let outcome = match polled {
             Poll::Ready(outcome) => outcome,
             Poll::Pending if call.due.is_some_and(|due| due <= link.now()) => {
@@ -297,19 +295,24 @@ impl Exchange {
         }
     }
 
-    pub fn deadline(&self, link: &Link<'_, Http>) -> Option<Moment> {
-        let of_answer = match &self.answer {
+    pub fn deadline(&mut self, link: &mut Link<'_, Http>) -> Option<Moment> {
+        let of_answer = match &mut self.answer {
             Answer::Waiting(call) | Answer::Running(call) | Answer::Detached(call) => call.due,
-            Answer::Sending(body) => body.endless.and_then(|endless| endless.end_at(link)),
+            Answer::Sending(body) => body.end_at(link),
             Answer::Sent => None,
         };
         let of_body = self.inbound.as_ref().and_then(|inbound| inbound.due);
-        let of_calls = Endless::Grpc.end_at(link).filter(|&end| end > link.now());
+        let of_calls = calls_end_at(link).filter(|&end| end > link.now());
         [of_answer, of_body, of_calls].into_iter().flatten().min()
     }
 
     pub fn has_begun(&self) -> bool {
         !matches!(self.answer, Answer::Waiting(_)) && !self.is_over()
+    }
+
+    /// Whether its handler waits for a thread of the runtime, or takes its first step on one.
+    pub fn is_queued(&self) -> bool {
+        matches!(&self.answer, Answer::Running(call) if call.is_queued)
     }
 
     pub fn is_over(&self) -> bool {

@@ -15,7 +15,7 @@ use crate::http::request::budget::Account;
 use crate::http::request::grpc;
 use crate::http::request::outbound::{Extent, FRAME_LIMIT, Outbound, Piece};
 use crate::http::response::Response;
-use crate::http::stream::ending::{Endless, count_broken_off};
+use crate::http::stream::ending::{Kind, count_broken_off};
 
 impl Exchange {
     pub(super) fn give_to_session(
@@ -106,7 +106,7 @@ impl Exchange {
         link: &mut Link<'_, Http>,
     ) {
         let Answer::Sending(body) = &mut self.answer else { return };
-        let must_end = body.endless.is_some_and(|endless| endless.must_end(link));
+        let must_end = body.end_at(link).is_some_and(|end| end <= link.now());
         // Otherwise its source has the waker, and has not woken it.
         if !is_woken && !must_end && body.held() == 0 && body.sent > 0 {
             return;
@@ -140,7 +140,9 @@ impl Exchange {
             Piece::Data(_) | Piece::Pending => {
                 count_broken_off(link);
                 // Trailers in the middle of a message would look like a fault of the server's.
-                if body.endless == Some(Endless::Grpc) && body.held() == 0 {
+                if body.endless.as_ref().is_some_and(|endless| endless.kind == Kind::Grpc)
+                    && body.held() == 0
+                {
                     self.tally.grpc_status = Some(grpc::UNAVAILABLE);
                     let status = (grpc::STATUS, HeaderValue::from(u16::from(grpc::UNAVAILABLE)));
                     self.send_trailers(HeaderMap::from_iter([status]), outlet, link);

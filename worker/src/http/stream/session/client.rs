@@ -140,6 +140,11 @@ impl<S: Session> Client<'_, S> {
         self.link.waker()
     }
 
+    /// Runs `work` to its end on this event loop, even if the stream ends first. Only a tower service can.
+    pub(crate) fn spawn_on_loop(&self, work: impl Future<Output = ()> + 'static) {
+        self.link.context().service().inspect(|service| service.spawn(Box::pin(work), None));
+    }
+
     /// Holds messages and broadcasts back, or lets them come again.
     pub(crate) fn hold_input(&mut self, is_held: bool) {
         match self.state.ending {

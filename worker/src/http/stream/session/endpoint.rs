@@ -42,7 +42,20 @@ impl<S: Session, E: Into<Error>> IntoSession for Result<S, E> {
     }
 }
 
-type Open<S> = Box<dyn Fn(&Request) -> Result<S>>;
+/// `Send + Sync` with the feature `tower`, since a worker's event loops then share their sessions' routes.
+#[cfg(feature = "tower")]
+pub trait SharedByLoops: Send + Sync {}
+#[cfg(feature = "tower")]
+impl<T: Send + Sync> SharedByLoops for T {}
+
+/// Any type, since a worker has one event loop.
+#[cfg(not(feature = "tower"))]
+pub trait SharedByLoops {}
+#[cfg(not(feature = "tower"))]
+impl<T> SharedByLoops for T {}
+
+trait OpenFn<S>: Fn(&Request) -> Result<S> + SharedByLoops {}
+impl<S, F: Fn(&Request) -> Result<S> + SharedByLoops> OpenFn<S> for F {}
 
 /// What a session has besides its callbacks, if it drives a future.
 pub(crate) struct Polling<S: Session> {
@@ -57,7 +70,7 @@ pub(crate) struct Polling<S: Session> {
 pub struct Endpoint<S: Session> {
     pub(super) context: S::Context,
     pub(crate) polling: Option<Polling<S>>,
-    open: Open<S>,
+    open: Box<dyn OpenFn<S>>,
     is_websocket: bool,
     subprotocols: Vec<String>,
 }
@@ -69,7 +82,7 @@ impl<S: Session> Endpoint<S> {
     /// check the `origin` header in `open`.
     pub fn websocket<R: IntoSession<Session = S>>(
         context: S::Context,
-        open: impl Fn(&Request) -> R + 'static,
+        open: impl Fn(&Request) -> R + SharedByLoops + 'static,
     ) -> Self {
         let open = Box::new(move |request: &Request| open(request).into_session());
         Self { context, polling: None, open, is_websocket: true, subprotocols: Vec::new() }
@@ -78,7 +91,7 @@ impl<S: Session> Endpoint<S> {
     /// A stream of server-sent events. `open` makes each connection's session, on the event loop.
     pub fn sse<R: IntoSession<Session = S>>(
         context: S::Context,
-        open: impl Fn(&Request) -> R + 'static,
+        open: impl Fn(&Request) -> R + SharedByLoops + 'static,
     ) -> Self {
         Self { is_websocket: false, ..Self::websocket(context, open) }
     }
@@ -89,11 +102,11 @@ impl<S: Session> Endpoint<S> {
     }
 }
 
-impl<S: Session> Handler for Endpoint<S> {}
+impl<S: Session<Context: SharedByLoops>> Handler for Endpoint<S> {}
 
-impl<S: Session> crate::http::router::handler::Erase for Endpoint<S> {
+impl<S: Session<Context: SharedByLoops>> crate::http::router::handler::Erase for Endpoint<S> {
     fn erase(self) -> Erased {
-        Erased(Action::Session(Box::new(self)))
+        Erased(Action::Session(Box::leak(Box::new(self))))
     }
 }
 
@@ -106,7 +119,7 @@ impl<S: Session> fmt::Debug for Endpoint<S> {
 }
 
 /// An [`Endpoint`] of any type.
-pub(crate) trait Opener {
+pub(crate) trait Opener: SharedByLoops {
     /// The name of its session's type.
     fn kind(&self) -> &'static str;
 
@@ -121,7 +134,7 @@ pub(crate) trait Opener {
     ) -> Result<Box<dyn Stream>>;
 }
 
-impl<S: Session> Opener for Endpoint<S> {
+impl<S: Session<Context: SharedByLoops>> Opener for Endpoint<S> {
     fn kind(&self) -> &'static str {
         std::any::type_name::<S>()
     }

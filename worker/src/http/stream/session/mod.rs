@@ -16,8 +16,8 @@ mod tests;
 mod websocket;
 
 pub use client::{Client, Handle};
-pub(crate) use endpoint::Opener;
 pub use endpoint::{Endpoint, IntoSession};
+pub(crate) use endpoint::{Opener, SharedByLoops};
 pub(crate) use live::SavedStream;
 pub use message::{Closed, Message};
 pub(crate) use mounting::{Mounted, restore};
@@ -42,7 +42,8 @@ pub(crate) use {endpoint::Polling, sse::END_MARK};
 /// one closes the connection, with code 1011.
 #[allow(unused_variables)]
 pub trait Session: Serialize + DeserializeOwned + 'static {
-    /// What the worker gave to the [`Endpoint`], such as a database pool. Often `()`.
+    /// What the worker gave to the [`Endpoint`], such as a database pool. Often `()`. With the feature `tower`,
+    /// a worker's event loops share it, so it has to be `Send + Sync`.
     type Context: 'static;
 
     /// The stream has opened.

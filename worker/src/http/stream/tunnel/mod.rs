@@ -11,9 +11,9 @@ use tine_shared::scoreboard::ConnectionKind;
 
 use crate::http::Http;
 use crate::http::stream::Stream;
-use crate::http::stream::ending::Endless;
+use crate::http::stream::ending::{Endless, Kind};
 use crate::http::stream::session::{CLOSE_PATIENCE, write_departure};
-use crate::{HangUp, Link, Phase};
+use crate::{HangUp, Link};
 
 pub(crate) struct Tunnel {
     pipe: Pipe,
@@ -39,7 +39,7 @@ impl Tunnel {
         let websocket = is_websocket.then(|| WebSocket {
             inbound: Frames::default(),
             outbound: Frames::default(),
-            closing: Closing::NotYet(Endless::WebSocket(None)),
+            closing: Closing::NotYet(Endless::new(Kind::WebSocket)),
         });
         Self { pipe, websocket }
     }
@@ -68,17 +68,10 @@ impl WebSocket {
     /// Pings go on for ever, and are no messages.
     fn end_if_due(&mut self, has_message: bool, link: &mut Link<'_, Http>) {
         if let Closing::NotYet(endless) = &mut self.closing {
-            match endless {
-                Endless::WebSocket(Some((_, quiet_since))) if has_message => {
-                    *quiet_since = link.now()
-                }
-                Endless::WebSocket(stopping @ None) if link.phase() == Phase::Drain => {
-                    *stopping = Some((link.next_close_delay(), link.now()));
-                }
-                _ => {}
-            }
-            if !endless.must_end(link) {
-                return link.set_timer(endless.end_at(link));
+            endless.has_message |= has_message;
+            let end_at = endless.end_at(link);
+            if end_at.is_none_or(|end| link.now() < end) {
+                return link.set_timer(end_at);
             }
             self.closing = Closing::AfterFrame;
             link.mark_parting();

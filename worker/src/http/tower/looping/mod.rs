@@ -46,7 +46,7 @@ fn take_state<T: Send + 'static>(request: &crate::Request) -> Result<Looping<T>>
     Ok(Looping::new(opening.ok_or("its handler has not opened it")?.0))
 }
 
-type Run<T> = Box<dyn Fn(Socket<T>) -> Loop>;
+type Run<T> = Box<dyn Fn(Socket<T>) -> Loop + Send + Sync>;
 type MakeEndpoint<T> =
     fn(Run<T>, fn(&crate::Request) -> Result<Looping<T>>) -> Endpoint<Looping<T>>;
 
@@ -60,7 +60,7 @@ impl AsyncWorker {
         path: &str,
         state: S,
         open: impl Handler<X, S>,
-        run: impl Fn(Socket<T>, State<S>) -> F + 'static,
+        run: impl Fn(Socket<T>, State<S>) -> F + Send + Sync + 'static,
     ) -> axum::Router<Outer>
     where
         S: Clone + Send + Sync + 'static,
@@ -68,7 +68,7 @@ impl AsyncWorker {
         F: Future<Output = ()> + 'static,
         Outer: Clone + Send + Sync + 'static,
     {
-        route(Endpoint::websocket, path, state, open, run)
+        route(self, Endpoint::websocket, path, state, open, run)
     }
 
     /// Like [`websocket`](Self::websocket), for server-sent events.
@@ -77,7 +77,7 @@ impl AsyncWorker {
         path: &str,
         state: S,
         open: impl Handler<X, S>,
-        run: impl Fn(Socket<T>, State<S>) -> F + 'static,
+        run: impl Fn(Socket<T>, State<S>) -> F + Send + Sync + 'static,
     ) -> axum::Router<Outer>
     where
         S: Clone + Send + Sync + 'static,
@@ -85,16 +85,17 @@ impl AsyncWorker {
         F: Future<Output = ()> + 'static,
         Outer: Clone + Send + Sync + 'static,
     {
-        route(Endpoint::sse, path, state, open, run)
+        route(self, Endpoint::sse, path, state, open, run)
     }
 }
 
 fn route<S, T, X, F, Outer>(
+    worker: AsyncWorker,
     endpoint: MakeEndpoint<T>,
     path: &str,
     state: S,
     open: impl Handler<X, S>,
-    run: impl Fn(Socket<T>, State<S>) -> F + 'static,
+    run: impl Fn(Socket<T>, State<S>) -> F + Send + Sync + 'static,
 ) -> axum::Router<Outer>
 where
     S: Clone + Send + Sync + 'static,
@@ -106,7 +107,7 @@ where
     let run: Run<T> = Box::new(move |socket| Box::pin(run(socket, State(for_loops.clone()))));
     let mut endpoint = endpoint(run, take_state);
     endpoint.polling = Some(Looping::POLLING);
-    let number = mount::register(crate::Router::new().get(path, endpoint));
+    let (number, _) = worker.register(crate::Router::new().get(path, endpoint));
     let handler = async move |request: Request| {
         let (mut head, body) = request.into_parts();
         let mut answer = open.call(Request::from_parts(head.clone(), body), state).await;

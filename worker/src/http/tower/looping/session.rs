@@ -123,7 +123,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Looping<T> {
 }
 
 impl<T: Serialize + DeserializeOwned + 'static> Session for Looping<T> {
-    type Context = Box<dyn Fn(Socket<T>) -> Loop>;
+    type Context = Box<dyn Fn(Socket<T>) -> Loop + Send + Sync>;
 
     fn open(&mut self, client: &mut Client<'_, Self>) {
         self.start(false, client);
@@ -152,12 +152,12 @@ impl<T: Serialize + DeserializeOwned + 'static> Session for Looping<T> {
         self.give(Received::Missed(count), client);
     }
 
-    /// The loop finishes what it has begun, and what follows it, as a task of its own.
+    /// The loop finishes what it has begun, and what follows it, apart from the connection.
     fn close(&mut self, _: Closed, client: &mut Client<'_, Self>) {
         self.shared.borrow_mut().is_closed = true;
         let Some((future, _)) = self.running.take() else { return };
         let job = self.job.take().unwrap_or_else(|| client.defer(|_, _, _| ()));
-        tokio::task::spawn_local(async move {
+        client.spawn_on_loop(async move {
             if let Err(error) = catch_future(pin!(future)).await {
                 note!(Error, "an async session {error}");
             }
