@@ -32,6 +32,16 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "A reload of {{ $labels.instance }} was rolled back" }
 
+      - alert: TineReleaseSuspect
+        expr: tine_release_verdict{verdict="suspect"} == 1
+        labels: { severity: critical }
+        annotations: { summary: "The new release of {{ $labels.instance }} has errors that may be its own" }
+
+      - alert: TineSessionsFail
+        expr: increase(tine_session_errors_total[15m]) > 0
+        labels: { severity: warning }
+        annotations: { summary: "Sessions of {{ $labels.instance }} panic, or cannot be restored" }
+
       - alert: TineConnectionsClosedAtReload
         expr: increase(tine_handoffs_total{outcome=~"unrestorable|lost"}[15m]) > 0
         labels: { severity: warning }

@@ -112,7 +112,6 @@ fn setting_flag(key: &Key, defaults: &Settings, owner: Owner) -> Arg {
 
 fn control_command() -> Command {
     let switch = |name, help| flag(name).action(ArgAction::SetTrue).help(help);
-    let json = switch("json", "Print JSON in place of the table");
     let count = Arg::new("N")
         .required(true)
         .value_parser(value_parser!(u16).range(1..=WORKER_LIMIT as i64));
@@ -120,9 +119,10 @@ fn control_command() -> Command {
         .about("Control a running server, and wait for the outcome")
         .subcommand_required(true)
         .arg_required_else_help(true)
+        .arg(switch("json", "Print the answer or the outcome as JSON").global(true))
         .subcommands([
-            Command::new("status").about("Show the master and its workers").arg(json.clone()),
-            Command::new("requests").about("Show the requests in flight, oldest first").arg(json),
+            Command::new("status").about("Show the master and its workers"),
+            Command::new("requests").about("Show the requests in flight, oldest first"),
             Command::new("health")
                 .about("Exit 0 if the server takes clients, for a container's health check"),
             Command::new("reload").about("Roll over to the binary and settings on disk").args([
@@ -135,9 +135,12 @@ fn control_command() -> Command {
                     "Take the binary on disk whatever it is, and let no errors roll it back",
                 ),
             ]),
-            Command::new("promote").about("Finish the reload of a canary"),
+            Command::new("promote").about("Finish the reload of a canary").arg(switch(
+                "force",
+                "Even if it has answered nothing while the old workers were busy",
+            )),
             Command::new("rollback")
-                .about("End a canary or a reload, or else go back to the generation before"),
+                .about("End a canary or a reload, or else go back to the release before"),
             Command::new("upgrade")
                 .about("Have the master execute the binary on disk, under the same pid"),
             Command::new("scale").about("Change the number of workers").arg(count),
@@ -154,6 +157,7 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
         "reload" if has("canary") => Request::Canary { is_forced: has("force") },
         "reload" if has("force") => Request::ForcedReload,
         "reload" => Request::Reload,
+        "promote" if has("force") => Request::ForcedPromote,
         "promote" => Request::Promote,
         "rollback" => Request::Rollback,
         "upgrade" => Request::Upgrade,
@@ -162,7 +166,7 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
     };
     let view = match name {
         "health" => View::Health,
-        "status" | "requests" if has("json") => View::Json,
+        _ if has("json") => View::Json,
         _ => View::Table,
     };
     Some(Task::Control { request, view })

@@ -70,8 +70,8 @@ pub mod engine {
     pub use tine_shared::record::Record;
     pub use tine_shared::scoreboard::HandOff;
     pub use tine_worker::{
-        ActiveRequest, Adoptee, Cut, Event, HandOffError, Incoming, Intake, Meter, Reactor, Seat,
-        catch_handler,
+        ActiveRequest, Adoptee, Cut, Event, Give, HandOffError, Incoming, Intake, Meter, Reactor,
+        Seat, catch_handler,
     };
 }
 

@@ -41,6 +41,8 @@ pub struct History(VecDeque<PastReload>);
 
 impl History {
     pub fn add(&mut self, reload: PastReload) {
+        // One that was confirmed may fail later.
+        self.0.retain(|earlier| earlier.generation != reload.generation);
         self.0.push_back(reload);
         self.0.drain(..self.0.len().saturating_sub(RELOAD_LIMIT));
     }

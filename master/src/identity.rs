@@ -17,7 +17,7 @@ const HASH_DIGITS: usize = 12;
 pub struct Stamp {
     device: u64,
     inode: u64,
-    size: u64,
+    pub size: u64,
     modified: (i64, i64),
 }
 
@@ -31,6 +31,28 @@ impl From<Metadata> for Stamp {
         }
     }
 }
+
+/// Changes when a binary is put in place: as a file, or by pointing a link on the way to it anew.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub stamp: Stamp,
+    /// When a link on the way was last made.
+    linked: Option<(i64, i64)>,
+}
+
+impl Placement {
+    pub fn new(path: &Path, stamp: Stamp) -> Self {
+        let links = path
+            .ancestors()
+            .filter_map(|part| part.symlink_metadata().ok())
+            .filter(Metadata::is_symlink);
+        Self { stamp, linked: links.map(|link| (link.mtime(), link.mtime_nsec())).max() }
+    }
+}
+
+/// A hash of all that makes a release what it is: the bytes of its binary, its directory and its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity(pub u64);
 
 /// The first digits of a binary's SHA-256, unless it cannot be read. A thread works it out, since a
 /// large one takes a second.

@@ -11,9 +11,10 @@ use std::{env, io};
 
 use serde::{Deserialize, Serialize};
 use tine_shared::settings::Files;
+use tine_shared::singletons::stable_hash;
 use tine_shared::sys;
 
-use crate::identity::{Build, Hash, Stamp};
+use crate::identity::{Build, Hash, Identity, Placement, Stamp};
 use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::{is_same_file, path_of, pin};
 use crate::traffic::Counts;
@@ -51,8 +52,8 @@ impl Launch {
     }
 
     /// The file that launching the server now would run.
-    pub fn stamp(&self) -> Option<Stamp> {
-        fs::metadata(&self.binary).ok().map(Stamp::from)
+    pub fn placement(&self) -> Option<Placement> {
+        Some(Placement::new(&self.binary, fs::metadata(&self.binary).ok()?.into()))
     }
 
     /// Opens what the paths lead to now. The hash of a binary that is among the `known` is reused.
@@ -66,12 +67,13 @@ impl Launch {
             fs::canonicalize(&self.binary).map_err(|error| cannot_open(&self.binary, error))?;
         let file = pin(&path).map_err(|error| cannot_open(&path, error))?;
         let stamp = file.metadata().map_err(|error| cannot_open(&path, error))?.into();
-        let hash = match known.find(|binary| binary.stamp == stamp) {
+        let hash = match known.find(|binary| binary.placement.stamp == stamp) {
             Some(binary) => binary.build.hash.clone(),
             None => Hash::of(&path_of(&file)),
         };
+        let placement = Placement::new(&self.binary, stamp);
         let binary =
-            Binary { path, stamp, build: Build { version: None, hash }, found_in: generation };
+            Binary { path, placement, build: Build { version: None, hash }, found_in: generation };
         Ok(Release::new(binary, file, self.open_directory()))
     }
 
@@ -86,7 +88,7 @@ impl Launch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Binary {
     pub path: PathBuf,
-    pub stamp: Stamp,
+    pub placement: Placement,
     pub build: Build,
     /// The newest generation when it was taken from the disk, which tells the older of two.
     pub found_in: u64,
@@ -94,9 +96,13 @@ pub struct Binary {
 
 impl Binary {
     pub fn is_older_than(&self, other: &Self) -> bool {
-        let is_same = self.stamp == other.stamp
-            || self.build.hash.get().is_some_and(|own| Some(own) == other.build.hash.get());
-        !is_same && self.found_in < other.found_in
+        !self.has_bytes_of(other) && self.found_in < other.found_in
+    }
+
+    /// As far as their hashes are known.
+    pub fn has_bytes_of(&self, other: &Self) -> bool {
+        self.placement.stamp == other.placement.stamp
+            || self.build.hash.get().is_some_and(|own| Some(own) == other.build.hash.get())
     }
 }
 
@@ -183,13 +189,27 @@ impl Release {
 
     /// Holding a file open does not keep others from writing to it, while no process runs it.
     pub fn require_unchanged(&self) -> Result<(), String> {
-        if self.file.metadata().is_ok_and(|metadata| Stamp::from(metadata) == self.binary.stamp) {
+        if self
+            .file
+            .metadata()
+            .is_ok_and(|metadata| Stamp::from(metadata) == self.binary.placement.stamp)
+        {
             return Ok(());
         }
         Err(format!(
             "{} has been overwritten (put a new binary in place with a rename)",
             self.binary.path.display()
         ))
+    }
+
+    /// Its hash must be known.
+    pub fn identity(&self) -> Identity {
+        let directory =
+            self.directory.as_ref().ok().and_then(|directory| directory.metadata().ok());
+        let binary = self.binary.build.hash.get().ok_or(self.binary.placement.stamp);
+        let parts =
+            (binary, directory.map(|own| (own.dev(), own.ino())), self.files.hash_of_settings());
+        Identity(stable_hash(format!("{parts:?}").as_bytes()))
     }
 
     /// Whether launching the server now would run this binary.

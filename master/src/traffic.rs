@@ -12,9 +12,12 @@ use crate::supervisor::{Responses, Share};
 pub struct Counts {
     pub responses: u64,
     pub errors: u64,
+    error_latency_sum: u64,
     checks: u64,
     first_responses: u64,
     first_errors: u64,
+    arrived_sessions: u64,
+    failed_arrivals: u64,
     pub latency_sum: u64,
     pub latencies: [u64; LATENCY_BOUNDS.len() + 1],
 }
@@ -28,9 +31,12 @@ impl Counts {
         Self {
             responses: row.requests(),
             errors: row.errors.get(),
+            error_latency_sum: row.error_latency_sum.get(),
             checks: row.checks.get(),
             first_responses: row.first_responses.get(),
             first_errors: row.first_errors.get(),
+            arrived_sessions: row.arrived_sessions.get(),
+            failed_arrivals: row.failed_arrivals.get(),
             latency_sum: row.latency_sum.get(),
             latencies: row.latencies.each_ref().map(|bucket| bucket.get()),
         }
@@ -48,9 +54,12 @@ impl Counts {
         Self {
             responses: each(self.responses, other.responses),
             errors: each(self.errors, other.errors),
+            error_latency_sum: each(self.error_latency_sum, other.error_latency_sum),
             checks: each(self.checks, other.checks),
             first_responses: each(self.first_responses, other.first_responses),
             first_errors: each(self.first_errors, other.first_errors),
+            arrived_sessions: each(self.arrived_sessions, other.arrived_sessions),
+            failed_arrivals: each(self.failed_arrivals, other.failed_arrivals),
             latency_sum: each(self.latency_sum, other.latency_sum),
             latencies: std::array::from_fn(|bucket| {
                 each(self.latencies[bucket], other.latencies[bucket])
@@ -85,6 +94,9 @@ impl From<Counts> for Responses {
                 total: counts.responses.saturating_sub(counts.checks),
             },
             first: Share { errors: counts.first_errors, total: counts.first_responses },
+            arrivals: Share { errors: counts.failed_arrivals, total: counts.arrived_sessions },
+            error_time: Duration::from_micros(counts.error_latency_sum),
+            pending: 0,
         }
     }
 }

@@ -28,13 +28,13 @@ fn status_shows_the_workers_the_last_reload_and_a_stale_build() {
     assert!(!server.ctl("status").text.contains("warning"));
 
     server.site.deploy("preload-fails");
+    let is_stale = || server.ctl("status").text.contains("warning: the running build is no longer");
+    tine_tests::wait_until("the warning", is_stale);
     server.try_reload().unwrap_err();
     let table = server.ctl("status").text;
-    for part in [
-        "the catalogue is corrupt",
-        "warning: the running build is no longer the one on disk",
-        &server.workers()[0].0.to_string(),
-    ] {
+    for part in
+        ["the catalogue is corrupt", "has been rolled back", &server.workers()[0].0.to_string()]
+    {
         assert_contains(&table, part);
     }
 }

@@ -57,6 +57,7 @@ fn a_source_that_can_be_read_only_once_keeps_its_first_content() {
     site.run(site.command("sh").args(["-c", pipe]));
     let mut command = site.app("--env-file /dev/stdin --config tine.toml");
     let server = site.spawn(command.stdin(Stdio::from(reader))).ready();
+    site.deploy("build=next");
     for step in ["reload", "upgrade", "reload", "rollback", "reload --force"] {
         assert_eq!(server.ctl(step).code, 0, "{step}");
         assert_eq!(server.get("/variable/SECRET").text(), "kept", "{step}");

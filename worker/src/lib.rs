@@ -29,7 +29,7 @@ pub use engine::{
 use engine::{Caller, DUPLEX_OUTPUT, HangUp, Lane, Ticket};
 use hand_off::decode_whole;
 pub use hand_off::{Save, State};
-pub use intake::{Event, HandOffError, Incoming, Intake, Listener, Seat};
+pub use intake::{Event, Give, HandOffError, Incoming, Intake, Listener, Seat};
 pub use process::{
     ActiveRequest, Cut, Engine, Hook, Meter, Phase, Release, Role, StopToken, Template, Worker,
     catch_handler, detached_worker, install_recorder,

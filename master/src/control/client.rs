@@ -8,19 +8,19 @@ use std::time::Duration;
 use tine_shared::journal::OneLine;
 use tine_shared::lines::{self, LineReader};
 
-use super::{Reply, Request, requests};
+use super::{Reply, Request, Serving, requests};
 
 /// How long the master has for its first reply, and to exit after its last.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Room for the status of as many workers as the scoreboard has rows.
 const REPLY_LIMIT: usize = 4 << 20;
 
-/// What to make of the master's answer, if that is a status or a list of requests.
+/// What to make of the master's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
     /// A table, for people.
     Table,
-    /// All of it, for programs.
+    /// One JSON value, for programs. Progress then goes to standard error.
     Json,
     /// Only whether the server takes clients. If it does not, that is a failure.
     Health,
@@ -40,8 +40,38 @@ pub fn call(path: &Path, request: Request, view: View) -> Result<(), String> {
             ErrorKind::WouldBlock => format!("it did not answer within {}s", PATIENCE.as_secs()),
             _ => error.to_string(),
         };
-        Err(format!("cannot talk to the master at {}: {cause}", path.display()))
+        let text = format!("cannot talk to the master at {}: {cause}", path.display());
+        match request {
+            Request::Status | Request::Requests => Err(text),
+            _ => conclude(false, &text, None, view),
+        }
     })
+}
+
+/// Nobody may be reading, and that changes nothing about the outcome.
+fn print(text: &dyn std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+fn conclude(
+    succeeded: bool,
+    text: &str,
+    serving: Option<&Serving>,
+    view: View,
+) -> Result<(), String> {
+    #[derive(serde::Serialize)]
+    struct Outcome<'a> {
+        succeeded: bool,
+        message: &'a str,
+        #[serde(flatten)]
+        serving: Option<&'a Serving>,
+    }
+    match view {
+        View::Json => print(&serde_json::json!(Outcome { succeeded, message: text, serving })),
+        View::Table | View::Health if succeeded => print(&OneLine(text)),
+        View::Table | View::Health => {}
+    }
+    if succeeded { Ok(()) } else { Err(OneLine(text).to_string()) }
 }
 
 fn converse(path: &Path, request: Request, view: View) -> io::Result<Result<(), String>> {
@@ -51,14 +81,13 @@ fn converse(path: &Path, request: Request, view: View) -> io::Result<Result<(), 
     // A master that refuses at once has already hung up. Its reply says why.
     let _ = lines::send(&stream, &request);
     let mut replies = LineReader::new(&stream, REPLY_LIMIT);
-    // Nobody may be reading, and that changes nothing about the outcome.
-    let print = |text: &dyn std::fmt::Display| drop(writeln!(io::stdout(), "{text}"));
     loop {
         match replies
             .message()?
             .ok_or_else(|| io::Error::other("it ended before the outcome was known"))?
         {
             Reply::Accepted => stream.set_read_timeout(None)?,
+            Reply::Progress { text } if json => drop(writeln!(io::stderr(), "{}", OneLine(text))),
             Reply::Progress { text } => print(&OneLine(text)),
             Reply::Status { status } if view == View::Health => {
                 return Ok(status.health().map(|()| print(&"healthy")));
@@ -78,15 +107,11 @@ fn converse(path: &Path, request: Request, view: View) -> io::Result<Result<(), 
                 print(&text.trim_end());
                 return Ok(Ok(()));
             }
-            Reply::Done { succeeded, text } => {
+            Reply::Done { succeeded, text, serving } => {
                 // After a stop, the connection ends once the master has removed its files.
                 stream.set_read_timeout(Some(PATIENCE))?;
                 let _ = replies.line();
-                if !succeeded {
-                    return Ok(Err(OneLine(text).to_string()));
-                }
-                print(&OneLine(text));
-                return Ok(Ok(()));
+                return Ok(conclude(succeeded, &text, serving.as_deref(), view));
             }
             Reply::Unknown => {}
         }

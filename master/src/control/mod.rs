@@ -7,12 +7,14 @@ mod client;
 pub(crate) mod format_1;
 mod requests;
 mod server;
+mod serving;
 mod status;
 
 pub use client::{View, call};
 pub use requests::RequestStatus;
 use serde::{Deserialize, Serialize};
 pub use server::{Awaited, ControlServer, SavedControl};
+pub use serving::Serving;
 pub use status::{
     BuildStatus, FleetStatus, GenerationStatus, LastReload, ReloadStatus, Status, WorkerStatus,
 };
@@ -36,6 +38,8 @@ pub enum Request {
     },
     /// Finish the reload of a canary.
     Promote,
+    /// The same, even if it has answered nothing.
+    ForcedPromote,
     /// End a canary or a reload, or else go back to the generation before.
     Rollback,
     /// Have the master execute the binary on disk.
@@ -69,6 +73,9 @@ enum Reply {
     Done {
         succeeded: bool,
         text: String,
+        /// The text names it too.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        serving: Option<Box<Serving>>,
     },
     #[serde(other)]
     Unknown,

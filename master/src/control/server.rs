@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_shared::lines::{self, LineReader};
 
-use super::{Reply, Request, RequestStatus, Status};
+use super::{Reply, Request, RequestStatus, Serving, Status};
 use crate::inherited::{Fd, Kept};
 use crate::owned_file::{OwnedFile, SavedFile};
 use crate::shell::Source;
@@ -41,11 +41,21 @@ pub enum Awaited {
     Stop,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 enum State {
-    Asking { until: Moment },
+    Asking {
+        until: Moment,
+    },
     Waiting(Awaited),
-    Answered { until: Moment },
+    /// These two wait only until the hashes that they name are known.
+    OwedStatus,
+    OwedOutcome {
+        succeeded: bool,
+        text: String,
+    },
+    Answered {
+        until: Moment,
+    },
 }
 
 #[derive(Debug)]
@@ -66,6 +76,10 @@ impl Client {
         self.send(reply);
     }
 
+    fn conclude(&mut self, succeeded: bool, text: &str) {
+        self.state = State::OwedOutcome { succeeded, text: text.to_owned() };
+    }
+
     fn flush(&mut self) {
         while !self.unsent.is_empty() {
             match self.reader.stream().write(&self.unsent) {
@@ -83,7 +97,7 @@ impl Client {
         match self.state {
             State::Answered { .. } if self.unsent.is_empty() => Some(Moment::default()),
             State::Asking { until } | State::Answered { until } => Some(until),
-            State::Waiting(_) => None,
+            State::Waiting(_) | State::OwedStatus | State::OwedOutcome { .. } => None,
         }
     }
 }
@@ -152,6 +166,39 @@ impl ControlServer {
         None
     }
 
+    pub fn owe_status(&mut self, id: usize) {
+        self.clients.entry(id).and_modify(|client| client.state = State::OwedStatus);
+    }
+
+    pub fn owes_answers(&self) -> bool {
+        self.clients
+            .values()
+            .any(|client| matches!(client.state, State::OwedStatus | State::OwedOutcome { .. }))
+    }
+
+    pub fn awaiting_status(&self) -> Vec<usize> {
+        self.clients
+            .iter()
+            .filter(|(_, client)| client.state == State::OwedStatus)
+            .map(|(&id, _)| id)
+            .collect()
+    }
+
+    /// Sends the outcomes that are known, with what is `serving` by now.
+    pub fn deliver_outcomes(&mut self, serving: Option<&Serving>) {
+        for client in self.clients.values_mut() {
+            if let State::OwedOutcome { succeeded, ref text } = client.state {
+                let text =
+                    serving.map_or_else(|| text.clone(), |serving| format!("{text}; {serving}"));
+                client.answer(&Reply::Done {
+                    succeeded,
+                    text,
+                    serving: serving.cloned().map(Box::new),
+                });
+            }
+        }
+    }
+
     pub fn send_status(&mut self, id: usize, status: Status) {
         self.clients
             .entry(id)
@@ -163,7 +210,7 @@ impl ControlServer {
     }
 
     pub fn refuse(&mut self, id: usize, cause: &str) {
-        self.clients.entry(id).and_modify(|client| client.answer(&failure(cause)));
+        self.clients.entry(id).and_modify(|client| client.conclude(false, cause));
     }
 
     pub fn wait(&mut self, id: usize, awaited: Awaited) {
@@ -186,7 +233,7 @@ impl ControlServer {
     pub fn refuse_next_reloads(&mut self, cause: &str) {
         let is_next =
             |client: &&mut Client| matches!(client.state, State::Waiting(Awaited::NextReload(_)));
-        self.clients.values_mut().filter(is_next).for_each(|client| client.answer(&failure(cause)));
+        self.clients.values_mut().filter(is_next).for_each(|client| client.conclude(false, cause));
     }
 
     pub fn progress(&mut self, text: &str) {
@@ -200,8 +247,7 @@ impl ControlServer {
     }
 
     pub fn finish(&mut self, awaited: Awaited, succeeded: bool, text: &str) {
-        self.waiting_for(awaited)
-            .for_each(|client| client.answer(&Reply::Done { succeeded, text: text.to_owned() }));
+        self.waiting_for(awaited).for_each(|client| client.conclude(succeeded, text));
     }
 
     /// Drops the clients that are done or out of time, and says when the next one will be.
@@ -245,7 +291,9 @@ impl ControlServer {
             unsent: client.unsent.clone(),
             stage: match client.state {
                 State::Asking { .. } => SavedStage::Asking,
-                State::Waiting(_) => SavedStage::Waiting,
+                State::Waiting(_) | State::OwedStatus | State::OwedOutcome { .. } => {
+                    SavedStage::Waiting
+                }
                 State::Answered { .. } => SavedStage::Answered,
             },
         };
@@ -292,5 +340,5 @@ fn listen(path: &Path, registry: &Registry) -> io::Result<(UnixListener, OwnedFi
 }
 
 fn failure(cause: &str) -> Reply {
-    Reply::Done { succeeded: false, text: cause.to_owned() }
+    Reply::Done { succeeded: false, text: cause.to_owned(), serving: None }
 }

@@ -31,6 +31,8 @@ pub struct Status {
     pub master_is_older: bool,
     /// Whether `binary` has been rolled back, so that a reload would not take it.
     pub binary_rejected: bool,
+    /// As in [`Serving`](super::Serving).
+    pub verdict: Option<String>,
     pub generations: Vec<GenerationStatus>,
     /// The last few, oldest first.
     pub reloads: Vec<ReloadStatus>,
@@ -62,7 +64,7 @@ impl fmt::Display for FleetStatus {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BuildStatus {
     pub version: Option<String>,
@@ -207,13 +209,23 @@ impl fmt::Display for Status {
         if let Some(reason) = &self.waiting_for {
             writeln!(out, "{reason}")?;
         }
-        if self.master_is_older {
+        match self.verdict.as_deref() {
+            Some("unjudged") => {
+                writeln!(out, "the release is unjudged: it has answered too little to tell")?
+            }
+            Some("suspect") => writeln!(
+                out,
+                "warning: the release is suspect: it answers with errors, which may not be its fault"
+            )?,
+            _ => {}
+        }
+        if self.master_is_older && !self.binary_changed {
             writeln!(
                 out,
                 "the master is older than its workers (ctl upgrade has it execute the binary on disk)"
             )?;
         }
-        if self.binary_rejected {
+        if self.binary_rejected && self.binary_changed {
             writeln!(
                 out,
                 "warning: the binary at {} has been rolled back; until it changes, a reload keeps the running one",

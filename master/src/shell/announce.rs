@@ -10,7 +10,9 @@ use super::Shell;
 use crate::control::Awaited;
 use crate::history::{Outcome, PastReload};
 use crate::identity::Build;
-use crate::supervisor::{Aftermath, CANARY_IS_IN_THE_WAY, Notice, ReloadKind, ServerState};
+use crate::supervisor::{
+    Aftermath, CANARY_IS_IN_THE_WAY, Notice, ReloadKind, ServerState, Standing,
+};
 
 /// How often systemd is asked for more time while a start or a reload lasts, and the least that
 /// it is asked for.
@@ -55,10 +57,14 @@ impl Shell {
             }
             Notice::ReloadSucceeded { generation } => (generation, Outcome::Success),
             Notice::ReloadFailed { generation, .. } => (generation, Outcome::Failure),
-            Notice::Ready { .. } | Notice::CanaryServes { .. } => return self.post_metrics(),
+            Notice::ReleaseFailed { generation, .. } => (generation, Outcome::Failure),
+            Notice::Ready { .. } | Notice::CanaryServes { .. } | Notice::WatchEnded { .. } => {
+                return self.post_metrics();
+            }
             _ => return,
         };
-        let (build, message) = (self.progress.build.clone(), text.to_owned());
+        let own = self.releases.get(&generation).map(|release| &release.binary.build);
+        let (build, message) = (own.unwrap_or(&self.progress.build).clone(), text.to_owned());
         self.history.add(PastReload { generation, build, outcome, ended: Moment::now(), message });
         self.post_metrics();
     }
@@ -102,8 +108,14 @@ impl Shell {
                         self.progress.build
                     )
                 });
+                let watch = match self.supervisor.standing() {
+                    Some(Standing::Unjudged) => {
+                        "; it has not been judged yet, so the master watches on"
+                    }
+                    Some(Standing::Good | Standing::Suspect) | None => "",
+                };
                 format!(
-                    "{notice}{}; connections: {}",
+                    "{notice}{}; connections: {}{watch}",
                     revived.unwrap_or_default(),
                     self.describe_hand_offs()
                 )
@@ -133,7 +145,9 @@ impl Shell {
                 self.progress.extend_at = Moment::now() + EXTENSION_INTERVAL;
             }
             Notice::ReloadSucceeded { .. } => header.reloads_succeeded.add(1),
-            Notice::ReloadFailed { .. } => header.reloads_failed.add(1),
+            Notice::ReloadFailed { .. } | Notice::ReleaseFailed { .. } => {
+                header.reloads_failed.add(1)
+            }
             Notice::LameDuck { .. } | Notice::Draining { .. } => header.stopping.set(1),
             Notice::StartFailed { .. } => self.progress.start_failure = Some(notice.to_string()),
             _ => {}
@@ -195,6 +209,7 @@ impl Shell {
     fn tell_operators(&mut self, notice: &Notice, text: &str) {
         match notice {
             Notice::Restarted(_) => return,
+            Notice::CanaryBesideOne => return self.control.progress(&format!("warning: {text}")),
             Notice::ReloadStarted { kind, .. } => self.control.begin_reload(*kind),
             Notice::CanaryServes { .. } => {
                 self.control.finish(Awaited::Reload, true, text);
@@ -319,11 +334,14 @@ fn level(notice: &Notice) -> Level {
         Notice::StartFailed { .. }
         | Notice::Failure { .. }
         | Notice::ReloadFailed { .. }
+        | Notice::ReleaseFailed { .. }
+        | Notice::WatchEnded { standing: Standing::Suspect, .. }
         | Notice::UpgradeRefused { .. } => Level::Error,
         Notice::Stopped(summary) if !summary.is_clean() => Level::Error,
         Notice::BackingOff { .. }
         | Notice::HeldUp { .. }
         | Notice::ReloadPutOff
+        | Notice::CanaryBesideOne
         | Notice::RollingBack { .. }
         | Notice::WorkerLeft { clean: false, .. } => Level::Warn,
         Notice::Restarted(_) => Level::Trace,

@@ -7,7 +7,7 @@ use tine_shared::prometheus::Page;
 use super::Shell;
 use crate::control::{BuildStatus, GenerationStatus};
 use crate::identity::Build;
-use crate::supervisor::{Event, ServerState, WorkerId};
+use crate::supervisor::{Event, Responses, ServerState, Standing, WorkerId};
 use crate::traffic::Counts;
 
 /// The newest so many generations have metrics. Slow retirements can keep more.
@@ -26,7 +26,7 @@ impl Shell {
             let Some(worker) = self.workers.get_mut(&id) else { continue };
             let (generation, counts) = worker.take_counts();
             let totals = self.releases.get_mut(&generation).map(|release| &mut release.counts);
-            for sum in totals.into_iter().chain([self.unjudged.entry(generation).or_default()]) {
+            for sum in totals.into_iter().chain([self.unreported.entry(generation).or_default()]) {
                 *sum = sum.plus(counts);
             }
         }
@@ -38,10 +38,15 @@ impl Shell {
 
     pub(super) fn read_responses(&mut self) {
         self.post_metrics();
-        let answered = std::mem::take(&mut self.unjudged).into_iter();
-        self.events.push_back(Event::Responses(
-            answered.map(|(generation, counts)| (generation, counts.into())).collect(),
-        ));
+        let with_pending = |(generation, counts): (u64, Counts)| {
+            let own = self.workers.values().filter(|worker| worker.generation == generation);
+            let pending = own
+                .map(|worker| worker.sum(|row| row.active_requests.get()))
+                .fold(0, u64::saturating_add);
+            (generation, Responses { pending, ..counts.into() })
+        };
+        let answered = std::mem::take(&mut self.unreported).into_iter().map(with_pending).collect();
+        self.events.push_back(Event::Responses(answered));
     }
 
     /// So that the status shows old and new over the same time.
@@ -93,6 +98,11 @@ impl Shell {
                 &release.binary.build,
             );
         }
+        page.family("release_verdict", "gauge", "What is known of the current release.");
+        let standings = [Standing::Unjudged, Standing::Good, Standing::Suspect];
+        page.each("verdict", &standings.map(Standing::label), |place| {
+            (self.supervisor.standing() == Some(standings[place])).into()
+        });
         page.family("reload_info", "gauge", "The last few reloads.");
         for reload in self.history.iter() {
             info(

@@ -73,7 +73,9 @@ struct Shell {
     templates: BTreeMap<u64, Template>,
     workers: BTreeMap<WorkerId, Worker>,
     /// What each generation has answered, and the supervisor has yet to hear.
-    unjudged: BTreeMap<u64, Counts>,
+    unreported: BTreeMap<u64, Counts>,
+    /// The binary that was last seen on disk, if it had to be hashed to be told from the running one.
+    on_disk: Option<Binary>,
     groups: Groups,
     sockets: Sockets,
     region: &'static Region,
@@ -98,6 +100,7 @@ impl Shell {
         loop {
             self.dispatch(Event::Tick);
             if let Some(clean) = self.try_to_leave(Moment::now()) {
+                self.control.deliver_outcomes(None);
                 return Ok(clean);
             }
             self.answer_scale_requests();
@@ -109,6 +112,7 @@ impl Shell {
                 self.extend_start_timeout(now),
                 self.notifier.advance(now),
                 self.name_builds(now),
+                self.answer_operators(now),
                 self.control.advance(now),
                 self.advance_upgrade(now),
                 self.leave_at(),
@@ -166,6 +170,7 @@ impl Shell {
                 SIGTTOU => self.dispatch(Event::Scale(Scale::Down)),
                 SIGUSR1 => {
                     self.reopen_log();
+                    self.look_at_disk();
                     for line in self.status().to_string().lines().filter(|line| !line.is_empty()) {
                         note!(Info, "{line}");
                     }
@@ -188,6 +193,13 @@ impl Shell {
         }
     }
 
+    /// The queue is asked twice, since a worker may send between the two looks.
+    fn is_queue_idle(&self) -> bool {
+        self.sockets.is_queue_empty()
+            && !self.region.scoreboard.used_rows().iter().any(Row::is_handing_off)
+            && self.sockets.is_queue_empty()
+    }
+
     fn carry_out(&mut self, action: Action) {
         match action {
             Action::LaunchTemplate(generation) => self.launch_template(generation),
@@ -202,7 +214,7 @@ impl Shell {
                 }
             }
             Action::Revive { previous } => self.announce_return(previous),
-            Action::LookAtDisk => self.events.push_back(Event::OnDisk(self.launch.stamp())),
+            Action::LookAtDisk => self.events.push_back(Event::OnDisk(self.launch.placement())),
             Action::ReopenLog => self.reopen_log(),
             Action::ApplySettings => {
                 self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
@@ -248,14 +260,20 @@ impl Shell {
                 self.events.push_back(Event::Heartbeats(beats.collect()));
             }
             Action::ReadResponses => self.read_responses(),
-            Action::CheckQueue => {
-                // The queue is asked twice, since a worker may send between the two looks.
-                let is_empty = self.sockets.is_queue_empty()
-                    && !self.region.scoreboard.used_rows().iter().any(Row::is_handing_off)
-                    && self.sockets.is_queue_empty();
-                self.events.extend(is_empty.then_some(Event::QueueEmpty))
+            Action::ReadLoads if self.is_queue_idle() => {
+                let loads = self.workers.iter().flat_map(|(&id, worker)| worker.loads(id));
+                self.events.push_back(Event::Loads(loads.collect()));
             }
-            Action::ClearSamples => drop(self.files.samples.set_len(0)),
+            Action::CheckQueue if self.is_queue_idle() => self.events.push_back(Event::QueueEmpty),
+            Action::ReadLoads | Action::CheckQueue => {}
+            Action::DirectQueue(receiver) => {
+                let row = receiver.map_or(0, |id| id.worker.0 + id.number + 1);
+                self.region.scoreboard.header.receiver.set(row as u64);
+            }
+            Action::ClearSamples => {
+                let _ = self.files.samples.set_len(0);
+                self.region.scoreboard.probes.iter().for_each(|count| count.set(0));
+            }
             Action::KeepListeners(bindings) => {
                 for id in self.sockets.keep(&bindings, self.supervisor.generation(), Moment::now())
                 {

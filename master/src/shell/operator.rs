@@ -7,8 +7,10 @@ use tine_shared::settings::WORKER_LIMIT;
 use tine_shared::{Moment, count};
 
 use super::Shell;
+use super::releases::HASH_CHECK;
 use crate::control::{
-    Awaited, FleetStatus, LastReload, ReloadStatus, Request, RequestStatus, Status, WorkerStatus,
+    Awaited, FleetStatus, LastReload, ReloadStatus, Request, RequestStatus, Serving, Status,
+    WorkerStatus,
 };
 use crate::history::Outcome;
 use crate::supervisor::{Event, ReloadKind, Scale, StopSignal};
@@ -22,8 +24,8 @@ impl Shell {
         let reload = |kind| (Awaited::NextReload(kind), Event::Reload(kind));
         let (awaited, event) = match request {
             Request::Status => {
-                let status = self.status();
-                return self.control.send_status(client, status);
+                self.look_at_disk();
+                return self.control.owe_status(client);
             }
             Request::Requests => {
                 let requests = self.requests();
@@ -34,7 +36,15 @@ impl Shell {
             Request::ForcedReload => reload(ReloadKind::Forced),
             Request::Canary { is_forced: false } => reload(ReloadKind::Canary),
             Request::Canary { is_forced: true } => reload(ReloadKind::ForcedCanary),
-            Request::Promote => (Awaited::Reload, Event::Promote),
+            Request::Promote | Request::ForcedPromote => {
+                // Its objection goes by the latest figures.
+                self.read_responses();
+                self.dispatch(Event::Tick);
+                (
+                    Awaited::Reload,
+                    Event::Promote { is_forced: matches!(request, Request::ForcedPromote) },
+                )
+            }
             Request::Rollback => (Awaited::Rollback, Event::Rollback),
             Request::Upgrade => (Awaited::Upgrade, Event::Upgrade),
             Request::Scale { workers: workers @ 1..=WORKER_LIMIT } => {
@@ -58,6 +68,35 @@ impl Shell {
         }
         self.control.wait(client, awaited);
         self.dispatch(event);
+    }
+
+    /// Sends the answers that name binaries, once those have been hashed. Says when to be called again.
+    pub(super) fn answer_operators(&mut self, now: Moment) -> Option<Moment> {
+        if !self.control.owes_answers() {
+            return None;
+        }
+        if self.is_hashing() {
+            return Some(now + HASH_CHECK);
+        }
+        for client in self.control.awaiting_status() {
+            let status = self.status();
+            self.control.send_status(client, status);
+        }
+        let serving = self.serving();
+        self.control.deliver_outcomes(serving.as_ref());
+        None
+    }
+
+    fn serving(&self) -> Option<Serving> {
+        let build = |generation| Some((&self.releases.get(&generation)?.binary.build).into());
+        let generation =
+            Some(self.supervisor.generation()).filter(|_| !self.supervisor.is_stopping())?;
+        Some(Serving {
+            generation,
+            build: build(generation)?,
+            verdict: self.supervisor.standing().map(|standing| standing.label().to_owned()),
+            canary: build(self.supervisor.newest()).filter(|_| self.supervisor.has_canary()),
+        })
     }
 
     pub(super) fn answer_scale_requests(&mut self) {
@@ -118,7 +157,8 @@ impl Shell {
             listener_names: self.sockets.names(&self.supervisor.plan().bindings),
             binary: self.launch.binary.display().to_string(),
             binary_changed: self.is_disk_unused(),
-            binary_rejected: self.supervisor.is_rejected_binary(self.launch.stamp()),
+            binary_rejected: self.supervisor.is_rejected_binary(self.launch.placement()),
+            verdict: self.supervisor.standing().map(|standing| standing.label().to_owned()),
             master: (&self.own.build).into(),
             master_is_older: self
                 .running()

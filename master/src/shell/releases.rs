@@ -5,10 +5,10 @@ use std::time::Duration;
 use tine_shared::Moment;
 
 use super::Shell;
-use crate::release::Release;
+use crate::release::{Binary, Release};
 
 /// How often the loop looks whether a hash is ready.
-const HASH_CHECK: Duration = Duration::from_millis(5);
+pub(super) const HASH_CHECK: Duration = Duration::from_millis(5);
 
 impl Shell {
     pub(super) fn running(&self) -> Option<&Release> {
@@ -34,11 +34,11 @@ impl Shell {
     /// Unless that has been rolled back.
     pub(super) fn release_on_disk(&mut self, generation: u64) -> Result<Release, String> {
         if let Some(running) =
-            self.running().filter(|_| self.supervisor.is_rejected_binary(self.launch.stamp()))
+            self.running().filter(|_| self.supervisor.is_rejected_binary(self.launch.placement()))
         {
             let release = running.again(&self.launch)?;
             self.warn(&format!(
-                "keeping the running binary, since the one at {} has been rolled back (replace it, or use ctl reload --force)",
+                "keeping the running binary, since the one at {} has been rolled back (put it in place again, or use ctl reload --force)",
                 self.launch.binary.display()
             ));
             return Ok(release);
@@ -47,13 +47,37 @@ impl Shell {
         self.launch.resolve(generation, known)
     }
 
-    /// Whether the binary on disk is neither the current generation's, nor a canary's.
-    pub(super) fn is_disk_unused(&self) -> bool {
+    /// The binaries that serve: the current generation's, and a canary's.
+    fn serving_binaries(&self) -> impl Iterator<Item = &Binary> {
         let canary =
             self.releases.get(&self.supervisor.newest()).filter(|_| self.supervisor.has_canary());
-        let is_on_disk = |release: &Release| release.is_on_disk(&self.launch);
-        self.running().is_some_and(|running| !is_on_disk(running))
-            && !canary.is_some_and(is_on_disk)
+        self.running().into_iter().chain(canary).map(|release| &release.binary)
+    }
+
+    /// Begins to hash the binary on disk, if only that can tell it from those that serve.
+    pub(super) fn look_at_disk(&mut self) {
+        let stamp = self.launch.placement().map(|placement| placement.stamp);
+        let may_be_same = self
+            .serving_binaries()
+            .any(|binary| Some(binary.placement.stamp.size) == stamp.map(|stamp| stamp.size));
+        if self.on_disk.as_ref().map(|binary| binary.placement.stamp) != stamp || !may_be_same {
+            let known = self.releases.values().map(|release| &release.binary);
+            let found = may_be_same.then(|| self.launch.resolve(0, known).ok()).flatten();
+            self.on_disk = found.map(|release| release.binary);
+        }
+    }
+
+    /// Whether the binary on disk had other bytes than those that serve, at the last look.
+    pub(super) fn is_disk_unused(&self) -> bool {
+        !self
+            .on_disk
+            .as_ref()
+            .is_some_and(|on_disk| self.serving_binaries().any(|own| own.has_bytes_of(on_disk)))
+    }
+
+    /// Whether an answer for `ctl` would still lack a hash.
+    pub(super) fn is_hashing(&self) -> bool {
+        self.serving_binaries().chain(&self.on_disk).any(|binary| binary.build.hash.is_pending())
     }
 
     /// A generation's template has told its version.
@@ -70,6 +94,9 @@ impl Shell {
         let known: Vec<_> =
             self.progress.unnamed.extract_if(.., |(_, build)| !build.hash.is_pending()).collect();
         for (generation, build) in known {
+            if let Some(release) = self.releases.get(&generation) {
+                self.supervisor.note_identity(generation, release.identity());
+            }
             self.inform(&format!("gen {generation} is {build}"));
             self.post_metrics();
         }

@@ -138,19 +138,21 @@ impl Shell {
     fn try_launch(&mut self, generation: u64) -> Result<Template, String> {
         if !self.releases.contains_key(&generation) {
             self.restore_files();
-            self.watch.tried = self.launch.stamp();
+            self.watch.tried = self.launch.placement().map(|placement| placement.stamp);
             let release = self.release_for(generation)?;
             self.progress.build = release.binary.build.clone();
             self.releases.insert(generation, release);
         }
-        self.supervisor.note_binary(generation, self.releases[&generation].binary.stamp);
+        self.supervisor.note_binary(generation, self.releases[&generation].binary.placement);
         if let Some(warning) = self.releases[&generation].directory_warning() {
             self.warn(&warning);
         }
-        let path = self.releases[&generation].binary.path.display();
+        let path = self.releases[&generation].binary.path.display().to_string();
         let template = self.execute(generation).map_err(|error| {
             // Its writer has not closed it yet, which will change nothing that `watch` could see.
             self.watch.tried.take_if(|_| error.kind() == ErrorKind::ExecutableFileBusy);
+            // Nor would a `chmod`.
+            self.supervisor.excuse_binary(generation);
             format!("cannot execute {path}: {error}")
         })?;
         note!(Info, "template[{}] gen {generation} runs {path}", template.pid);
@@ -277,6 +279,7 @@ impl Shell {
         };
         let is_first = !std::mem::replace(&mut template.has_spoken, true);
         if let Some(version) = other_protocol(payload).filter(|_| is_first) {
+            self.supervisor.excuse_binary(generation);
             return Err(format!(
                 "it speaks protocol {version} and the master {PROTOCOL} (restart the server to run this release)"
             ));
@@ -284,14 +287,20 @@ impl Shell {
         match serde_json::from_slice(payload)
             .map_err(|error| format!("the master cannot understand it: {error}"))?
         {
-            FromTemplate::Hello { plan, files, warnings, .. } if is_first => {
-                self.on_hello(generation, plan, files, warnings)?
-            }
+            FromTemplate::Hello { plan, files, warnings, .. } if is_first => self
+                .on_hello(generation, plan, files, warnings)
+                .inspect_err(|_| self.supervisor.excuse_binary(generation))?,
             FromTemplate::HookBegan => self.dispatch(Event::HookBegan(generation)),
             FromTemplate::HookEnded => self.dispatch(Event::HookEnded(generation)),
             FromTemplate::SnapshotFits if generation == TRIAL => self.on_snapshot_fits(),
             FromTemplate::Ready => self.dispatch(Event::TemplateReady(generation)),
-            FromTemplate::Failed { cause } => return Err(cause),
+            FromTemplate::Failed { cause } => {
+                // It has not got past its settings.
+                if is_first {
+                    self.supervisor.excuse_binary(generation);
+                }
+                return Err(cause);
+            }
             FromTemplate::Hello { .. }
             | FromTemplate::SnapshotFits
             | FromTemplate::Mismatch { .. } => {}

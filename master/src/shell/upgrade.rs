@@ -27,6 +27,7 @@ impl Shell {
     fn is_at_rest(&self) -> bool {
         self.sockets.is_at_rest()
             && self.notifier.is_idle()
+            && !self.control.owes_answers()
             && self.progress.unnamed.is_empty()
             && !self.templates.contains_key(&TRIAL)
             && self.successor.as_ref().is_none_or(|release| !release.binary.build.hash.is_pending())
@@ -73,7 +74,7 @@ impl Shell {
 
     pub(super) fn on_snapshot_fits(&mut self) {
         if let Some(release) = &self.successor {
-            self.dispatch(Event::UpgradeTried(release.binary.stamp));
+            self.dispatch(Event::UpgradeTried(release.binary.placement));
         }
     }
 

@@ -30,10 +30,10 @@ impl Shell {
         }
         if self.watch.look_at <= now {
             self.watch.look_at = now + INTERVAL;
-            let stamp = self.launch.stamp();
+            let stamp = self.launch.placement().map(|placement| placement.stamp);
             let is_steady = std::mem::replace(&mut self.watch.seen, stamp) == stamp;
             let is_new = stamp != self.watch.tried
-                && stamp != self.running().map(|release| release.binary.stamp);
+                && stamp != self.running().map(|release| release.binary.placement.stamp);
             if is_steady
                 && is_new
                 && self.supervisor.state() == ServerState::Serving

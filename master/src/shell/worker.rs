@@ -12,12 +12,12 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tine_shared::lines::{self, LineReader};
 use tine_shared::message::{Channels, Command, LINE_LIMIT, Report, Spawn, ToTemplate};
-use tine_shared::scoreboard::{Row, Stage};
+use tine_shared::scoreboard::{QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, Region, in_flight, note, packet};
 
 use super::{READ_BUDGET, Shell, Source, children};
 use crate::inherited::{Fd, Kept};
-use crate::supervisor::{Event, Exit, WorkerId};
+use crate::supervisor::{Event, Exit, Load, LoopId, WorkerId};
 use crate::traffic::Counts;
 
 const SPAWN_RETRY: Duration = Duration::from_millis(5);
@@ -29,7 +29,7 @@ pub(super) struct Worker {
     rows: &'static [Row],
     /// What its rows had counted before it.
     earlier_requests: u64,
-    generation: u64,
+    pub generation: u64,
     /// Its rows at the last look.
     counted: Counts,
     /// Their heartbeats when all had last been seen to change.
@@ -109,6 +109,18 @@ impl Worker {
 
     pub fn requests(&self) -> u64 {
         self.sum(Row::requests).wrapping_sub(self.earlier_requests)
+    }
+
+    pub fn loads(&self, worker: WorkerId) -> impl Iterator<Item = (LoopId, Load)> {
+        self.rows.iter().enumerate().map(move |(number, row)| {
+            let requests = row.requests().saturating_sub(row.checks.get());
+            // A canary that has had its share also leaves the listeners to others, but says when it is owed more.
+            let is_full = row.sources.get() & !(1 << QUEUE_SOURCE) == 0 && row.owed_at.get() == 0;
+            (
+                LoopId { worker, number },
+                Load { connections: row.connections.get(), requests, is_full },
+            )
+        })
     }
 
     /// A number that changes for as long as each of its event loops turns. `None` once they need not.

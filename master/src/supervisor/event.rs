@@ -5,8 +5,8 @@ use std::process::ExitStatus;
 use serde::{Deserialize, Serialize};
 use tine_shared::message::{Binding, Command, Plan, Report, Summary};
 
-use super::{Notice, Responses};
-use crate::identity::Stamp;
+use super::{Loads, LoopId, Notice, Responses};
+use crate::identity::Placement;
 
 /// Names a worker for as long as it exists. It is also its first row of the scoreboard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,17 +19,19 @@ pub enum Event {
     Tick,
     Stop(StopSignal),
     Reload(ReloadKind),
-    Promote,
+    Promote {
+        is_forced: bool,
+    },
     Rollback,
     Scale(Scale),
     Upgrade,
     /// The shell has nothing under way that a snapshot could not hold. It says so while an upgrade waits.
     ShellAtRest,
     /// The binary of [`Action::TryUpgrade`] has read the snapshot.
-    UpgradeTried(Stamp),
+    UpgradeTried(Placement),
     UpgradeFailed(String),
     /// The answer to [`Action::LookAtDisk`]: the binary that launching the server now would run.
-    OnDisk(Option<Stamp>),
+    OnDisk(Option<Placement>),
     /// A generation's first template has read its settings, and their addresses are bound.
     TemplatePlanned(u64, Box<Plan>),
     /// Its `before_release` has begun, or has succeeded.
@@ -45,6 +47,8 @@ pub enum Event {
     Heartbeats(Vec<(WorkerId, u64)>),
     /// The answer to [`Action::ReadResponses`]: what each generation has answered since the last.
     Responses(Vec<(u64, Responses)>),
+    /// The answer to [`Action::ReadLoads`], if no connection is on its way.
+    Loads(Loads),
     /// The answer to [`Action::CheckQueue`], if no connection waits on the hand-off queue.
     QueueEmpty,
 }
@@ -133,7 +137,11 @@ pub enum Action {
     Kill(WorkerId),
     ReadHeartbeats,
     ReadResponses,
+    ReadLoads,
     CheckQueue,
+    /// Let only this loop read the hand-off queue, or again all of the current generation.
+    DirectQueue(Option<LoopId>),
+    /// Forget the samples of the last trial, and which routes have had their probes.
     ClearSamples,
     /// Close every listener that these bindings do not need.
     KeepListeners(Vec<Binding>),

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 use tine_shared::message::Plan;
 
-use super::{Action, Goal, Notice, Supervisor};
-use crate::identity::Stamp;
+use super::answers::Answers;
+use super::{Action, Goal, Notice, Standing, Supervisor};
+use crate::identity::{Identity, Placement};
 
 /// A process that stayed up for this long has broken any streak of failures.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
@@ -24,7 +25,11 @@ pub(super) struct Generation {
     pub workers: usize,
     pub template: Template,
     /// Known once its first template has been launched.
-    pub binary: Option<Stamp>,
+    pub binary: Option<Placement>,
+    pub identity: Option<Identity>,
+    pub answers: Answers,
+    /// Set if it is judged.
+    pub standing: Option<Standing>,
     /// Failures in a row.
     pub strikes: u32,
     /// It starts no process before this.
@@ -56,6 +61,9 @@ impl Generation {
             workers,
             template: Template::Absent,
             binary: None,
+            identity: None,
+            answers: Answers::default(),
+            standing: None,
             strikes: 0,
             resume_at: Moment::default(),
         }
@@ -214,7 +222,8 @@ impl Supervisor {
             let mut workers =
                 self.workers.values().filter(|worker| worker.name.generation == number);
             let is_needed = self.needs_template(number);
-            let is_kept = number == self.current || Some(number) == self.previous;
+            let compared = self.error_watch.as_ref().map(|watch| watch.case.old);
+            let is_kept = [Some(self.current), self.previous, compared].contains(&Some(number));
             let Some(generation) = self.generations.get_mut(&number) else { continue };
             if generation.template != Template::Absent {
                 // At a stop, what `preload` started in the template's group outlasts its workers.

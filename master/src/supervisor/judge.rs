@@ -1,230 +1,245 @@
-//! Whether a new generation answers with errors that the old one does not.
+//! Whether a new generation fails where the old one does not.
 //!
-//! A false alarm is a fault too, so only like is compared with like. While both generations serve,
-//! they share nothing but the new connections, so it is the first responses on those. Once the roll
-//! has begun, connections move in no fair order, so it is the whole server, now and just before.
+//! A false alarm is a fault too. So each rule here first asks what else would explain the errors:
+//!
+//! | explanation | it shows as |
+//! |---|---|
+//! | Errors are quicker than successes | Few errors among the requests that have begun |
+//! | An outage | Errors in the old generation too, or good responses from the new one before it |
+//! | A client that provokes errors | No more of them in the whole server than before, or few connections with any |
 
-use std::collections::VecDeque;
-use std::fmt;
-use std::iter::Sum;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 
-/// Nothing older is compared.
-const MEMORY: Duration = Duration::from_secs(60);
-/// The samples that are kept, however often they come.
-const SAMPLE_LIMIT: usize = 4096;
+use super::answers::{Answers, Share};
+
 /// What counts as just before.
 const RECENT: Duration = Duration::from_secs(10);
-/// The whole server is judged over no less, so that one burst does not stand for all its traffic.
-const WINDOW: Duration = Duration::from_millis(500);
+/// The old generation's responses say nothing of a time that is so much later.
+const STALE: Duration = Duration::from_secs(600);
+/// A load that has not shown in the old generation's responses for this long has paused.
+const LOAD_GAP: Duration = Duration::from_millis(500);
 /// No generation is rolled back for fewer errors, nor waited for with fewer than the second number.
-const LEAST_ERRORS: u64 = 20;
+const LEAST_ERRORS: u64 = 12;
 const SUSPECT_ERRORS: u64 = 3;
-/// With fewer of the old generation's responses during the reload, it may be failing too, unnoticed.
-const LEAST_FRESH: u64 = 5;
-/// The G-test's statistic that equal generations reach about once in ten million looks.
-const SIGNIFICANT: f64 = 27.0;
-
-/// So many errors among so many responses.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Share {
-    pub errors: u64,
-    pub total: u64,
-}
-
-/// What a generation has answered between two looks.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Responses {
-    /// All but those to health checks.
-    pub all: Share,
-    /// Those of them that were the first on their connections.
-    pub first: Share,
-}
+/// So many responses are enough to tell.
+const ENOUGH: u64 = 20;
+/// The old generation must have given so many, to be compared with.
+const LEAST_KNOWN: u64 = 3;
+/// The [distance](Share::distance_to) that equal generations reach about once in ten million looks, and the one that
+/// they reach once in two thousand.
+const CERTAIN: f64 = 27.0;
+const LIKELY: f64 = 12.0;
 
 /// A reload, as far as it is judged.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Case {
     pub old: u64,
     pub new: u64,
     /// `max-error-rate`, from 0 to 1.
     pub limit: f64,
-    /// The first looks after the reload began, and after its first workers served.
+    /// When the reload began, and the first look after its first workers served.
     pub began: Moment,
     pub serving_since: Moment,
-    pub rolling_since: Option<Moment>,
+    pub usual: Usual,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    SideBySide,
+    /// The same, and a few sessions have been sent ahead.
+    Probing,
+    /// The new generation takes over.
+    Rolling,
+    /// The command has returned, so only a plain case is acted on.
+    Confirmed,
+}
+
+/// The errors that the server had anyway, before the new generation served.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Usual {
+    /// With room for what chance may have hidden.
+    fraction: f64,
+    /// The most between two looks.
+    burst: u64,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
-    Fine,
+    /// It has answered enough, and no worse than the old one.
+    Good,
+    /// Nothing speaks against it so far.
+    Unproven,
     /// There is load, but the old generation has yet to show how it does under it.
     Early,
-    /// It looks bad, but there are too few responses to tell.
+    /// It looks bad, but that may not be its fault, or there are too few responses to tell.
     Suspect,
-    /// With both generations' figures.
+    /// The same, though there are enough. With both generations' figures.
+    Doubtful(String),
     Failing(String),
 }
 
-#[derive(Debug)]
-struct Sample {
-    at: Moment,
-    generation: u64,
-    responses: Responses,
+impl Usual {
+    pub fn of(old: &Answers, now: Moment) -> Self {
+        let mut share = Share::default();
+        let looks = old.looks().take_while(|&(at, found)| {
+            let is_wanted = now - at < RECENT || share.total < 100;
+            share = if is_wanted { share + found } else { share };
+            is_wanted
+        });
+        let (burst, errors) =
+            (looks.map(|(_, found)| found.errors).max().unwrap_or(0), share.errors as f64);
+        Self { fraction: (errors + 3.0 * errors.sqrt()) / share.total.max(1) as f64, burst }
+    }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Judge {
-    samples: VecDeque<Sample>,
+pub(super) struct Judge<'a> {
+    pub case: Case,
+    pub old: &'a Answers,
+    pub new: &'a Answers,
 }
 
-impl Judge {
-    pub fn record(&mut self, generation: u64, responses: Responses, now: Moment) {
-        if responses != Responses::default() {
-            self.samples.push_back(Sample { at: now, generation, responses });
+impl Judge<'_> {
+    pub fn verdict(&self) -> Verdict {
+        if let Some(cause) = self.kills_sessions() {
+            return Verdict::Failing(cause);
         }
-        while self.samples.len() > SAMPLE_LIMIT
-            || self.samples.front().is_some_and(|oldest| now - oldest.at > MEMORY)
-        {
-            self.samples.pop_front();
-        }
-    }
-
-    pub fn verdict(&self, case: Case, now: Moment) -> Verdict {
-        let answered_within = |before_it_began| -> u64 {
-            let samples =
-                self.of(case.old).take_while(|sample| sample.at + before_it_began > case.began);
-            samples.map(|sample| sample.responses.all).sum::<Share>().total
-        };
-        let is_informed = answered_within(Duration::ZERO) >= LEAST_FRESH;
-        match case.rolling_since {
-            Some(_) if !is_informed => Verdict::Fine,
-            None if !is_informed && answered_within(WINDOW) >= LEAST_ERRORS => Verdict::Early,
-            Some(since) => self.after_roll(case, since, now),
-            None => self.side_by_side(case),
+        let Case { began, stage, .. } = self.case;
+        let fresh = self.old.begun_after(began);
+        let load = self
+            .old
+            .looks()
+            .take_while(|&(at, _)| at + LOAD_GAP > began)
+            .map(|(_, found)| found.total);
+        match stage {
+            Stage::SideBySide if fresh.total < 5 && load.sum::<u64>() >= ENOUGH => Verdict::Early,
+            Stage::SideBySide | Stage::Probing => self.side_by_side(),
+            Stage::Rolling | Stage::Confirmed => self.after_roll(),
         }
     }
 
-    /// The newest comes first.
-    fn of(&self, generation: u64) -> impl Iterator<Item = &Sample> + Clone {
-        self.samples.iter().rev().filter(move |sample| sample.generation == generation)
-    }
-
-    fn side_by_side(&self, case: Case) -> Verdict {
-        let meanwhile = |generation, pick: fn(&Responses) -> Share| -> Share {
-            let samples = self.of(generation).take_while(|sample| sample.at > case.serving_since);
-            samples.map(|sample| pick(&sample.responses)).sum()
-        };
-        let [old, new] =
-            [case.old, case.new].map(|generation| meanwhile(generation, |all| all.first));
-        let [all_old, all_new] =
-            [case.old, case.new].map(|generation| meanwhile(generation, |all| all.all));
-        // A client that alternates might fall into step with the workers' turns.
-        let is_just_before = |sample: &&Sample| {
-            sample.at <= case.serving_since && sample.at + RECENT > case.serving_since
-        };
-        let before: Share =
-            self.of(case.old).filter(is_just_before).map(|sample| sample.responses.first).sum();
-        if all_new.errors < SUSPECT_ERRORS
-            || !all_new.exceeds(&[all_old], case.limit)
-            || !new.exceeds(&[old, before], case.limit)
-        {
-            Verdict::Fine
-        } else if all_new.errors < LEAST_ERRORS || !new.is_significant_beside(old) {
-            Verdict::Suspect
-        } else {
-            failing(case, "the first responses on new connections", new, old)
-        }
-    }
-
-    fn after_roll(&self, case: Case, since: Moment, now: Moment) -> Verdict {
-        let pick = |sample: &Sample| sample.responses.all;
-        let old = self.of(case.old);
-        let latest = |least| {
-            let add = |sum: Share, sample| {
-                if sum.total < least { [sum, pick(sample)].into_iter().sum() } else { sum }
-            };
-            old.clone().fold(Share::default(), add)
-        };
-        // An outage that has just begun shows in the first, and a client's bursts in the last.
-        let recent = old.clone().take_while(|sample| sample.at + RECENT > since).map(pick);
-        let largest_burst = recent.clone().map(|share| share.errors).max().unwrap_or(0);
-        let enough = (2 * LEAST_ERRORS).max(largest_burst.saturating_mul(3));
-        let fresh: Share = old.clone().take_while(|sample| sample.at > case.began).map(pick).sum();
-        let before = [latest(10), latest(100), fresh, recent.sum()];
-
-        let (mut server, mut new) = <(Share, Share)>::default();
-        for sample in self
-            .samples
-            .iter()
-            .rev()
-            .filter(|sample| [case.old, case.new].contains(&sample.generation))
-        {
-            if now - sample.at >= WINDOW && (sample.at <= since || server.total >= enough) {
-                break;
+    fn kills_sessions(&self) -> Option<String> {
+        let Share { errors, total } = self.new.total.arrivals;
+        let is_deadly = match self.case.stage {
+            // Each route has only a few, and the rest would follow them.
+            Stage::Probing if errors >= total.clamp(1, 2) => true,
+            _ => {
+                errors >= LEAST_ERRORS
+                    && self.new.total.arrivals.exceeds(self.old.total.arrivals, self.case.limit)
             }
-            server = [server, pick(sample)].into_iter().sum();
-            if sample.generation == case.new {
-                new = [new, pick(sample)].into_iter().sum();
-            }
-        }
-        if new.errors < SUSPECT_ERRORS || !new.exceeds(&before, case.limit) {
-            Verdict::Fine
-        } else if new.errors < LEAST_ERRORS
-            || server.total < enough
-            || !server.exceeds(&before, case.limit)
-            || !server.is_significant_beside(before[1])
-        {
-            // Once it has all the traffic, its own share is the server's.
-            Verdict::Suspect
-        } else {
-            failing(case, "its responses", new, before[1])
-        }
-    }
-}
-
-fn failing(case: Case, what: &str, new: Share, old: Share) -> Verdict {
-    Verdict::Failing(format!(
-        "gen {} has errors in {new} of {what}, and gen {} in {old} (see --max-error-rate, or use ctl reload --force)",
-        case.new, case.old
-    ))
-}
-
-impl Share {
-    fn fraction(self) -> f64 {
-        (self.errors as f64 / self.total.max(1) as f64).min(1.0)
-    }
-
-    /// Whether it is over each of `others` by more than `limit`. With none to go by, it is not.
-    fn exceeds(self, others: &[Self], limit: f64) -> bool {
-        let known = others.iter().filter(|other| other.total > 0).map(|other| other.fraction());
-        known.reduce(f64::max).is_some_and(|worst| self.fraction() - worst > limit)
-    }
-
-    /// The G-test, which unlike chi-squared is not fooled by a side with few responses.
-    fn is_significant_beside(self, other: Self) -> bool {
-        let log_likelihood = |share: Self| {
-            let parts =
-                [share.fraction(), 1.0 - share.fraction()].into_iter().filter(|&part| part > 0.0);
-            share.total as f64 * parts.map(|part| part * part.ln()).sum::<f64>()
         };
-        let together = log_likelihood([self, other].into_iter().sum());
-        2.0 * (log_likelihood(self) + log_likelihood(other) - together) >= SIGNIFICANT
-    }
-}
-
-impl Sum for Share {
-    fn sum<I: Iterator<Item = Self>>(shares: I) -> Self {
-        shares.fold(Self::default(), |sum, share| Self {
-            errors: sum.errors.saturating_add(share.errors),
-            total: sum.total.saturating_add(share.total),
+        is_deadly.then(|| {
+            format!(
+                "{errors} of the {total} sessions that moved to gen {} panicked or could not be restored (see its log, or use ctl reload --force)",
+                self.case.new
+            )
         })
     }
-}
 
-impl fmt::Display for Share {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} of {} ({:.0}%)", self.errors, self.total, 100.0 * self.fraction())
+    fn side_by_side(&self) -> Verdict {
+        let Case { limit, usual, serving_since, .. } = self.case;
+        let since = serving_since.max(self.old.horizon).max(self.new.horizon);
+        let (old, new) = (self.old.begun_after(since), self.new.begun_after(since));
+        let server = old + new;
+        let unusual =
+            server.errors as f64 - usual.fraction * server.total as f64 - usual.burst as f64;
+        let first = self.new.first_after(since);
+        let is_on_most_connections =
+            first.total == 0 || first.exceeds(self.old.first_after(since), limit);
+        if new.errors < SUSPECT_ERRORS || !new.exceeds(old, limit) || !is_on_most_connections {
+            Verdict::Unproven
+        } else if new.errors >= LEAST_ERRORS
+            && new.distance_to(old) >= CERTAIN
+            && unusual > limit * new.total as f64
+        {
+            Verdict::Failing(self.describe(new, old))
+        } else {
+            Verdict::Suspect
+        }
+    }
+
+    fn after_roll(&self) -> Verdict {
+        let Case { limit, began, .. } = self.case;
+        let new = self.new.total.all;
+        let begun = new + Share { errors: 0, total: self.new.total.pending };
+        // A client's bursts show in the longest of these, and an outage that has just begun in the shortest.
+        let recent = self.old.looks().take_while(|&(at, _)| at + RECENT > began);
+        let recent = recent.fold(Share::default(), |sum, (_, found)| sum + found);
+        let before =
+            [self.old.latest(10), self.old.begun_after(began), recent, self.old.latest(100)];
+        let exceeds_before = |share: Share| before.iter().all(|&old| share.exceeds(old, limit));
+        if !exceeds_before(new) {
+            return if new.total >= ENOUGH { Verdict::Good } else { Verdict::Unproven };
+        }
+        let cause = || self.describe(begun, self.old.latest(100));
+        if new.errors < SUSPECT_ERRORS {
+            Verdict::Unproven
+        } else if new.errors < LEAST_ERRORS || !exceeds_before(begun) {
+            Verdict::Suspect
+        } else if !self.has_failed_from_the_start(exceeds_before) || !self.was_old_well() {
+            if new.errors >= ENOUGH { Verdict::Doubtful(cause()) } else { Verdict::Suspect }
+        } else if self.is_beyond_chance(begun) {
+            Verdict::Failing(cause())
+        } else {
+            Verdict::Suspect
+        }
+    }
+
+    /// Otherwise something else has changed since it began.
+    fn has_failed_from_the_start(&self, is_bad: impl Fn(Share) -> bool) -> bool {
+        let has_successes = |share: Share| share.fraction() < 0.9;
+        let [first_few, first_ten, first_hundred] =
+            [3, 10, 100].map(|count| self.new.earliest(count));
+        match self.case.stage {
+            Stage::Confirmed => !has_successes(first_ten) && !has_successes(self.new.total.all),
+            _ => {
+                is_bad(first_few)
+                    && is_bad(first_ten)
+                    && (!has_successes(first_hundred)
+                        || has_successes(self.new.latest(LEAST_ERRORS)))
+            }
+        }
+    }
+
+    /// Whether the old generation is known to have been as well as ever, to its end.
+    fn was_old_well(&self) -> bool {
+        let (known, mut last) = (self.old.latest(u64::MAX), Share::default());
+        let is_fresh = self.old.looks().next().is_some_and(|(at, _)| at + STALE > self.case.began);
+        for (_, found) in self.old.looks() {
+            if last.total >= 10 {
+                break;
+            }
+            last = last + found;
+            let earlier = Share {
+                errors: known.errors.saturating_sub(last.errors),
+                total: known.total - last.total,
+            };
+            let is_news = earlier.errors == 0 || last.distance_to(earlier) >= LIKELY;
+            if last.fraction() >= 1.0 / 3.0 && last.exceeds(earlier, 0.0) && is_news {
+                return false;
+            }
+        }
+        is_fresh && known.total >= LEAST_KNOWN
+    }
+
+    /// Connections move in no fair order, so the first to arrive may be those of a client that provokes errors.
+    fn is_beyond_chance(&self, begun: Share) -> bool {
+        let Case { limit, usual, serving_since, .. } = self.case;
+        let (old, server) = (self.old.latest(100), self.old.begun_after(serving_since) + begun);
+        let unusual = server.errors as f64 - usual.fraction * server.total as f64;
+        let is_plain = old.errors == 0 && self.new.total.all.errors >= self.new.total.all.total;
+        unusual - usual.burst as f64 > limit * begun.total as f64
+            && (is_plain || begun.distance_to(old) >= CERTAIN)
+    }
+
+    fn describe(&self, new: Share, old: Share) -> String {
+        format!(
+            "gen {} has errors in {new} of its requests, and gen {} in {old} (see --max-error-rate, or use ctl reload --force)",
+            self.case.new, self.case.old
+        )
     }
 }

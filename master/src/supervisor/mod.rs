@@ -4,6 +4,7 @@
 //! the current generation, or a stop) with what exists. Reload, rollback, scaling, recycling and
 //! respawning all come down to a change in what is wanted.
 
+mod answers;
 mod binaries;
 mod error_watch;
 mod event;
@@ -15,9 +16,12 @@ mod orders;
 mod reload;
 mod rollback;
 mod saved;
+mod spreading;
 mod stop;
 #[cfg(test)]
 mod tests;
+mod transfer;
+mod trial;
 mod upgrade;
 mod watchdog;
 mod worker;
@@ -26,22 +30,27 @@ mod workforce;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+pub use answers::{Responses, Share};
+use error_watch::ErrorWatch;
+pub use error_watch::Standing;
 pub use event::{Action, Event, Exit, ReloadKind, Scale, StopSignal, WorkerId};
 use generation::Generation;
-use judge::Judge;
-pub use judge::{Responses, Share};
 pub use notice::{Aftermath, Notice, WorkerName};
 pub use orders::CANARY_IS_IN_THE_WAY;
 use reload::Reload;
 use rollback::Rollback;
 pub use saved::SavedSupervisor;
+use spreading::Spreading;
+pub use spreading::{Load, Loads};
 use tine_shared::Moment;
 use tine_shared::message::{Binding, Plan, Summary};
 use tine_shared::settings::WORKER_LIMIT;
+pub use transfer::LoopId;
+use transfer::Transfer;
 use upgrade::Upgrade;
 use worker::Worker;
 
-use crate::identity::Stamp;
+use crate::identity::Placement;
 
 /// How long after the end of its cleanup a worker gets SIGKILL.
 const KILL_MARGIN: Duration = Duration::from_millis(500);
@@ -88,7 +97,7 @@ pub struct Supervisor {
     generations: BTreeMap<u64, Generation>,
     /// The generation whose workers are wanted.
     current: u64,
-    /// The one before the last confirmed reload, which is kept for `ctl rollback`.
+    /// The last one that was another release, which is kept for `ctl rollback`.
     previous: Option<u64>,
     newest: u64,
     workers: BTreeMap<WorkerId, Worker>,
@@ -98,9 +107,12 @@ pub struct Supervisor {
     /// Requests of one kind merge, so it has four at most.
     requested: VecDeque<ReloadKind>,
     /// Binaries that have been rolled back.
-    rejected: Vec<Stamp>,
+    rejected: Vec<Placement>,
     upgrade: Option<Upgrade>,
-    judge: Judge,
+    /// Set while errors can roll a release back.
+    error_watch: Option<ErrorWatch>,
+    spreading: Spreading,
+    transfer: Option<Transfer>,
     /// While replacements are held up: when to say so again.
     remind_at: Option<Moment>,
     interrupted: bool,
@@ -126,7 +138,9 @@ impl Supervisor {
             requested: VecDeque::new(),
             rejected: Vec::new(),
             upgrade: None,
-            judge: Judge::default(),
+            error_watch: None,
+            spreading: Spreading::default(),
+            transfer: None,
             remind_at: None,
             interrupted: false,
             stop_summary: Summary::default(),
@@ -143,7 +157,7 @@ impl Supervisor {
             Event::Tick => {}
             Event::Stop(signal) => self.on_stop_signal(signal),
             Event::Reload(kind) => self.on_reload_request(kind),
-            Event::Promote => self.on_promote(),
+            Event::Promote { .. } => self.on_promote(),
             Event::Rollback => self.on_rollback_request(),
             Event::Scale(scale) => self.on_scale(scale),
             Event::Upgrade => self.on_upgrade_request(),
@@ -160,7 +174,11 @@ impl Supervisor {
             Event::WorkerExited(id, exit) => self.on_worker_exit(id, exit),
             Event::Heartbeats(beats) => self.on_heartbeats(&beats),
             Event::Responses(answered) => self.on_responses(answered),
-            Event::QueueEmpty => self.on_queue_empty(),
+            Event::Loads(loads) => self.on_loads(loads),
+            Event::QueueEmpty => {
+                self.end_transfer_if_sent();
+                self.on_queue_empty();
+            }
         }
         self.reconcile();
         std::mem::take(&mut self.actions)
@@ -177,6 +195,9 @@ impl Supervisor {
             .chain(self.workers.values().filter_map(Worker::deadline))
             .chain(self.reload.iter().flat_map(Reload::deadlines))
             .chain(self.rollback.as_ref().map(|rollback| rollback.until))
+            .chain(self.error_watch.as_ref().map(ErrorWatch::next_look))
+            .chain(self.transfer.iter().flat_map(Transfer::deadlines))
+            .chain(self.spreading.look_at)
             .chain(self.remind_at)
             .chain(of_goal)
             .filter(|&deadline| deadline > self.now)
@@ -187,7 +208,8 @@ impl Supervisor {
         self.enforce_template_deadlines();
         self.enforce_worker_deadlines();
         self.enforce_trial_deadline();
-        self.schedule_heartbeat_check();
+        let has_read_heartbeats = self.schedule_heartbeat_check();
+        self.advance_transfer();
         if self.goal == Goal::Start && self.is_settled() {
             self.goal = Goal::Serve;
             self.announce(Notice::Ready { workers: self.wanted() });
@@ -205,6 +227,7 @@ impl Supervisor {
             }
         }
         self.schedule_look();
+        self.schedule_load_check(has_read_heartbeats);
         self.report_hold_up();
         self.keep_templates();
         self.cut_late_hooks();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::count;
 use tine_shared::message::{Restart, Summary};
 
-use super::ReloadKind;
+use super::{ReloadKind, Standing};
 
 /// How people know a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +96,19 @@ pub enum Notice {
     ReloadSucceeded {
         generation: u64,
     },
+    /// A canary's requests will not see what the only other worker has in memory.
+    CanaryBesideOne,
+    /// A release that was confirmed before it could be judged has turned out bad.
+    ReleaseFailed {
+        generation: u64,
+        cause: String,
+    },
+    /// Such a release stays.
+    WatchEnded {
+        generation: u64,
+        standing: Standing,
+        cause: Option<String>,
+    },
     /// No replacement can start before one of these many retiring workers has gone.
     HeldUp {
         retiring: usize,
@@ -177,6 +190,22 @@ impl fmt::Display for Notice {
             }
             Self::ReloadSucceeded { generation } => {
                 write!(out, "reload complete: gen {generation} serves")
+            }
+            Self::CanaryBesideOne => out.write_str(
+                "the canary and the old worker do not share memory: a client may meet either, so what the application keeps there will seem to come and go",
+            ),
+            Self::ReleaseFailed { generation, cause } => {
+                write!(out, "gen {generation} has failed since its reload, and is rolled back: {cause}")
+            }
+            Self::WatchEnded { generation, standing: Standing::Good, .. } => {
+                write!(out, "gen {generation} has now answered enough, and is judged good")
+            }
+            Self::WatchEnded { generation, standing: Standing::Unjudged, .. } => {
+                write!(out, "gen {generation} has answered too little to be judged, and is watched no longer")
+            }
+            Self::WatchEnded { generation, standing: Standing::Suspect, cause } => {
+                write!(out, "gen {generation} is suspect, but stays, since an outage would look the same (ctl rollback goes back)")?;
+                cause.iter().try_for_each(|cause| write!(out, ": {cause}"))
             }
             Self::HeldUp { retiring, at_most } => write!(
                 out,

@@ -3,6 +3,9 @@
 use super::generation::Template;
 use super::{Action, Event, Goal, Notice, ReloadKind, Supervisor};
 
+/// Workers that have given so many responses beside a canary have been busy.
+const BUSY: u64 = 10;
+
 impl Supervisor {
     /// Why `ctl` may not have this event now. Sent all the same, as by a signal, it waits or does nothing.
     pub fn objection(&self, event: &Event) -> Option<&'static str> {
@@ -13,14 +16,26 @@ impl Supervisor {
             _ if self.is_stopping() => Some("the server is stopping"),
             Event::Reload(_) if is_canary => Some(CANARY_IS_IN_THE_WAY),
             Event::Upgrade if self.has_canary() => Some(CANARY_IS_IN_THE_WAY),
-            Event::Promote if !is_canary => {
+            Event::Promote { .. } if !is_canary => {
                 Some("there is no canary (start one with ctl reload --canary)")
             }
+            Event::Promote { is_forced: false } if self.is_canary_untried() => Some(
+                "the canary has answered nothing while the old workers were busy, so nothing speaks for it (wait, or use ctl promote --force)",
+            ),
             Event::Rollback if !is_under_way && self.previous.is_none() => Some(
-                "there is no generation to go back to: there has been no reload since the start or the last rollback",
+                "there is no generation to go back to: no other release has served since the start or the last rollback",
             ),
             _ => None,
         }
+    }
+
+    fn is_canary_untried(&self) -> bool {
+        let Some(reload) = self.reload.as_ref().filter(|reload| !reload.kind.is_forced()) else {
+            return false;
+        };
+        let [old, new] = [reload.from, reload.to].map(|number| &self.generations[&number].answers);
+        new.total.all.total == 0
+            && reload.serving_since.is_some_and(|since| old.begun_after(since).total >= BUSY)
     }
 
     pub(super) fn on_reload_request(&mut self, kind: ReloadKind) {
@@ -47,18 +62,18 @@ impl Supervisor {
     pub(super) fn on_rollback_request(&mut self) {
         match (&self.reload, &self.rollback, self.previous) {
             (Some(reload), ..) if reload.kind == ReloadKind::Return => {}
-            (Some(reload), ..) => {
-                self.reject_binary(reload.to);
-                self.roll_back("an operator has asked for that".to_owned());
-            }
-            (None, Some(rollback), _) => self.reject_binary(rollback.generation),
-            (None, None, Some(previous)) if self.goal == Goal::Serve => {
-                self.reject_binary(self.current);
-                self.begin_reload(ReloadKind::Return);
-                self.actions.push(Action::Revive { previous });
-            }
-            (None, None, _) => {}
+            (Some(_), ..) => self.roll_back("an operator has asked for that".to_owned()),
+            (None, None, Some(_)) if self.goal == Goal::Serve => self.return_to_previous(),
+            (None, ..) => {}
         }
+    }
+
+    /// Goes back from a release that has been confirmed.
+    pub(super) fn return_to_previous(&mut self) {
+        let Some(previous) = self.previous else { return };
+        self.reject_binary(self.current);
+        self.begin_reload(ReloadKind::Return);
+        self.actions.push(Action::Revive { previous });
     }
 }
 

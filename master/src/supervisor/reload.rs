@@ -6,14 +6,12 @@ use std::time::Duration;
 use tine_shared::Moment;
 use tine_shared::message::Command;
 
-use super::error_watch::ErrorWatch;
 use super::generation::Generation;
+use super::judge::Stage;
 use super::rollback::DEPARTURE_PATIENCE;
+use super::trial::Trial;
 use super::{Action, Notice, ReloadKind, Supervisor, WorkerId};
 
-/// How long the old workers have to give their samples. A stuck one must not prevent the reload
-/// that would replace it.
-const SAMPLING_PATIENCE: Duration = Duration::from_secs(2);
 /// How long the confirmation waits for the hand-off queue to empty, so that its summary is whole.
 /// That is longer than a connection waits there for workers that have no room.
 const PLACING_PATIENCE: Duration = Duration::from_secs(10);
@@ -26,18 +24,22 @@ pub(super) struct Reload {
     pub kind: ReloadKind,
     /// When the responses were first read for this reload. Those belong to the time before it.
     pub first_look: Option<Moment>,
-    /// Set from its probation on, if errors can roll it back.
-    pub error_watch: Option<ErrorWatch>,
-    step: ReloadStep,
+    /// Set once its first workers serve.
+    pub serving_since: Option<Moment>,
+    pub step: ReloadStep,
 }
 
 #[derive(Debug)]
-enum ReloadStep {
+pub(super) enum ReloadStep {
     /// The template and the first workers are starting.
     Starting,
     /// They serve beside the old workers.
     Probation { until: Moment, trial: Trial },
-    /// They go on so, until a person decides.
+    /// A few sessions of each route move to them.
+    SendingProbes,
+    /// Those have to survive.
+    Probing { until: Moment },
+    /// The new workers go on beside the old, until a person decides.
     Canary,
     /// Each new event loop has to show that it still turns: before the roll, and again before the confirmation.
     RollCall { awaited: BTreeSet<WorkerId>, until: Moment },
@@ -50,19 +52,15 @@ enum ReloadStep {
     Placing { until: Moment, check_at: Moment },
 }
 
-/// The check that the live states fit the new code.
-#[derive(Debug)]
-enum Trial {
-    Sampling { awaited: BTreeSet<WorkerId>, until: Moment },
-    Trying { worker: WorkerId, until: Moment },
-    Passed,
-}
-
 impl Reload {
     pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
         let deadlines = match &self.step {
-            ReloadStep::Starting | ReloadStep::Canary | ReloadStep::Rolling => [None, None],
+            ReloadStep::Starting
+            | ReloadStep::SendingProbes
+            | ReloadStep::Canary
+            | ReloadStep::Rolling => [None, None],
             ReloadStep::Probation { until, trial: Trial::Passed }
+            | ReloadStep::Probing { until }
             | ReloadStep::RollCall { until, .. } => [Some(*until), None],
             ReloadStep::Probation {
                 until,
@@ -71,16 +69,17 @@ impl Reload {
             | ReloadStep::Confirming { until, heard_by: due, .. }
             | ReloadStep::Placing { until, check_at: due } => [Some(*until), Some(*due)],
         };
-        deadlines.into_iter().flatten().chain(self.error_watch.as_ref().map(ErrorWatch::next_look))
+        deadlines.into_iter().flatten()
     }
 
     /// When the step is to end, if it is one that the responses have a say in.
     pub fn end_of_judged_stage(&self) -> Option<Moment> {
         match self.step {
-            ReloadStep::Probation { until, .. } | ReloadStep::Confirming { until, .. } => {
-                Some(until)
-            }
+            ReloadStep::Probation { until, .. }
+            | ReloadStep::Probing { until }
+            | ReloadStep::Confirming { until, .. } => Some(until),
             ReloadStep::Starting
+            | ReloadStep::SendingProbes
             | ReloadStep::Canary
             | ReloadStep::RollCall { .. }
             | ReloadStep::Rolling
@@ -128,13 +127,11 @@ impl Supervisor {
 
     /// Takes the next step if it is due, and says whether it did.
     fn step_reload(&mut self) -> bool {
-        let Some(Reload { from, to, kind, ref error_watch, ref step, .. }) = self.reload else {
+        let Some(Reload { from, to, kind, ref step, .. }) = self.reload else {
             return self.begin_requested_reload();
         };
-        let now = self.now;
-        let is_over = |until| {
-            until <= now && error_watch.as_ref().is_none_or(|error_watch| error_watch.clears(until))
-        };
+        let (now, watch) = (self.now, self.error_watch.as_ref());
+        let is_over = |until| until <= now && watch.is_none_or(|watch| watch.clears(until));
         let generation = &self.generations[&to];
         let plan = &generation.plan;
         let new = self.select(|worker| worker.is_serving() && worker.name.generation == to);
@@ -168,14 +165,18 @@ impl Supervisor {
                 self.actions.push(Action::CheckQueue);
                 ReloadStep::Placing { until, check_at: now + QUEUE_CHECK_INTERVAL }
             }
-            ReloadStep::Probation { trial: Trial::Passed, .. } if kind.is_canary() => {
-                // Only a plain one is kept for afterwards. Any other has a `ctl` that is refused.
-                self.requested.retain(|&kind| kind == ReloadKind::Plain);
-                self.announce(Notice::CanaryServes { generation: to, workers: new.len() });
-                ReloadStep::Canary
+            ReloadStep::Probation { until, trial: Trial::Passed }
+                if kind.is_canary() || is_over(until) =>
+            {
+                self.send_probes(to, &old, &new)
             }
-            ReloadStep::Probation { until, trial: Trial::Passed } if is_over(until) => {
-                self.call_the_roll(to, new)
+            ReloadStep::Probing { until } if watch.is_none_or(|watch| watch.looked_at >= until) => {
+                self.enter_judged_stage(Stage::SideBySide);
+                if kind.is_canary() {
+                    self.begin_canary(to, new.len())
+                } else {
+                    self.call_the_roll(to, new)
+                }
             }
             ReloadStep::Placing { until, .. } if until <= now => self.call_the_roll(to, new),
             ReloadStep::RollCall { ref awaited, until } if !awaited.is_empty() => {
@@ -189,9 +190,7 @@ impl Supervisor {
             ReloadStep::RollCall { .. } if self.current != to => {
                 self.make_current(to);
                 self.announce(Notice::Rolling { generation: to, kind });
-                if let Some(Reload { error_watch: Some(error_watch), .. }) = &mut self.reload {
-                    error_watch.case.rolling_since = Some(now);
-                }
+                self.enter_judged_stage(Stage::Rolling);
                 ReloadStep::Rolling
             }
             ReloadStep::Rolling if old.is_empty() && new.len() >= generation.workers => {
@@ -203,13 +202,20 @@ impl Supervisor {
             }
             ReloadStep::RollCall { .. } => {
                 self.reload = None;
-                self.previous = (kind != ReloadKind::Return).then_some(from);
+                self.previous = match kind {
+                    ReloadKind::Return => None,
+                    _ if self.is_same_release(from, to) => self.previous,
+                    _ => Some(from),
+                };
+                self.watch_on_if_unjudged();
                 self.release_reload_resources();
                 self.actions.extend([Action::ReopenLog, Action::ApplySettings]);
                 self.announce(Notice::ReloadSucceeded { generation: to });
                 return true;
             }
             ReloadStep::Probation { .. }
+            | ReloadStep::SendingProbes
+            | ReloadStep::Probing { .. }
             | ReloadStep::Canary
             | ReloadStep::Rolling
             | ReloadStep::Confirming { .. }
@@ -222,6 +228,7 @@ impl Supervisor {
     }
 
     pub(super) fn begin_reload(&mut self, kind: ReloadKind) {
+        self.error_watch = None;
         self.newest += 1;
         self.generations.insert(self.newest, Generation::new(self.wanted(), self.plan().clone()));
         self.reload = Some(Reload {
@@ -229,7 +236,7 @@ impl Supervisor {
             to: self.newest,
             kind,
             first_look: None,
-            error_watch: None,
+            serving_since: None,
             step: ReloadStep::Starting,
         });
         if kind.is_forced() {
@@ -241,10 +248,11 @@ impl Supervisor {
 
     fn begin_probation(&mut self, from: u64, generation: u64, kind: ReloadKind) -> ReloadStep {
         let began = self.reload.as_ref().and_then(|reload| reload.first_look).unwrap_or(self.now);
-        let error_watch =
-            if kind.is_forced() { None } else { self.begin_error_watch(from, generation, began) };
+        if !kind.is_forced() {
+            self.begin_error_watch(from, generation, began);
+        }
         if let Some(reload) = &mut self.reload {
-            reload.error_watch = error_watch;
+            reload.serving_since = Some(self.now);
         }
         let (duration, trial) =
             (self.generations[&generation].plan.probation, self.begin_trial(generation));
@@ -254,14 +262,14 @@ impl Supervisor {
         ReloadStep::Probation { until: self.now + duration, trial }
     }
 
-    fn begin_trial(&mut self, generation: u64) -> Trial {
-        if self.generations[&generation].plan.allow_state_loss {
-            return Trial::Passed;
+    fn begin_canary(&mut self, generation: u64, workers: usize) -> ReloadStep {
+        // Only a plain one is kept for afterwards. Any other has a `ctl` that is refused.
+        self.requested.retain(|&kind| kind == ReloadKind::Plain);
+        if self.wanted() == 1 {
+            self.announce(Notice::CanaryBesideOne);
         }
-        let old = self.select(|worker| worker.is_serving() && worker.name.generation != generation);
-        self.actions.push(Action::ClearSamples);
-        self.actions.extend(old.iter().map(|&id| Action::Tell(id, Command::Sample)));
-        Trial::Sampling { awaited: old.into_iter().collect(), until: self.now + SAMPLING_PATIENCE }
+        self.announce(Notice::CanaryServes { generation, workers });
+        ReloadStep::Canary
     }
 
     fn call_the_roll(&mut self, generation: u64, workers: Vec<WorkerId>) -> ReloadStep {
@@ -270,26 +278,11 @@ impl Supervisor {
         ReloadStep::RollCall { awaited: workers.into_iter().collect(), until }
     }
 
-    fn trial(&mut self) -> Option<&mut Trial> {
-        match &mut self.reload.as_mut()?.step {
-            ReloadStep::Probation { trial, .. } => Some(trial),
-            ReloadStep::Starting
-            | ReloadStep::Canary
-            | ReloadStep::RollCall { .. }
-            | ReloadStep::Rolling
-            | ReloadStep::Confirming { .. }
-            | ReloadStep::Placing { .. } => None,
-        }
-    }
-
-    pub(super) fn on_sampled(&mut self, id: WorkerId) {
-        if let Some(Trial::Sampling { awaited, .. }) = self.trial() {
-            awaited.remove(&id);
-        }
-    }
-
+    /// The confirmation also waits to learn which release it is.
     pub(super) fn on_queue_empty(&mut self) {
-        if let Some(Reload { step: ReloadStep::Placing { until, .. }, .. }) = &mut self.reload {
+        if let Some(Reload { to, step: ReloadStep::Placing { until, .. }, .. }) = &mut self.reload
+            && self.generations[to].identity.is_some()
+        {
             *until = self.now;
         }
     }
@@ -305,20 +298,8 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn on_tried(&mut self, id: WorkerId, misfit: Option<String>) {
-        let is_awaited =
-            |trial: &&mut Trial| matches!(trial, Trial::Trying { worker, .. } if *worker == id);
-        let Some(trial) = self.trial().filter(is_awaited) else { return };
-        match misfit {
-            None => *trial = Trial::Passed,
-            Some(misfit) => self.roll_back(format!(
-                "a live state does not fit the new code: {misfit} (make the type compatible, or set \
-                 allow-state-loss to close such connections)"
-            )),
-        }
-    }
-
     pub(super) fn make_current(&mut self, generation: u64) {
+        self.end_transfer();
         self.current = generation;
         self.actions.push(Action::MakeCurrent(generation));
         let serving =

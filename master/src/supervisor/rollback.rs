@@ -7,7 +7,7 @@ use tine_shared::Moment;
 use tine_shared::message::Command;
 
 use super::worker::{State, Worker};
-use super::{Action, Aftermath, Notice, Supervisor, WorkerId};
+use super::{Action, Aftermath, Notice, ReloadKind, Supervisor, WorkerId};
 
 /// After this many failures in a row, about 3 s of them, the old generation is taken to be unable
 /// to start. Waiting on would keep out the reload that brings the fix.
@@ -37,10 +37,11 @@ enum RollbackStep {
 impl Supervisor {
     /// Wants the old generation again. The workforce then replaces the new workers like any others.
     pub(super) fn roll_back(&mut self, cause: String) {
-        let has_waiting_reload = self.has_canary() && !self.requested.is_empty();
         let Some(reload) = self.reload.take() else { return };
-        if has_waiting_reload {
-            // That would give every worker the build that nobody has promoted.
+        self.error_watch = None;
+        self.end_transfer();
+        // The way back has the binary that served before, which is not the one on disk.
+        if reload.kind != ReloadKind::Return {
             self.reject_binary(reload.to);
         }
         if self.current != reload.from {

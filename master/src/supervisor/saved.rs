@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 
+use super::error_watch::ErrorWatch;
 use super::generation::{Generation, Template};
 use super::worker::Worker;
 use super::{Goal, ServerState, Supervisor, WorkerId};
-use crate::identity::Stamp;
+use crate::identity::Placement;
 
 /// A supervisor [at rest](Supervisor::is_at_rest).
 #[derive(Debug, Serialize, Deserialize)]
@@ -17,8 +18,9 @@ pub struct SavedSupervisor {
     current: u64,
     previous: Option<u64>,
     newest: u64,
-    rejected: Vec<Stamp>,
+    rejected: Vec<Placement>,
     workers: BTreeMap<WorkerId, Worker>,
+    error_watch: Option<ErrorWatch>,
 }
 
 impl Supervisor {
@@ -29,6 +31,7 @@ impl Supervisor {
         };
         self.state() == ServerState::Serving
             && self.requested.is_empty()
+            && self.transfer.is_none()
             && self.is_settled()
             && self.workers.values().all(|worker| worker.name.pid.is_some())
             && self.generations.values().all(is_steady)
@@ -43,11 +46,20 @@ impl Supervisor {
             newest,
             rejected: self.rejected.clone(),
             workers: self.workers.clone(),
+            error_watch: self.error_watch.clone(),
         }
     }
 
     pub fn restore(saved: SavedSupervisor, now: Moment) -> Self {
-        let SavedSupervisor { generations, current, previous, newest, rejected, workers } = saved;
+        let SavedSupervisor {
+            generations,
+            current,
+            previous,
+            newest,
+            rejected,
+            workers,
+            error_watch,
+        } = saved;
         let fresh = Self::new(generations[&current].plan.clone(), now);
         Self {
             goal: Goal::Serve,
@@ -57,6 +69,7 @@ impl Supervisor {
             newest,
             rejected,
             workers,
+            error_watch,
             ..fresh
         }
     }

@@ -49,6 +49,8 @@ impl Supervisor {
     /// Ends a reload where it is: nothing is gained by replacing workers now.
     fn abandon_reload(&mut self) {
         let cause = "the server is stopping";
+        self.error_watch = None;
+        self.end_transfer();
         if let Some(reload) = self.reload.take() {
             self.fail_reload(reload.to, Aftermath::Abandoned, cause.to_owned());
         }

@@ -5,7 +5,7 @@
 use tine_shared::Moment;
 
 use super::{Action, CANARY_IS_IN_THE_WAY, Notice, Supervisor};
-use crate::identity::Stamp;
+use crate::identity::Placement;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Upgrade {
@@ -14,7 +14,7 @@ pub(super) enum Upgrade {
         until: Moment,
     },
     /// It is executed once the master is at rest again.
-    Approved(Stamp),
+    Approved(Placement),
 }
 
 impl Supervisor {
@@ -29,7 +29,7 @@ impl Supervisor {
         self.actions.push(Action::EndTrial);
     }
 
-    pub(super) fn on_upgrade_tried(&mut self, binary: Stamp) {
+    pub(super) fn on_upgrade_tried(&mut self, binary: Placement) {
         if let Some(Upgrade::Trying { .. }) = self.upgrade {
             self.upgrade = Some(Upgrade::Approved(binary));
         }

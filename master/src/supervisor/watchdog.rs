@@ -14,15 +14,18 @@ use super::{Action, Supervisor, WorkerId};
 const PAUSE_THRESHOLD: Duration = Duration::from_millis(100);
 
 impl Supervisor {
-    pub(super) fn schedule_heartbeat_check(&mut self) {
+    /// Returns whether one was due.
+    pub(super) fn schedule_heartbeat_check(&mut self) -> bool {
         let timeouts =
             self.generations.values().filter_map(|generation| generation.plan.worker_timeout);
         let soon = self.now + heartbeat_interval(timeouts.min());
-        if self.next_heartbeat_check <= self.now {
+        let is_due = self.next_heartbeat_check <= self.now;
+        if is_due {
             self.next_heartbeat_check = soon;
             self.actions.extend([Action::ReadHeartbeats, Action::ReadResponses]);
         }
         self.next_heartbeat_check = self.next_heartbeat_check.min(soon);
+        is_due
     }
 
     pub(super) fn on_heartbeats(&mut self, beats: &[(WorkerId, u64)]) {

@@ -127,6 +127,7 @@ impl Supervisor {
                 self.on_failure(name.generation, format!("{name} failed its smoke test: {cause}"));
             }
             Report::Pong => self.on_pong(id),
+            Report::Given { until, count } => self.on_given(until, count),
             Report::Sampled => self.on_sampled(id),
             Report::Tried { misfit } => self.on_tried(id, misfit),
             Report::Drained(summary) => worker.summary = Some(summary),

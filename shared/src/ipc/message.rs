@@ -200,6 +200,36 @@ pub enum FromTemplate {
     },
 }
 
+/// An order to hand some connections to the event loop that [`Header::receiver`](crate::scoreboard::Header) names.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    /// Which of the worker's loops is to give them.
+    pub from_loop: usize,
+    /// Which connections.
+    pub selection: Selection,
+    /// Those that could not move by then stay. It also tells one transfer from the next.
+    pub until: Moment,
+}
+
+/// The connections that a [`Transfer`] is for. None is ever among them that would be closed by moving.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Selection {
+    /// Connections that have lasted.
+    Surplus {
+        /// So many at most.
+        count: u64,
+        /// So many stay.
+        keep: u64,
+        /// Whether the receiver can be trusted with the states of sessions.
+        with_sessions: bool,
+    },
+    /// The next HTTP connection that is in use.
+    Busy,
+    /// A few sessions of each route, to see whether they survive in a new release.
+    Probes,
+}
+
 /// How often an event loop shows that it is alive, and how often the master looks.
 pub fn heartbeat_interval(worker_timeout: Option<Duration>) -> Duration {
     let eighth = worker_timeout.map_or(Duration::MAX, |timeout| timeout / 8);
@@ -231,6 +261,8 @@ pub enum Command {
     Drain(Deadline),
     /// A reload needs this retiring worker's place: end the streams that cannot move, properly.
     EndStreams,
+    /// Give some connections to another event loop.
+    Give(Transfer),
     /// The socket of [`Channels::log`] holds another file.
     ReopenLog,
 }
@@ -274,6 +306,13 @@ pub enum Report {
     },
     /// The answer to [`Command::Ping`].
     Pong,
+    /// The answer to [`Command::Give`].
+    Given {
+        /// That of the [`Transfer`].
+        until: Moment,
+        /// How many connections are on the queue.
+        count: u64,
+    },
     /// The answer to [`Command::Sample`].
     Sampled,
     /// The answer to [`Command::Try`].

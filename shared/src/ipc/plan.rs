@@ -36,6 +36,8 @@ pub struct Plan {
     pub socket_mode: Option<u32>,
     pub socket_group: Option<String>,
     pub watch: bool,
+    /// A hash of the authorities of `tls-client-ca`. Where it differs, a move may close a connection.
+    pub client_authorities: u64,
     pub fleet: Option<Fleet>,
 }
 
@@ -132,6 +134,7 @@ impl From<&Settings> for Plan {
             socket_mode: settings.socket_mode,
             socket_group: settings.socket_group.clone(),
             watch: settings.watch,
+            client_authorities: 0,
             fleet: Fleet::of(settings),
         }
     }

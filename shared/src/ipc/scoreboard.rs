@@ -54,10 +54,10 @@ impl Cell {
         self.set(self.get().saturating_sub(amount));
     }
 
-    /// Changes a number that several threads write.
+    /// Changes a number that several threads write, and returns what it was.
     #[inline]
-    pub fn adjust(&self, change: i64) {
-        self.0.fetch_add(change.cast_unsigned(), Relaxed);
+    pub fn adjust(&self, change: i64) -> u64 {
+        self.0.fetch_add(change.cast_unsigned(), Relaxed)
     }
 }
 
@@ -77,6 +77,8 @@ pub struct Scoreboard {
     pub header: Header,
     /// What each worker writes.
     pub rows: [Row; ROWS],
+    /// How many sessions have been chosen as [probes](crate::message::Selection::Probes), by a hash of their routes.
+    pub probes: [Cell; 1024],
 }
 
 impl Scoreboard {
@@ -108,6 +110,8 @@ pub struct Header {
     pub stopping: Cell,
     /// The generation whose workers read the hand-off queue.
     pub generation: Cell,
+    /// During a [transfer](crate::message::Transfer): the one row that reads it in their place, plus 1. Else 0.
+    pub receiver: Cell,
     started: Cell,
     /// How many rows have ever had a worker.
     pub rows_used: Cell,
@@ -199,12 +203,22 @@ pub struct Row {
     pub features: Cell,
     /// Responses that speak against a release: 500, 502, 504, and the statuses of gRPC that stand for those.
     pub errors: Cell,
+    /// The sum of their latencies, in microseconds.
+    pub error_latency_sum: Cell,
     /// Responses to health checks, none of which is among the errors.
     pub checks: Cell,
-    /// Responses that were the first on their connections, but for health checks.
+    /// Responses that were the first that their worker gave on their connections, but for health checks.
     pub first_responses: Cell,
     /// The errors among those.
     pub first_errors: Cell,
+    /// Sessions that have come from another worker.
+    pub arrived_sessions: Cell,
+    /// Those of them that could not be restored, or panicked before their second event.
+    pub failed_arrivals: Cell,
+    /// All sessions that could not be restored, or panicked.
+    pub session_errors: Cell,
+    /// Connections that have come from an event loop that had more than its share.
+    pub spread: Cell,
     /// Set while the worker is on probation: once all rows together have `accepted` so many, it has had
     /// less than its share.
     pub owed_at: Cell,
@@ -257,6 +271,8 @@ pub enum Feature {
     Tls = 1,
     /// One that speaks HTTP/2.
     Http2 = 2,
+    /// One that moves while its worker serves on.
+    Spreading = 4,
 }
 
 impl Row {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SettingsError;
 use crate::descriptor_path;
+use crate::singletons::stable_hash;
 
 /// The largest settings file, env file, certificate chain or key, in bytes.
 const FILE_LIMIT: u64 = 1 << 20;
@@ -94,6 +95,23 @@ impl Files {
             self.texts.insert(name, text.clone());
         }
         Ok(text)
+    }
+
+    /// A hash of the texts that make a release what it is. Certificates do not, and are renewed by themselves.
+    pub fn hash_of_settings(&self) -> u64 {
+        self.hash(|name| !is_tls(name) && !name.starts_with(SPARE) && !name.starts_with(READ_ONCE))
+    }
+
+    /// A hash of the authorities of `tls-client-ca`.
+    pub fn hash_of_client_authorities(&self) -> u64 {
+        self.hash(|name| name == "tls-client-ca")
+    }
+
+    fn hash(&self, is_wanted: impl Fn(&str) -> bool) -> u64 {
+        let texts = self.texts.iter().filter(|(name, _)| is_wanted(name));
+        stable_hash(
+            texts.map(|(name, text)| format!("{name}\0{text}\0")).collect::<String>().as_bytes(),
+        )
     }
 
     /// The same files for a rollback, but that those of TLS are read again: the old certificates may

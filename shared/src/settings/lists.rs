@@ -74,8 +74,13 @@ impl Item for KeyPair {
     }
 }
 
-/// A path that tine itself asks for, with its query if it has one.
+/// A path that tine itself asks for, with its query if it has one, and `NAME=` before it for a named listener.
 pub(super) struct Target;
+
+/// The listener that a value of `smoke-path` names, and the path.
+pub fn split_smoke_path(target: &str) -> (Option<&str>, &str) {
+    split_name(target).ok().filter(|_| !target.starts_with('/')).unwrap_or((None, target))
+}
 
 impl Item for Target {
     type Value = String;
@@ -86,7 +91,7 @@ impl Item for Target {
         let text = text.trim_end_matches(',');
         let (mut items, mut start) = (Vec::new(), 0);
         for (comma, _) in text.match_indices(',') {
-            if text[comma + 1..].trim_start().starts_with('/') {
+            if split_smoke_path(text[comma + 1..].trim_start()).1.starts_with('/') {
                 items.push(&text[start..comma]);
                 start = comma + 1;
             }
@@ -95,9 +100,9 @@ impl Item for Target {
         items
     }
 
-    fn parse(path: &str, _: Interfaces) -> Result<Vec<String>, String> {
-        match Route::parse(path)? {
-            path if path.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(vec![path]),
+    fn parse(target: &str, _: Interfaces) -> Result<Vec<String>, String> {
+        match Route::parse(split_smoke_path(target).1)? {
+            path if path.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(vec![target.to_owned()]),
             _ => Err("expected a path as in a URL, with %20 for a space".to_owned()),
         }
     }

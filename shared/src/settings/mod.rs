@@ -20,6 +20,7 @@ use std::time::Duration;
 pub use address::{Address, abstract_name};
 pub use files::Files;
 pub use fleet::FleetUrl;
+pub use lists::split_smoke_path;
 use lists::{KeyPair, List, Target};
 pub use load::{Handlers, Loaded, SettingsError, Sources};
 pub use memory::BufferLimit;
@@ -190,8 +191,8 @@ settings! {
         allow_state_loss: bool as Switch = false,
         /// Roll a reload back if its share of errors is this many percentage points above the old one.
         max_error_rate: Option<f64> as Off<Percent> = Some(50.0),
-        /// A path that a reload's first workers must answer with 2xx before they take a client;
-        /// repeatable. By default none.
+        /// A path that a reload's first workers must answer with 2xx before they take a client, or
+        /// `NAME=PATH` on a named listener; repeatable. By default none.
         smoke_path: Vec<String> as List<Target> = Vec::new(),
         /// For development: reload when the binary has been replaced.
         watch: bool as Switch = false,

@@ -21,6 +21,7 @@ fn it_runs_once_per_generation_as_the_user_and_not_for_replacements_rollbacks_or
     let (flags, user) =
         if geteuid().is_root() { ("--user 65534", 65534) } else { ("", geteuid().as_raw()) };
     let server = site.start(flags);
+    site.deploy("migration=quick build=next");
     server.reload();
     let old = server.await_workers(2, &[]);
     server.templates().into_iter().chain(old.clone()).for_each(|process| process.signal(SIGKILL));

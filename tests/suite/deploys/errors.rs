@@ -9,12 +9,12 @@ use crate::fixture;
 #[test]
 fn a_release_that_answers_only_500_is_rolled_back_unless_it_is_forced() {
     let server = fixture("build=good").start("--probation 1s");
-    server.site.deploy("build=bad answers=500");
     for keeps_alive in [true, false] {
+        server.site.deploy("build=bad answers=500");
         under_load(&server, keeps_alive, || expect(&server, "reload", 1, "and gen 1 in 0 of "));
         assert_eq!(server.get("/checked").text(), "good");
     }
-    assert_contains(&server.log(), "(100%) of the first responses on new connections");
+    assert_contains(&server.log(), "%) of its requests");
     under_load(&server, true, || expect(&server, "reload --force", 0, "gen 4 serves"));
     assert_eq!(server.get("/checked").status, 500);
 }
@@ -55,12 +55,14 @@ fn health_checks_do_not_hide_errors() {
 #[test]
 fn with_a_smoke_path_no_client_meets_a_release_that_cannot_answer() {
     let server = fixture("").start("--smoke-path / --smoke-path /checked?deep=1 --surge 2");
-    server.site.deploy("answers=500");
-    let refuse = || expect(&server, "reload", 1, "GET /checked?deep=1 was answered with 500");
+    let refuse = || {
+        server.site.deploy("answers=500");
+        expect(&server, "reload", 1, "GET /checked?deep=1 was answered with 500");
+    };
     refuse();
     assert_eq!(under_load(&server, false, || (0..3).for_each(|_| refuse())), 0);
 
-    server.site.deploy("");
+    server.site.deploy("build=next");
     expect(&server, "reload", 0, "reload complete");
     // Replacements and rollbacks are not asked.
     server.site.write("outage", "");
@@ -71,9 +73,19 @@ fn with_a_smoke_path_no_client_meets_a_release_that_cannot_answer() {
 }
 
 #[test]
+fn a_smoke_path_reaches_a_private_listener_by_its_name() {
+    let listeners = "--bind 127.0.0.1:0 --bind admin=127.0.0.1:0";
+    let server = fixture("").start(&format!("{listeners} --smoke-path admin=/secret"));
+    expect(&server, "reload", 0, "reload complete");
+    let server = fixture("").start(&format!("{listeners} --smoke-path /secret"));
+    expect(&server, "reload", 1, "GET /secret was answered with 404");
+}
+
+#[test]
 fn a_smoke_path_that_hangs_is_named_and_holds_up_no_stop() {
     let mut server = fixture("").start("--smoke-path /hang --start-timeout 3s");
     expect(&server, "reload", 1, "GET /hang has had no answer");
+    server.site.deploy("");
     server.master.signal(tine_tests::Signal::SIGHUP);
     wait_until("the request", || server.per_worker("active_requests").contains(&1));
     assert!(server.stop() <= 1);

@@ -51,6 +51,7 @@ fn it_needs_nothing_from_the_disk_and_connections_move_back() {
 fn the_last_line_counts_each_connection_though_there_is_no_probation_to_wait_for() {
     let server = fixture("").start("--probation 0s");
     let _sockets = open_sockets(&server, 3);
+    server.site.deploy("build=next");
     for command in ["reload --force", "rollback"].repeat(15) {
         let output = server.ctl(command);
         assert_contains(&output.text, "3 moved");

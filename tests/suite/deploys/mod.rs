@@ -4,7 +4,9 @@ mod before_release;
 mod canary;
 mod errors;
 mod going_back;
+mod spreading;
 mod upgrade;
+mod verdicts;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

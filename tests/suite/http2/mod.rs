@@ -3,6 +3,7 @@
 mod admission;
 mod alike;
 mod calls;
+mod canary;
 mod clients;
 mod floods;
 mod memory;

@@ -70,6 +70,7 @@ fn a_rollback_keeps_todays_certificate_even_if_its_files_are_gone() {
     for are_gone in [false, true] {
         let server = start("");
         server.site.certify();
+        server.site.deploy("build=next");
         server.reload();
         let trusting = || offering(&server, &TLS13, &[]);
         let mut client = trusting();

@@ -7,6 +7,7 @@ use socket2::Socket;
 use super::state::{Handshake, PeerKind};
 use super::transport::{Stream, Transport};
 use super::{ClientCertificate, Link, Protocol, Reactor};
+use crate::intake::Purpose;
 use crate::{Incoming, Intake, Listener, Seat};
 
 /// A connection for [`Reactor::adopt`].
@@ -68,7 +69,7 @@ impl<P: Protocol> Reactor<P> {
             seat,
             tls,
             attachments,
-            is_smoke_test,
+            purpose,
         } = incoming;
         let (stream, arrival) = match record {
             Some(record) => {
@@ -77,6 +78,7 @@ impl<P: Protocol> Reactor<P> {
                 if !stream.is_tls() && intake.demands_certificate(&stream.socket) {
                     arrival.refusal = Some("it has no TLS, and --tls-client-ca is set".into());
                 }
+                arrival.is_spread = purpose == Purpose::Spreading;
                 (stream, Some(arrival))
             }
             None if is_tls => match Stream::accept_tls(socket, self.engine.hooks.alpn) {
@@ -90,7 +92,7 @@ impl<P: Protocol> Reactor<P> {
         let slot = self.insert(stream, peer, Some(seat));
         self.entries[slot].connection.may_read = may_read;
         self.entries[slot].connection.state.listener = listener;
-        if is_smoke_test {
+        if purpose == Purpose::SmokeTest {
             self.entries[slot].connection.state.peer_kind = PeerKind::SmokeTest;
         }
         self.act(slot, intake, |entry, engine| match arrival {

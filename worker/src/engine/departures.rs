@@ -48,10 +48,11 @@ pub(in crate::engine) struct Departures {
 }
 
 impl<P: Protocol> Reactor<P> {
-    pub(in crate::engine) fn begin_departures(&mut self) {
+    /// Unless it `asks_all`, a connection is asked only when it is next served.
+    pub(in crate::engine) fn begin_departures(&mut self, asks_all: bool) {
         self.engine.is_moving = true;
         self.engine.receivers_features = self.engine.worker.scoreboard().common_features();
-        for slot in self.slots() {
+        for slot in if asks_all { self.slots() } else { Vec::new() } {
             self.await_departure(slot);
         }
         self.show_departures();
@@ -66,7 +67,8 @@ impl<P: Protocol> Reactor<P> {
         self.engine.is_moving = false;
         self.departures = Departures::default();
         self.engine.worker.0.row.departing.set(0);
-        for (_, entry) in &self.entries {
+        for (_, entry) in &mut self.entries {
+            entry.departure = Departure::Unplanned;
             if was_retiring && !entry.connection.state.mobility.is_accounted_for() {
                 self.engine.meter.count_hand_off(HandOff::Stayed);
             }
@@ -82,11 +84,12 @@ impl<P: Protocol> Reactor<P> {
 
     pub(in crate::engine) fn departure_deadline(&self) -> Option<Moment> {
         let has_work = !self.departures.waiting.is_empty() || !self.departures.batch.is_empty();
-        self.departures.retry_at.or((self.engine.is_moving && has_work).then_some(self.engine.now))
+        let soon = (self.engine.is_moving && has_work).then_some(self.engine.now);
+        self.departures.retry_at.or(soon).or(self.engine.giving.as_ref().map(|giving| giving.until))
     }
 
     pub(in crate::engine) fn continue_departures(&mut self, intake: &Intake) {
-        if self.engine.phase != Phase::Retire {
+        if self.engine.phase != Phase::Retire && self.engine.giving.is_none() {
             return;
         }
         self.engine.receivers_features = self.engine.worker.scoreboard().common_features();
@@ -99,11 +102,15 @@ impl<P: Protocol> Reactor<P> {
         let until = Moment::now() + TURN_TIME;
         while self.engine.is_moving
             && self.engine.now < until
+            && !self.has_given_enough(false)
             && let Some(slot) = self.departures.waiting.pop_front()
         {
             self.act(slot, intake, |entry, _| entry.departure = Departure::Unplanned);
         }
         self.send_batch(intake);
+        if self.has_given_enough(self.departures.waiting.is_empty()) {
+            self.end_giving(intake);
+        }
         self.show_departures();
     }
 
@@ -151,6 +158,9 @@ impl<P: Protocol> Reactor<P> {
         }
         match if slots.is_empty() { Ok(()) } else { self.post(&slots, records, intake) } {
             Ok(()) => {
+                if let Some(giving) = &mut self.engine.giving {
+                    giving.given += slots.len() as u64;
+                }
                 let gone: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
                 gone.iter()
                     .filter_map(|entry| entry.connection.state.remotes.as_ref())
@@ -183,7 +193,7 @@ impl<P: Protocol> Reactor<P> {
     fn stay(&mut self, slots: Vec<usize>, error: HandOffError) {
         self.engine.is_moving = false;
         // When the queue is closed, the command to drain is on its way.
-        let is_full = error == HandOffError::Full;
+        let is_full = error == HandOffError::Full && self.engine.giving.is_none();
         self.departures.retry_at = is_full.then(|| Moment::now() + Intake::RETRY);
         if is_full && self.departures.delayed.is_empty() {
             note!(
@@ -205,9 +215,7 @@ impl<P: Protocol> Reactor<P> {
         let records = self
             .entries
             .iter()
-            .filter(|(_, entry)| {
-                !entry.connection.protocol.as_ref().is_some_and(self.engine.hooks.needs_http_2)
-            })
+            .filter(|(_, entry)| !entry.connection.is_http_2(&self.engine))
             .filter_map(|(_, entry)| catch_handler(|| entry.connection.save()).ok()?.ok());
         records
             .filter(|record| {

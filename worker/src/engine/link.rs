@@ -181,6 +181,16 @@ impl<P: Protocol> Link<'_, P> {
         self.engine.now
     }
 
+    /// How the response to a request that has just come counts for the release.
+    #[inline]
+    pub(crate) fn weigh_request(&mut self) -> Weight {
+        match std::mem::replace(&mut self.state.has_had_request, true) {
+            true => Weight::Later,
+            false if self.state.peer_kind == PeerKind::SmokeTest => Weight::Check,
+            false => Weight::First,
+        }
+    }
+
     /// Counts a response to a request that began [now](Self::now). It is timed when it is written.
     /// Returns `false`, and does not, if others wait for that which are counted elsewhere.
     #[inline]

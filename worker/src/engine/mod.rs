@@ -7,6 +7,7 @@ mod adopting;
 mod broadcast;
 mod connection;
 mod departures;
+mod giving;
 mod hooks;
 mod in_task;
 mod link;

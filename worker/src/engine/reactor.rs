@@ -111,6 +111,7 @@ impl<P: Protocol> Reactor<P> {
             Event::Connection(incoming) => self.admit(incoming, intake),
             Event::Phase(phase) => self.enter(phase, intake),
             Event::Broadcast => self.broadcast(intake),
+            Event::Give(give) => self.begin_giving(give.0, intake),
             Event::Sample => intake.submit_samples(&self.sample()),
             Event::Trial(records) => intake.submit_trial(self.try_all(&records)),
             Event::EndStreams(at) => {
@@ -153,10 +154,10 @@ impl<P: Protocol> Reactor<P> {
     }
 
     fn enter(&mut self, phase: Phase, intake: &Intake) {
-        self.send_batch(intake);
+        self.end_giving(intake);
         let was_retiring = std::mem::replace(&mut self.engine.phase, phase) == Phase::Retire;
         match phase {
-            Phase::Retire => self.begin_departures(),
+            Phase::Retire => self.begin_departures(true),
             Phase::Drain => {
                 self.cancel_departures(was_retiring);
                 for slot in self.slots() {

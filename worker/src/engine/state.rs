@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use tine_shared::record::Record;
 use tine_shared::scoreboard::{ConnectionKind, Feature};
 use tine_shared::settings::Settings;
 use tine_shared::{Moment, Throttle};
 
 use super::broadcast::{Subscriber, Subscribers};
 use super::connection::output::{Output, SharedOutputs};
+use super::giving::Giving;
 use super::mailbox::{Mailbox, RemoteState};
 use super::pool::Pool;
 use super::{Adoptee, ClientCertificate, Hooks, Link, Protocol};
@@ -35,6 +37,8 @@ pub(super) struct EngineState<P: Protocol> {
     pub phase: Phase,
     /// Whether connections should leave as soon as they can.
     pub is_moving: bool,
+    /// Set if that is only for some, and the worker serves on.
+    pub giving: Option<Giving>,
     /// What the workers that would get them can take over.
     pub receivers_features: u64,
     /// See [`Link::reserve_descriptor`].
@@ -77,6 +81,7 @@ impl<P: Protocol> EngineState<P> {
             now,
             phase: Phase::Serving,
             is_moving: false,
+            giving: None,
             hooks: Hooks::none(),
             receivers_features: u64::MAX,
             spare_descriptors: 0,
@@ -100,6 +105,11 @@ impl<P: Protocol> EngineState<P> {
     /// A build that cannot would have to close it at once. Here it can finish what it has begun.
     pub fn can_hand_off(&self, feature: Feature) -> bool {
         self.receivers_features & feature as u64 != 0
+    }
+
+    /// Whether the application's own state is in a record.
+    pub fn is_session(&self, record: &Record) -> bool {
+        !self.hooks.is_http || !record.route.is_empty()
     }
 
     #[inline]
@@ -204,6 +214,8 @@ pub(super) struct ConnectionState {
     pub has_chosen_http_2: bool,
     /// Whether the protocol knows that the input has ended.
     pub is_end_told: bool,
+    /// Whether this worker has had a request on it.
+    pub has_had_request: bool,
     /// What it is counted as.
     pub kind: Option<ConnectionKind>,
     pub certificate: Option<ClientCertificate>,

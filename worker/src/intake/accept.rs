@@ -7,7 +7,7 @@ use socket2::Socket;
 use tine_shared::queue::Moving;
 use tine_shared::{Moment, note, port};
 
-use super::{Event, Incoming, Intake, Listener, STARVATION, Seat};
+use super::{Event, Incoming, Intake, Listener, Purpose, STARVATION, Seat};
 
 /// How a connection has come.
 pub(super) struct Origin {
@@ -44,16 +44,16 @@ impl Intake {
     }
 
     /// For a client that is this worker itself.
-    pub(super) fn admit_own(&mut self, socket: Socket) {
+    pub(super) fn admit_own(&mut self, socket: Socket, listener: Option<Listener>) {
         let origin = Origin {
             peer: Some((Ipv4Addr::LOCALHOST, 0).into()),
-            listener: None,
+            listener,
             is_plain: true,
             has_proxy_header: false,
         };
         self.admit(socket, origin, None);
         if let Some(Event::Connection(own)) = self.events.back_mut() {
-            own.is_smoke_test = true;
+            own.purpose = Purpose::SmokeTest;
         }
     }
 
@@ -63,6 +63,11 @@ impl Intake {
         let (record, tls) =
             moving.map_or((None, None), |moving| (Some(Box::new(moving.record)), moving.tls));
         let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
+        let header = &self.worker.scoreboard().header;
+        // What goes to a new release has moved as at a reload.
+        let is_spread = record.is_some()
+            && header.receiver.get() != 0
+            && self.worker.generation() <= header.generation.get();
         // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
         let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
         self.events.push_back(Event::Connection(Incoming {
@@ -74,7 +79,7 @@ impl Intake {
             record,
             tls,
             attachments,
-            is_smoke_test: false,
+            purpose: if is_spread { Purpose::Spreading } else { Purpose::Usual },
             seat: Seat::for_connection(self.meter()),
         }));
     }

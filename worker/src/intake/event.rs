@@ -30,6 +30,21 @@ pub enum Event {
     /// The deadline is near, or a reload needs this worker's place: close the WebSockets that cannot move,
     /// and at this time break such event streams off.
     EndStreams(tine_shared::Moment),
+    /// Some connections are to go to another event loop. Only tine's own engine is asked that.
+    Give(Give),
+}
+
+/// See [`Event::Give`].
+#[derive(Debug)]
+pub struct Give(pub(crate) tine_shared::message::Transfer);
+
+/// Why a connection has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Purpose {
+    Usual,
+    SmokeTest,
+    /// Its last event loop had more than its share.
+    Spreading,
 }
 
 /// A connection from a listener or from another worker.
@@ -50,10 +65,10 @@ pub struct Incoming {
     pub has_proxy_header: bool,
     /// To be kept for as long as the connection is open.
     pub seat: Seat,
-    /// These two come only to tine's own engine.
+    /// These come only to tine's own engine.
     pub(crate) tls: Option<Box<TlsState>>,
     pub(crate) attachments: Vec<OwnedFd>,
-    pub(crate) is_smoke_test: bool,
+    pub(crate) purpose: Purpose,
 }
 
 impl Incoming {
@@ -69,7 +84,7 @@ impl Incoming {
             seat,
             tls: None,
             attachments: Vec::new(),
-            is_smoke_test: false,
+            purpose: Purpose::Usual,
         }
     }
 }

@@ -27,7 +27,8 @@ pub(crate) use capacity::Capacity;
 use capacity::PROBE_LISTENER;
 use crossbeam_channel::Receiver;
 use epoll_proxy::EpollProxy;
-pub use event::{Event, Incoming, Seat};
+pub(crate) use event::Purpose;
+pub use event::{Event, Give, Incoming, Seat};
 pub use listener::Listener;
 use nix::errno::Errno;
 use opening::Common;
@@ -36,8 +37,8 @@ use placing::Shortage;
 use probation::FairShare;
 pub use queue::HandOffError;
 use sources::Sources;
-use tine_shared::message::{ListenerInfo, Report, heartbeat_interval};
-use tine_shared::scoreboard::{QUEUE_SOURCE, Row, Stage};
+use tine_shared::message::{ListenerInfo, Report, Transfer, heartbeat_interval};
+use tine_shared::scoreboard::{Feature, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, port};
 
 use crate::process::lifecycle::Order;
@@ -219,9 +220,19 @@ impl Intake {
             }
             Order::Ping => {}
             Order::Try => self.begin_trial(),
+            Order::Give(transfer)
+                if self.worker.0.row.features.get() & Feature::Spreading as u64 != 0 =>
+            {
+                self.events.push_back(Event::Give(Give(transfer)))
+            }
+            Order::Give(Transfer { until, .. }) => {
+                self.worker.report(&Report::Given { until, count: 0 })
+            }
             Order::SmokeTest => {
                 match self.smoke_test.as_ref().and_then(|steps| steps.try_recv().ok()) {
-                    Some(smoke_test::Step::Serve(socket)) => self.admit_own(socket),
+                    Some(smoke_test::Step::Serve(socket, listener)) => {
+                        self.admit_own(socket, listener)
+                    }
                     Some(smoke_test::Step::Passed) => {
                         self.smoke_test = None;
                         self.mark_ready();
@@ -263,7 +274,8 @@ impl Intake {
         }
         let current = board.header.generation.get();
         let is_current = current == self.worker.generation();
-        let reads_queue = self.phase == Phase::Drain || (is_current && self.phase < Phase::Retire);
+        let reads_queue = self.phase == Phase::Drain
+            || ((is_current || self.is_receiver()) && self.phase < Phase::Retire);
         let queue = u64::from(reads_queue && !self.has_queue_ended) << QUEUE_SOURCE;
         let has_room = self.connections() < self.capacity.limit
             && !self.shortage.is_some_and(|shortage| shortage.is_lasting(now));
@@ -289,6 +301,18 @@ impl Intake {
         queue | listeners
     }
 
+    /// Whether a transfer is under way to this event loop.
+    fn is_receiver(&self) -> bool {
+        let board = self.worker.scoreboard();
+        let named =
+            board.header.receiver.get().checked_sub(1).and_then(|row| board.rows.get(row as usize));
+        named.is_some_and(|row| std::ptr::eq(row, self.worker.0.row))
+    }
+
+    pub(crate) fn is_at_limit(&self) -> bool {
+        self.connections() >= self.capacity.limit
+    }
+
     fn has_room_for_a_client(&self) -> bool {
         // The threads bound the work that runs. Only this bounds what closed connections left waiting.
         let orphaned: usize = self.worker.loops().map(|each| each.0.load.orphaned_jobs()).sum();
@@ -296,7 +320,9 @@ impl Intake {
         let rows = self.worker.scoreboard().used_rows();
         // Asking the queue is a system call, which is not made while nothing moves.
         let is_moving = |row: &Row| row.stage() == Some(Stage::Retiring) || row.arriving.get() > 0;
-        let may_hold_any = self.sources.is_ready(QUEUE_SOURCE) || rows.iter().any(is_moving);
+        let may_hold_any = self.sources.is_ready(QUEUE_SOURCE)
+            || self.worker.scoreboard().header.receiver.get() != 0
+            || rows.iter().any(is_moving);
         let on_queue = || match may_hold_any {
             true => self.most_on_queue(),
             false => 0,
@@ -316,11 +342,14 @@ impl Intake {
         let open = self.advertise(now);
         let (rows, own) = (self.worker.scoreboard().used_rows(), self.worker.0.row);
         let is_leaving = self.phase >= Phase::Drain;
-        let source = self
-            .sources
-            .ready()
-            .filter(|&source| open >> source & 1 == 1)
-            .find(|&source| is_leaving || self.balance.allows(source, own, rows, now));
+        let is_in_transfer = self.worker.scoreboard().header.receiver.get() != 0;
+        let is_receiver = is_in_transfer && self.is_receiver();
+        let mut ready = self.sources.ready().filter(|&source| open >> source & 1 == 1);
+        let source = ready.find(|&source| match source {
+            _ if is_leaving => true,
+            QUEUE_SOURCE if is_in_transfer => is_receiver,
+            _ => self.balance.allows(source, own, rows, now),
+        });
         let Some(source) = source else { return self.wait(open, now) };
         let taken = match reserve.as_mut().filter(|_| source == QUEUE_SOURCE) {
             Some(reserve) => self.receive_batch(reserve, now),
@@ -336,8 +365,7 @@ impl Intake {
     fn wait(&mut self, open: u64, now: Moment) -> bool {
         let waiting = self.sources.ready().fold(0_u64, |waiting, source| waiting | 1 << source);
         let in_backlog = waiting & !(1 << QUEUE_SOURCE) != 0;
-        let is_at_limit = self.connections() >= self.capacity.limit;
-        if in_backlog && is_at_limit && self.capacity.is_short_of_descriptors {
+        if in_backlog && self.is_at_limit() && self.capacity.is_short_of_descriptors {
             self.report_starvation(&Errno::EMFILE.into(), now);
         }
         match self.sweep_at {

@@ -56,7 +56,12 @@ impl Worker {
     /// For [`Reactor`](crate::Reactor)s, which can take over TLS, and whose protocol can take over `more`.
     pub(crate) fn prepare_intakes_for_reactors(self, more: &[Feature]) -> Result<Opening> {
         let tls = cfg!(feature = "tls").then_some(&Feature::Tls);
-        self.prepare_intakes(more.iter().chain(tls).fold(0, |all, &feature| all | feature as u64))
+        self.prepare_intakes(
+            more.iter()
+                .chain(tls)
+                .chain(&[Feature::Spreading])
+                .fold(0, |all, &feature| all | feature as u64),
+        )
     }
 
     fn prepare_intakes(self, features: u64) -> Result<Opening> {

@@ -9,7 +9,9 @@ use std::thread;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use socket2::Socket;
 use tine_shared::message::Report;
+use tine_shared::settings::split_smoke_path;
 
+use super::Listener;
 use crate::Worker;
 use crate::process::lifecycle::Order;
 use crate::process::worker::shorten;
@@ -17,7 +19,7 @@ use crate::process::worker::shorten;
 /// What the test's thread has for the intake, at each [`Order::SmokeTest`].
 #[derive(Debug)]
 pub(super) enum Step {
-    Serve(Socket),
+    Serve(Socket, Option<Listener>),
     Passed,
 }
 
@@ -36,15 +38,18 @@ fn run(worker: Worker, steps: &Sender<Step>) {
         let _ = steps.send(step);
         worker.0.orders.send(Order::SmokeTest);
     };
-    for path in &worker.settings().smoke_path {
+    for target in &worker.settings().smoke_path {
+        let (listener, path) = split_smoke_path(target);
+        let listener = listener.and_then(Listener::named);
         // For the master to quote, if `start-timeout` passes.
-        worker.report_trouble(&format!("the smoke test GET {path} has had no answer"));
-        let outcome = match ask(path, |socket| give(Step::Serve(socket))) {
+        worker.report_trouble(&format!("the smoke test GET {target} has had no answer"));
+        let outcome = match ask(path, |socket| give(Step::Serve(socket, listener))) {
             Ok(200..300) => continue,
             Ok(status) => format!("was answered with {status}"),
             Err(error) => format!("had no answer: {error}"),
         };
-        return worker.report(&Report::Unfit { cause: shorten(&format!("GET {path} {outcome}")) });
+        return worker
+            .report(&Report::Unfit { cause: shorten(&format!("GET {target} {outcome}")) });
     }
     give(Step::Passed);
 }

@@ -21,12 +21,19 @@ pub struct Meter {
 /// How a response counts when a release is judged by its errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weight {
-    /// The first of its connection. New connections reach both generations alike.
+    /// The first that this worker gives on its connection. So each client has one, however much it asks.
     First,
     /// Any after that.
     Later,
     /// That to a health check, which says nothing of the release.
     Check,
+}
+
+/// How a session has come to its worker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum SessionOrigin {
+    Opened,
+    Moved,
 }
 
 impl Meter {
@@ -50,8 +57,7 @@ impl Meter {
     /// Counts a response, by its HTTP status and the time that it took.
     #[inline]
     pub fn count_response(self, status: u16, latency: Duration) {
-        self.count_latencies(1, latency);
-        self.count_status(status, Weight::Later);
+        self.count_timed(status, latency, Weight::Later);
     }
 
     /// Like [`count_response`](Self::count_response), for an engine that knows more of the request.
@@ -64,7 +70,15 @@ impl Meter {
         route: &RouteMeter,
     ) {
         route.count(1, status, latency);
+        self.count_timed(status, latency, weight);
+    }
+
+    #[inline]
+    fn count_timed(self, status: u16, latency: Duration, weight: Weight) {
         self.count_latencies(1, latency);
+        if is_error(status, weight) {
+            self.row.error_latency_sum.add(latency_bucket(latency).1);
+        }
         self.count_status(status, weight);
     }
 
@@ -96,9 +110,8 @@ impl Meter {
             Weight::Later => {}
             Weight::Check => self.row.checks.add(1),
         }
-        // A 503 is deliberate.
-        if matches!(status, 500 | 502 | 504) {
-            self.row.errors.add((weight != Weight::Check).into());
+        if is_error(status, weight) {
+            self.row.errors.add(1);
             self.row.first_errors.add((weight == Weight::First).into());
         }
         if let Some(limit) = self.worker.settings().max_requests
@@ -111,10 +124,30 @@ impl Meter {
         }
     }
 
+    /// Counts a session that has panicked. Only one that had only just begun here speaks against the release.
+    pub(crate) fn count_session_panic(self, just_begun: Option<SessionOrigin>) {
+        self.row.session_errors.add(1);
+        match just_begun {
+            // Its handshake has counted as a success.
+            Some(SessionOrigin::Opened) => {
+                self.row.errors.add(1);
+                self.row.first_errors.add(1);
+            }
+            Some(SessionOrigin::Moved) => self.row.failed_arrivals.add(1),
+            None => {}
+        }
+    }
+
     /// Counts what became of a connection whose worker retired.
     pub fn count_hand_off(self, outcome: HandOff) {
         self.row.hand_offs[outcome as usize].add(1);
     }
+}
+
+/// Whether a response speaks against a release. A 503 is deliberate.
+#[inline]
+fn is_error(status: u16, weight: Weight) -> bool {
+    matches!(status, 500 | 502 | 504) && weight != Weight::Check
 }
 
 /// A request that is being handled. See [`Meter::begin_request`].

@@ -96,6 +96,16 @@ impl Worker {
             board.sum(|row| row.hand_offs[outcome].get())
         });
         page.single(
+            "spread_connections_total",
+            "Connections that were moved to even things out.",
+            board.sum(|row| row.spread.get()),
+        );
+        page.single(
+            "session_errors_total",
+            "Sessions that panicked, or whose states could not be restored.",
+            board.sum(|row| row.session_errors.get()),
+        );
+        page.single(
             "log_lines_lost_total",
             "Log lines that were dropped, or could not be written.",
             board.sum(|row| row.lost_log_lines.get()).wrapping_add(header.lost_log_lines.get()),

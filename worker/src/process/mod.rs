@@ -19,7 +19,7 @@ pub(crate) mod worker;
 pub use lifecycle::{Cut, Phase, StopToken};
 pub(crate) use listing::Listing;
 pub use meter::{ActiveRequest, Meter};
-pub(crate) use meter::{Weight, report_stall};
+pub(crate) use meter::{SessionOrigin, Weight, report_stall};
 pub use panics::catch_handler;
 pub use recorder::install_recorder;
 pub(crate) use routes::RouteMeter;

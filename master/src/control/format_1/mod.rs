@@ -48,6 +48,7 @@ fn requests() {
     | ForcedReload
     | Canary { .. }
     | Promote
+    | ForcedPromote
     | Rollback
     | Upgrade
     | Requests
@@ -55,6 +56,7 @@ fn requests() {
     assert_pinned(include_str!("requests.jsonl"), &values);
     let values = [ForcedReload, Canary { is_forced: true }, Promote, Rollback, Upgrade, Requests];
     assert_pinned(include_str!("requests_for_deploys.jsonl"), &values);
+    assert_pinned(include_str!("requests_for_verdicts.jsonl"), &[ForcedPromote]);
 }
 
 #[test]
@@ -88,7 +90,7 @@ fn replies() {
         Reply::Progress { text: "on probation".into() },
         Reply::Status { status: status.into() },
         Reply::Status { status: Box::default() },
-        Reply::Done { succeeded: false, text: "rolled back".into() },
+        Reply::Done { succeeded: false, text: "rolled back".into(), serving: None },
     ];
     // A new kind does not compile until it is named here. Give it a sample too.
     let (Reply::Accepted
@@ -130,6 +132,16 @@ fn replies() {
     assert_pinned(
         include_str!("replies_with_releases.jsonl"),
         &[Reply::Status { status: status.into() }],
+    );
+    let serving = super::Serving {
+        generation: 2,
+        build: build(),
+        verdict: Some("unjudged".into()),
+        canary: Some(build()),
+    };
+    assert_pinned(
+        include_str!("replies_with_verdicts.jsonl"),
+        &[Reply::Done { succeeded: true, text: "done".into(), serving: Some(serving.into()) }],
     );
     let request = super::RequestStatus {
         pid: 57,

@@ -3,5 +3,7 @@
 mod deploys;
 mod properties;
 mod scenarios;
+mod spreading;
 mod traffic;
+mod verdicts;
 mod world;

@@ -88,7 +88,7 @@ fn play(world: &mut World, steps: Vec<Step>) {
                 world.on_disk.0 = build;
                 world.send(Event::Reload(ReloadKind::Canary));
             }
-            Step::Promote => world.send(Event::Promote),
+            Step::Promote => world.send(Event::Promote { is_forced: true }),
             Step::Rollback => world.send(Event::Rollback),
             Step::Scale(scale) => world.send(Event::Scale(scale)),
             Step::Crash(index) => worker(index).into_iter().for_each(|id| world.crash(id)),
@@ -192,7 +192,7 @@ proptest! {
         play(&mut world, steps);
         // A canary may be waiting behind another.
         for _ in 0..3 {
-            world.send(Event::Promote);
+            world.send(Event::Promote { is_forced: true });
             world.run(millis(300_000));
         }
         let before = world.supervisor.generation();

@@ -9,7 +9,8 @@ use tine_shared::Moment;
 use tine_shared::message::{Command, Plan, Report, Summary};
 use tine_shared::settings::Settings;
 
-use super::traffic::Traffic;
+use super::traffic::{Server, Traffic};
+use crate::identity::Identity;
 use crate::supervisor::{Action, Aftermath, Event, Exit, Notice, Supervisor, WorkerId};
 
 pub fn millis(count: u64) -> Duration {
@@ -63,6 +64,11 @@ pub struct World {
     pub spawned: usize,
     pub smoke_tested: usize,
     pub traffic: Traffic,
+    /// With a fixed seed, so that every run of a test is the same.
+    pub random: fastrand::Rng,
+    /// The worker that the queue is directed to, and how many connections have been given to such a one.
+    receiver: Option<WorkerId>,
+    pub given: u64,
     pub exit: Option<bool>,
     /// Whether the receivers are full, so that connections wait on the hand-off queue.
     pub is_queue_stuck: bool,
@@ -92,6 +98,9 @@ impl World {
             spawned: 0,
             smoke_tested: 0,
             traffic: Traffic::default(),
+            random: fastrand::Rng::with_seed(0),
+            receiver: None,
+            given: 0,
             exit: None,
             is_queue_stuck: false,
             failed: BTreeSet::new(),
@@ -113,6 +122,19 @@ impl World {
             .filter(|worker| worker.serving)
             .map(|worker| worker.generation)
             .collect()
+    }
+
+    /// Lets the clients catch up, and returns the workers that serve.
+    pub fn advance_traffic(&mut self) -> Vec<Server> {
+        let describe = |(&id, &Process { generation, .. }): (_, &Process)| Server {
+            id,
+            generation,
+            fails_everything: self.releases[&generation] == Build::Errors,
+        };
+        let serving: Vec<_> =
+            self.workers.iter().filter(|(_, worker)| worker.serving).map(describe).collect();
+        self.traffic.advance(self.now, &serving, self.supervisor.generation(), &mut self.random);
+        serving
     }
 
     /// Jumps from each event or deadline to the next.
@@ -244,17 +266,14 @@ impl World {
                 self.releases.insert(self.supervisor.newest(), self.releases[&previous]);
             }
             Action::ReadResponses => {
-                let serving = self.workers.iter().filter(|(_, worker)| worker.serving);
-                let describe = |(&id, worker): (_, &Process)| {
-                    (id, worker.generation, self.releases[&worker.generation] == Build::Errors)
-                };
-                let serving: Vec<_> = serving.map(describe).collect();
-                return Some(Event::Responses(self.traffic.until(
-                    self.now,
-                    &serving,
-                    self.supervisor.generation(),
-                )));
+                self.advance_traffic();
+                return Some(Event::Responses(self.traffic.take_responses(self.now)));
             }
+            Action::ReadLoads => {
+                let serving = self.advance_traffic();
+                return Some(Event::Loads(self.traffic.loads(&serving)));
+            }
+            Action::DirectQueue(receiver) => self.receiver = receiver.map(|id| id.worker),
             Action::Tell(id, command) => self.tell(id, command),
             Action::Kill(id) => {
                 let exit = Event::WorkerExited(id, exit_with(9));
@@ -298,6 +317,7 @@ impl World {
     fn launch(&mut self, generation: u64) {
         let mut future = Vec::new();
         let is_new = !self.releases.contains_key(&generation);
+        self.supervisor.note_identity(generation, Identity(generation));
         if is_new {
             future.push((5, Event::TemplatePlanned(generation, Box::new(self.on_disk.1.clone()))));
         }
@@ -341,8 +361,15 @@ impl World {
 
     fn tell(&mut self, id: WorkerId, command: Command) {
         let serving = self.generations().len();
+        let receiver =
+            self.advance_traffic().into_iter().find(|server| Some(server.id) == self.receiver);
         let worker = self.workers.get_mut(&id).expect("told a reaped worker");
         let mut reports = match command {
+            Command::Give(transfer) if !worker.frozen => {
+                let count = receiver.map_or(0, |to| self.traffic.give(id, to, transfer.selection));
+                self.given += count;
+                vec![Report::Given { until: transfer.until, count }]
+            }
             Command::Ping => vec![Report::Pong],
             Command::Sample => vec![Report::Sampled],
             Command::Try => {

@@ -14,7 +14,7 @@ use crate::{Listener, catch_handler};
 
 impl<P: Protocol> Connection<P> {
     pub fn resume(&mut self, arrival: Arrival, engine: &mut EngineState<P>) {
-        let Arrival { mut record, refusal, certificate } = arrival;
+        let Arrival { mut record, refusal, certificate, is_spread } = arrival;
         self.state.certificate = certificate;
         self.state.listener = record.listener.as_deref().and_then(Listener::named);
         if record.is_anonymous {
@@ -25,13 +25,23 @@ impl<P: Protocol> Connection<P> {
         self.state.output = std::mem::take(&mut record.output).into();
         self.give_up_at = record.stall;
         let misfit = |misfit| format!("whose state does not fit: {misfit}");
+        let row = engine.meter.row;
+        row.arrived_sessions.add(engine.is_session(&record).into());
+        // What the operator has allowed speaks against no release.
+        let is_error = !engine.worker.settings().allow_state_loss;
         let restored = match refusal {
-            None => restore(&record, engine).map_err(misfit),
+            None => restore(&record, engine).map_err(misfit).inspect_err(|_| {
+                row.session_errors.add(is_error.into());
+                row.failed_arrivals.add(is_error.into());
+            }),
             Some(refusal) => Err(format!("that has moved: {refusal}")),
         };
         match restored {
             Ok(protocol) => {
-                engine.meter.count_hand_off(HandOff::Moved);
+                match is_spread {
+                    true => row.spread.add(1),
+                    false => engine.meter.count_hand_off(HandOff::Moved),
+                }
                 self.protocol = Some(protocol);
                 self.input = record.input.into();
                 self.state.timer = record.timer;
@@ -57,9 +67,10 @@ impl<P: Protocol> Connection<P> {
         if !engine.is_moving || self.state.mobility == Mobility::Stays {
             return None;
         }
-        let is_http_2 = self.protocol.as_ref().is_some_and(engine.hooks.needs_http_2);
-        let is_wanted = (!self.state.is_tls || engine.can_hand_off(Feature::Tls))
-            && (!is_http_2 || engine.can_hand_off(Feature::Http2));
+        if engine.giving.is_some() {
+            return self.offer_to_give(engine);
+        }
+        let is_wanted = self.suits_receivers(engine);
         if is_wanted {
             self.call(engine, engine.hooks.prepare_to_move);
         }
@@ -82,25 +93,35 @@ impl<P: Protocol> Connection<P> {
             Ok(_) if self.state.remotes.as_ref().is_some_and(|remotes| remotes.has_letters()) => {
                 None
             }
-            Ok(mut record) => {
-                record.peer = self.state.peer;
-                record.is_anonymous = self.state.peer_kind == PeerKind::Anonymous;
-                record.listener = self.state.listener.map(|listener| listener.name().to_owned());
-                record.input = self.input.as_slice().to_vec();
-                record.output = self.state.output.to_vec();
-                record.opened = Some(self.state.opened);
-                let chain = self.state.certificate.iter().flat_map(ClientCertificate::chain);
-                record.certificates = chain.cloned().map(Into::into).collect();
-                record.timer = self.state.timer;
-                record.stall = self.give_up_at;
-                record.subscriptions = self
-                    .state
-                    .subscriber
-                    .as_ref()
-                    .map(|subscriber| engine.subscribers.save(subscriber));
-                Some(record)
-            }
+            Ok(record) => Some(self.complete(record, engine)),
         }
+    }
+
+    pub fn is_http_2(&self, engine: &EngineState<P>) -> bool {
+        self.protocol.as_ref().is_some_and(engine.hooks.needs_http_2)
+    }
+
+    /// Whether every worker that could get it can take it over.
+    pub fn suits_receivers(&self, engine: &EngineState<P>) -> bool {
+        (!self.state.is_tls || engine.can_hand_off(Feature::Tls))
+            && (!self.is_http_2(engine) || engine.can_hand_off(Feature::Http2))
+    }
+
+    /// Adds the engine's part to what [`save`](Self::save) has given.
+    pub fn complete(&self, mut record: Record, engine: &EngineState<P>) -> Record {
+        record.peer = self.state.peer;
+        record.is_anonymous = self.state.peer_kind == PeerKind::Anonymous;
+        record.listener = self.state.listener.map(|listener| listener.name().to_owned());
+        record.input = self.input.as_slice().to_vec();
+        record.output = self.state.output.to_vec();
+        record.opened = Some(self.state.opened);
+        let chain = self.state.certificate.iter().flat_map(ClientCertificate::chain);
+        record.certificates = chain.cloned().map(Into::into).collect();
+        record.timer = self.state.timer;
+        record.stall = self.give_up_at;
+        record.subscriptions =
+            self.state.subscriber.as_ref().map(|subscriber| engine.subscribers.save(subscriber));
+        record
     }
 
     /// A record of the protocol's state alone.

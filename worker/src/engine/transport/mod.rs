@@ -70,11 +70,13 @@ pub(super) struct Arrival {
     /// Why it is to be closed, whatever its state.
     pub refusal: Option<String>,
     pub certificate: Option<ClientCertificate>,
+    /// Whether it has moved only to even things out.
+    pub is_spread: bool,
 }
 
 impl From<Record> for Arrival {
     fn from(record: Record) -> Self {
-        Self { record, refusal: None, certificate: None }
+        Self { record, refusal: None, certificate: None, is_spread: false }
     }
 }
 
@@ -118,7 +120,7 @@ impl Stream {
             verdict = tls::verify_client(chain).map_err(|refused| refused.to_string());
         }
         let refusal = verdict.as_ref().err().cloned();
-        (stream, Arrival { record, refusal, certificate: verdict.unwrap_or_default() })
+        (stream, Arrival { refusal, certificate: verdict.unwrap_or_default(), ..record.into() })
     }
 
     /// Says goodbye, if there is room for that at once.

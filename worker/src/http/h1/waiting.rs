@@ -72,11 +72,8 @@ impl Waiting {
             && let Some(head) = head::parse(window)?
         {
             let began_after_stop = is_stopping && !self.began_before_stop;
-            let arrival = Arrival {
-                now: link.now(),
-                is_first: self.is_for_first_request(),
-                began_after_stop,
-            };
+            let arrival =
+                Arrival { now: link.now(), weight: link.weigh_request(), began_after_stop };
             return Ok(Some((head, arrival)));
         }
         if window.len() == limit {

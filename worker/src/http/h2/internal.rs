@@ -18,8 +18,6 @@ pub const EXEMPT: u8 = 0x12;
 pub const CONTINUE: u8 = 0x13;
 
 pub const ON: u8 = 0x01;
-/// On a request: it is the first of its connection.
-pub const FIRST: u8 = 0x02;
 /// On a request: another instance has sent the head of its response.
 pub const RESUMED: u8 = 0x40;
 

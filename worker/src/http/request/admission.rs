@@ -26,7 +26,7 @@ pub(crate) trait RequestHead {
 #[derive(Clone, Copy)]
 pub(crate) struct Arrival {
     pub now: Moment,
-    pub is_first: bool,
+    pub weight: Weight,
     pub began_after_stop: bool,
 }
 
@@ -76,7 +76,7 @@ impl App {
         } else if arrival.began_after_stop && settings.reject_while_draining {
             reject(head)
         } else {
-            tally.weight = if arrival.is_first { Weight::First } else { Weight::Later };
+            tally.weight = arrival.weight;
             return (Admission::Application, tally);
         };
         tally.weight = Weight::Check;

@@ -191,6 +191,10 @@ impl LifecycleThread {
             Command::Sample => worker.order_all(Order::Sample),
             Command::Ping => worker.order_all(Order::Ping),
             Command::Try => worker.0.orders.send(Order::Try),
+            Command::Give(transfer) => {
+                let giver = worker.loops().nth(transfer.from_loop);
+                giver.inspect(|giver| giver.0.orders.send(Order::Give(transfer)));
+            }
             Command::CloseListener { id } => worker.order_all(Order::CloseListener(id)),
             Command::LameDuck => self.enter(Phase::LameDuck),
             Command::Retire(deadline) => self.begin_ending(Phase::Retire, deadline),

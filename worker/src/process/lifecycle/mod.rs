@@ -18,7 +18,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit};
 use tine_shared::journal::Causes;
-use tine_shared::message::Report;
+use tine_shared::message::{Report, Transfer};
 use tine_shared::scoreboard::Stage;
 use tine_shared::{Moment, sys};
 pub(crate) use token::Latch;
@@ -91,6 +91,7 @@ pub(crate) enum Order {
     Sample,
     Try,
     Ping,
+    Give(Transfer),
     /// With the time at which event streams are broken off.
     EndStreams(Moment),
     /// The smoke test has a request on its way, or has been passed.

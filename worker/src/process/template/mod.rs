@@ -159,7 +159,11 @@ impl Template {
         let Loaded { settings, variables, warnings } = &loaded;
         self.send(&FromTemplate::Hello {
             version: PROTOCOL,
-            plan: Box::new(Plan { version, ..(&loaded).into() }),
+            plan: Box::new(Plan {
+                version,
+                client_authorities: files.hash_of_client_authorities(),
+                ..(&loaded).into()
+            }),
             files,
             warnings: warnings.clone(),
         })?;

@@ -12,7 +12,7 @@ use super::fields::{Malformed, Request};
 use super::frame::{Code, DATA, END_STREAM, Frame, HEADERS, RST_STREAM, WINDOW_UPDATE};
 use super::inbound::Inbound;
 use super::instance::{Shared, Signal};
-use super::internal::{EXEMPT, FIRST, RESUMED, TRAILERS};
+use super::internal::{EXEMPT, RESUMED, TRAILERS};
 use super::outlet::Outlet;
 use super::{fields, frame, relay};
 use crate::http::request::admission::{Admission, Arrival};
@@ -91,7 +91,7 @@ impl Exchange {
         let (app, mut caller, signal) =
             (link.context(), shared.caller.clone(), Signal::new(shared));
         let began_after_stop = app.worker.is_server_stopping();
-        let arrival = Arrival { now: link.now(), is_first: frame.has(FIRST), began_after_stop };
+        let arrival = Arrival { now: link.now(), weight: link.weigh_request(), began_after_stop };
         let (admission, tally) = app.admit(&request, arrival, &mut caller);
         let Request { head, length, verdict, .. } = request;
         let waker = Waker::from(Arc::clone(&signal));

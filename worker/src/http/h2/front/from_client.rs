@@ -6,7 +6,7 @@ use super::allowance::{FAIR_WAIT, HASTY_RESET};
 use super::stream::Stream;
 use super::{Front, Life, OpenBlock, Wire};
 use crate::http::h2::frame::{self, *};
-use crate::http::h2::internal::{FIRST, TRAILERS};
+use crate::http::h2::internal::TRAILERS;
 
 /// The header fields of all open streams together. A stream beyond that is refused.
 const HEADS_LIMIT: usize = 8 << 20;
@@ -237,8 +237,7 @@ impl Front {
             Stream::new(id, self.current.id, self.sender.initial_window, head_size, wire.now);
         stream.has_request_ended = has_ended;
         self.streams.push(stream);
-        let flags =
-            if has_ended { END_STREAM } else { 0 } | if self.last_taken == 0 { FIRST } else { 0 };
+        let flags = if has_ended { END_STREAM } else { 0 };
         frame::write(&mut self.current.outbox, HEADERS, flags, id, fields);
         self.last_taken = id;
     }

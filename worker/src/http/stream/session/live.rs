@@ -16,6 +16,7 @@ use super::{Client, Closed, Session, websocket};
 use crate::http::Http;
 use crate::http::connection::Saved;
 use crate::http::stream::Stream;
+use crate::process::SessionOrigin;
 use crate::{Link, Phase, Save, State, catch_handler};
 
 /// What crosses a reload. This is a stored format.
@@ -61,6 +62,8 @@ impl<S: Session> Live<S> {
         };
         if let Err(error) = catch_handler(|| callback(&mut self.session, &mut client)) {
             note!(Error, "a session of {} {error}", self.state.route);
+            let has_just_begun = std::mem::replace(&mut self.state.events, u8::MAX) <= 1;
+            link.meter().count_session_panic(has_just_begun.then_some(self.state.origin));
             self.state.close_now(Closed::new(Closed::INTERNAL_ERROR, "internal error"), link);
         }
         self.tell_place(link);
@@ -68,6 +71,16 @@ impl<S: Session> Live<S> {
             self.state.close(Closed::departure(*code), link);
         }
         self.state.arm(link);
+    }
+
+    /// The same for a message, a broadcast or the timer.
+    fn on_event(
+        &mut self,
+        link: &mut Link<'_, Http>,
+        callback: impl FnOnce(&mut S, &mut Client<'_, S>),
+    ) {
+        self.state.events = self.state.events.saturating_add(1);
+        self.call(link, callback);
     }
 
     fn is_busy(&self) -> bool {
@@ -88,7 +101,7 @@ impl<S: Session> Live<S> {
             (Incoming::Message(_), Ending::Closing { closed, .. })
                 if **closed != Closed::departure(closed.code) => {}
             (Incoming::Message(message), _) => {
-                self.call(link, |session, client| session.message(message, client))
+                self.on_event(link, |session, client| session.message(message, client))
             }
             (Incoming::Ping(_), Ending::Closing { .. }) | (Incoming::Pong, _) => {}
             (Incoming::Ping(payload), _) => websocket::write_pong(link.output(), &payload),
@@ -178,7 +191,7 @@ impl<S: Session> Stream for Live<S> {
                 self.state.ping_if_due(link);
                 self.tell_place(link);
                 if self.state.clocks.timer.take_if(|due| *due <= now).is_some() {
-                    self.call(link, S::timer);
+                    self.on_event(link, S::timer);
                 }
             }
         }
@@ -188,7 +201,7 @@ impl<S: Session> Stream for Live<S> {
     fn published(&mut self, topic: &str, payload: &[u8], link: &mut Link<'_, Http>) {
         if !self.state.is_closing() {
             self.state.place.on_message();
-            self.call(link, |session, client| session.published(topic, payload, client));
+            self.on_event(link, |session, client| session.published(topic, payload, client));
         }
     }
 
@@ -254,6 +267,7 @@ impl<S: Session> Stream for Live<S> {
 
     fn resumed(&mut self, link: &mut Link<'_, Http>) {
         self.state.request.caller = link.caller();
+        self.state.origin = SessionOrigin::Moved;
         // The reload has brought `tls-client-ca`.
         if !link.context().has_routes_for(&self.state.request.caller) {
             self.state.close_now(Closed::departure(Closed::RESTART), link);

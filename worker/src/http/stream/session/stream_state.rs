@@ -11,6 +11,7 @@ use crate::Link;
 use crate::http::Http;
 use crate::http::router::request::Request;
 use crate::http::syntax::chunk::{LAST_CHUNK, write_piece};
+use crate::process::SessionOrigin;
 
 /// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +84,9 @@ pub(super) struct StreamState {
     pub ending: Ending,
     /// The session's work that is on the pool.
     pub jobs: u32,
+    pub origin: SessionOrigin,
+    /// The messages, broadcasts and timers that it has had in this worker, up to the type's limit.
+    pub events: u8,
 }
 
 impl StreamState {
@@ -101,6 +105,8 @@ impl StreamState {
             place: Place::Unused,
             ending: Ending::Open,
             jobs: 0,
+            origin: SessionOrigin::Opened,
+            events: 0,
         }
     }
 
