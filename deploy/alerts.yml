@@ -57,3 +57,9 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.instance }} cannot use the Redis of its fleet" }
+
+      - alert: TineStoreNearlyFull
+        expr: tine_store_used_bytes / tine_store_size_bytes > 0.9
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The store of {{ $labels.instance }} is nearly full; see store-size" }

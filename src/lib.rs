@@ -13,6 +13,7 @@
 //! - [`Router`], [`Request`] and [`Response`] are for HTTP.
 //! - [`Session`] is for WebSockets and server-sent events, and [`Protocol`] for raw TCP.
 //! - [`Worker`] has the hooks, timers and tasks of one process.
+//! - [`Store`] is for what all workers share, and what has to outlive them.
 //! - [`mod@test`] is for your own tests.
 //! - [`engine`] is for bringing an event loop of your own.
 
@@ -40,8 +41,8 @@ pub use tine_worker::{
 };
 pub use tine_worker::{
     ClientCertificate, Completion, Error, Link, Listener, Missed, Phase, Protocol, PublishError,
-    Published, Remote, Result, Save, SendError, Serial, SerialError, State, StopToken,
-    Subscription, Worker,
+    Published, Remote, Result, Save, SendError, Serial, SerialError, State, StopToken, Store,
+    StoreError, StorePage, Subscription, Worker,
 };
 
 /// Serves an axum router, or any tower service, in place of binding a listener and `axum::serve`. It is for

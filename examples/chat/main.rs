@@ -1,12 +1,12 @@
 //! Chat rooms that span all workers, and lose no message at a reload. Run it with
 //! `cargo run --example chat`, and open <http://127.0.0.1:8080> in two windows, or post with
-//! `curl -d hello 127.0.0.1:8080/rooms/lobby`. With the feature `redis` and `--fleet redis://HOST
+//! `curl -d hello 127.0.0.1:8080/rooms/lobby`. A room's likes are in the store. With the feature `redis` and `--fleet redis://HOST
 //! --fleet-name chat`, the rooms span several servers.
 
 use serde::{Deserialize, Serialize};
 use tine::{
     Client, Event, PublishError, Refusal, Request, Response, Router, Server, Session, StatusCode,
-    inline,
+    Worker, inline,
 };
 
 /// One listener in a room. A session passes what is published on to its client by default.
@@ -68,21 +68,37 @@ fn post(request: Request) -> tine::Result<StatusCode> {
 }
 
 fn main() -> tine::Exit {
-    Server::http_with(|_worker| Ok(routes())).run()
+    Server::http_with(routes).run()
 }
 
-fn routes() -> Router {
-    Router::new()
+fn routes(worker: Worker) -> tine::Result<Router> {
+    let likes = worker.store::<u64>("likes")?;
+    let like = move |request: Request| -> tine::Result<String> {
+        let add_one = |count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1);
+        Ok(likes.update(&request.param::<String>("room")?, add_one)?.to_string())
+    };
+    Ok(Router::new()
         .get("/", inline(|_request| Response::html(include_str!("page.html"))))
         .post("/rooms/{room}", post)
+        .post("/rooms/{room}/likes", like)
         .websocket("/rooms/{room}/ws", |request| request.param("room").map(|room| Member { room }))
         .sse("/rooms/{room}/events", |request| request.param("room").map(|room| Follower { room }))
-        .get("/metrics", inline(tine::metrics))
+        .get("/metrics", inline(tine::metrics)))
+}
+
+#[test]
+fn each_room_has_its_own_likes_and_keeps_them_over_a_reload() {
+    let app = tine::test::App::http_with(routes);
+    let like = |room: &str| app.post(&format!("/rooms/{room}/likes"), "").into_body();
+    assert_eq!([like("tea"), like("tea"), like("coffee")], ["1", "2", "1"]);
+    app.reload();
+    assert_eq!(like("tea"), "3");
+    assert_eq!(app.post(&format!("/rooms/{}/likes", "x".repeat(401)), "").status(), 413);
 }
 
 #[test]
 fn a_member_hears_its_own_room_before_and_after_a_move() {
-    let app = tine::test::App::new(routes());
+    let app = tine::test::App::http_with(routes);
     let mut member = app.websocket("/rooms/tea/ws");
     assert_eq!(app.post("/rooms/coffee", "elsewhere").status(), 204);
     app.post("/rooms/tea", "before");
@@ -93,7 +109,7 @@ fn a_member_hears_its_own_room_before_and_after_a_move() {
 
 #[test]
 fn a_follower_resumes_after_its_last_id_and_is_told_if_it_cannot() {
-    let app = tine::test::App::new(routes());
+    let app = tine::test::App::http_with(routes);
     let follow = |id: &str| app.try_events("/rooms/tea/events", &[("last-event-id", id)]).unwrap();
     let mut follower = follow("");
     ["one", "two"].iter().for_each(|text| _ = app.post("/rooms/tea", text));

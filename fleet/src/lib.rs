@@ -1,4 +1,4 @@
-//! Broadcast and singletons over several hosts. Redis gives the order and holds the leases.
+//! Broadcast, singletons and the store over several hosts. Redis gives the order, and holds the leases and the entries.
 //!
 //! Each master is a [`Member`]: it sends what its workers publish to one stream, and copies that stream into
 //! its own broadcast log. A worker that is to run a singleton takes a [`Lease`]. Applications use all of this
@@ -11,8 +11,11 @@ mod cursor;
 mod lease;
 mod member;
 mod outbox;
+mod pool;
+mod store;
 mod stream;
 
 pub use connection::check;
 pub use lease::{Lease, Tick};
 pub use member::{Member, SavedMember};
+pub use store::RedisStore;

@@ -1,4 +1,4 @@
--- What both scripts begin with.
+-- What all scripts begin with.
 
 -- Redis itself names only the line at which its ACL has refused a command.
 local function call(command, ...)

@@ -15,12 +15,15 @@ use super::{Client, PATIENCE, Stream};
 use crate::{Result, Router, Settings, Worker};
 
 type Connection = Rc<RefCell<Simulation<Http>>>;
+type Context = &'static tine_worker::App;
 /// Runs a step where the application's code can run, and then lets a moment pass.
-type Turn = Box<dyn Fn(&mut dyn FnMut())>;
+type Turn = Box<dyn Fn(&[Context], &mut dyn FnMut())>;
+type SetUp = Box<dyn FnMut() -> Result<Context>>;
 
 /// One worker of an application, with no port and no fork. It has the methods of a [`Client`].
 ///
-/// It runs handlers and sessions, but no tasks, timers, hooks or readiness checks of the worker.
+/// It runs handlers and sessions, and has a store of its own. It runs no tasks, timers, hooks or readiness checks of
+/// the worker.
 pub struct App {
     engine: Rc<Engine>,
     client: Client,
@@ -28,50 +31,55 @@ pub struct App {
 
 struct Engine {
     worker: Worker,
-    context: &'static tine_worker::App,
+    /// What each set-up has made. New clients get the last.
+    contexts: RefCell<Vec<Context>>,
+    set_up: RefCell<SetUp>,
     connections: RefCell<Vec<Connection>>,
     turn: Turn,
 }
 
 impl App {
-    /// Serves a router.
+    /// Serves a router. It has no set-up, so the router outlives a [`reload`](Self::reload).
     #[track_caller]
     pub fn new(router: Router) -> Self {
-        Self::http_with(|_| Ok(router))
+        let worker = detached_worker();
+        let context = expect(context_of(worker, router), "the set-up");
+        Self::with(worker, Box::new(move || Ok(context)), Box::new(plain_turn))
     }
 
     /// Serves what a set-up returns, as [`Server::http_with`](crate::Server::http_with) does.
     #[track_caller]
-    pub fn http_with(set_up: impl FnOnce(Worker) -> Result<Router>) -> Self {
+    pub fn http_with(mut set_up: impl FnMut(Worker) -> Result<Router> + 'static) -> Self {
         let worker = detached_worker();
-        let context = expect(
-            set_up(worker).and_then(|router| tine_worker::App::new(worker, router)),
-            "the set-up",
-        );
-        let turn = |step: &mut dyn FnMut()| {
-            step();
-            thread::sleep(Duration::from_micros(200));
-        };
-        Self::with(worker, Box::leak(Box::new(context)), Box::new(turn))
+        let set_up = move || context_of(worker, set_up(worker)?);
+        Self::with(worker, Box::new(set_up), Box::new(plain_turn))
     }
 
     /// Serves what an async set-up returns, as [`Server::tower`](crate::Server::tower) does. Its runtime
     /// runs while the test waits for something.
     #[cfg(feature = "tower")]
     #[track_caller]
-    pub fn tower<F, A>(set_up: impl FnOnce(crate::tower::AsyncWorker) -> F) -> Self
+    pub fn tower<F, A>(mut set_up: impl FnMut(crate::tower::AsyncWorker) -> F + 'static) -> Self
     where
         F: Future<Output = Result<A>>,
         A: crate::tower::Application,
     {
         let worker = detached_worker();
         let runtime = expect(tine_worker::tower::Runtime::for_test(worker), "starting a runtime");
-        let context = expect(runtime.set_up(set_up), "the set-up");
-        Self::with(worker, context, Box::new(move |step| runtime.turn(context, step)))
+        let runtime = Rc::new(runtime);
+        let own = Rc::clone(&runtime);
+        Self::with(
+            worker,
+            Box::new(move || own.set_up(&mut set_up)),
+            Box::new(move |contexts, step| runtime.turn(contexts, step)),
+        )
     }
 
-    fn with(worker: Worker, context: &'static tine_worker::App, turn: Turn) -> Self {
-        let engine = Rc::new(Engine { worker, context, connections: RefCell::default(), turn });
+    #[track_caller]
+    fn with(worker: Worker, mut set_up: SetUp, turn: Turn) -> Self {
+        let contexts = RefCell::new(vec![expect(set_up(), "the set-up")]);
+        let (set_up, connections) = (RefCell::new(set_up), RefCell::default());
+        let engine = Rc::new(Engine { worker, contexts, set_up, connections, turn });
         Self { client: engine.client(None), engine }
     }
 
@@ -85,15 +93,19 @@ impl App {
         self.engine.client(Some(name.to_owned()))
     }
 
-    /// Moves the clock of the sessions' timers forward. tokio's own clock is the real one.
+    /// Moves the clock of the sessions' timers and of the store forward. tokio's own clock is the real one.
     pub fn advance(&self, duration: Duration) {
+        tine_worker::advance_store_clock(self.engine.worker, duration);
         self.engine.each(|connection| connection.wait(duration));
     }
 
-    /// Moves every open session as a reload does: once it is between two messages, it is saved, dropped,
-    /// and restored. One that cannot be gets close code 1012.
+    /// Does as a reload does. The set-up runs again, so what it kept in memory is gone, and the store is not. Each
+    /// open session is saved once it is between two messages, dropped, and restored. One that cannot be gets
+    /// close code 1012.
     #[track_caller]
     pub fn reload(&self) {
+        let context = expect(self.engine.set_up.borrow_mut()(), "the set-up");
+        self.engine.contexts.borrow_mut().push(context);
         let before: Vec<_> = self
             .engine
             .connections
@@ -101,7 +113,10 @@ impl App {
             .iter()
             .map(|open| (Rc::clone(open), open.borrow().moves))
             .collect();
-        self.engine.each(Simulation::retire);
+        self.engine.each(|connection| {
+            connection.next_context = Some(context);
+            connection.retire();
+        });
         let is_done = |(connection, moves): &(Connection, usize)| {
             let connection = connection.borrow();
             connection.moves > *moves || connection.is_closed() || connection.stays()
@@ -121,7 +136,7 @@ impl App {
         };
         let mut record = None;
         let saved = self.engine.wait_for(|| {
-            (self.engine.turn)(&mut || record = pipe.connection.borrow_mut().record());
+            self.engine.turn(&mut || record = pipe.connection.borrow_mut().record());
             record.take()
         });
         let mut record = expect(saved, "saving the session");
@@ -141,7 +156,7 @@ impl App {
             if record.farewell.first() == Some(&0x88) { Stream::websocket } else { Stream::events };
         let (connection, mut record, mut outcome) =
             (self.engine.connect(None), Some(record), Ok(()));
-        (self.engine.turn)(&mut || {
+        self.engine.turn(&mut || {
             outcome = record
                 .take()
                 .map_or(Ok(()), |record| connection.connection.borrow_mut().take_over(record));
@@ -149,6 +164,15 @@ impl App {
         outcome?;
         Ok(stream(io::BufReader::new(connection as Box<dyn Pipe>)))
     }
+}
+
+fn context_of(worker: Worker, router: Router) -> Result<Context> {
+    Ok(Box::leak(Box::new(tine_worker::App::new(worker, router)?)))
+}
+
+fn plain_turn(_: &[Context], step: &mut dyn FnMut()) {
+    step();
+    thread::sleep(Duration::from_micros(200));
 }
 
 #[track_caller]
@@ -174,13 +198,18 @@ impl fmt::Debug for App {
 }
 
 impl Engine {
+    fn turn(&self, step: &mut dyn FnMut()) {
+        tine_worker::as_event_loop(|| (self.turn)(&self.contexts.borrow(), step));
+    }
+
     fn client(self: &Rc<Self>, listener: Option<String>) -> Client {
         let engine = Rc::clone(self);
         Client(Box::new(move || Ok(engine.connect(listener.as_deref()))))
     }
 
     fn connect(self: &Rc<Self>, listener: Option<&str>) -> Box<InMemory> {
-        let mut simulation = Simulation::new(self.context);
+        let contexts = self.contexts.borrow();
+        let mut simulation = Simulation::new(contexts[contexts.len() - 1]);
         simulation.has_threads = true;
         if let Some(name) = listener {
             simulation.set_listener(name);
@@ -191,7 +220,7 @@ impl Engine {
     }
 
     fn each(&self, action: impl Fn(&mut Simulation<Http>)) {
-        (self.turn)(&mut || {
+        self.turn(&mut || {
             self.connections.borrow_mut().retain(|connection| {
                 action(&mut connection.borrow_mut());
                 !connection.borrow().is_closed()
@@ -230,7 +259,7 @@ impl Read for InMemory {
 
 impl Write for InMemory {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (self.engine.turn)(&mut || self.connection.borrow_mut().send(bytes));
+        self.engine.turn(&mut || self.connection.borrow_mut().send(bytes));
         Ok(bytes.len())
     }
 
@@ -242,7 +271,7 @@ impl Write for InMemory {
 impl Drop for InMemory {
     fn drop(&mut self) {
         if !thread::panicking() && !self.connection.borrow().is_closed() {
-            (self.engine.turn)(&mut || self.connection.borrow_mut().leave());
+            self.engine.turn(&mut || self.connection.borrow_mut().leave());
         }
     }
 }

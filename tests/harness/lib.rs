@@ -54,5 +54,6 @@ pub fn assert_contains(text: &str, wanted: &str) {
 /// Has the code compiled that the manual shows with other crates.
 #[cfg(all(doctest, feature = "full"))]
 #[doc = include_str!("../../docs/axum.md")]
+#[doc = include_str!("../../docs/store.md")]
 #[doc = include_str!("../../README.md")]
 mod manual {}

@@ -30,10 +30,10 @@ impl WebSocket {
         }
     }
 
-    /// Goes on with a connection on which the 101, and nothing more, has been read.
+    /// Goes on with a connection on which the 101 has been read.
     pub fn after_handshake(connection: Connection) -> Self {
-        let stream = connection.0.into_inner();
-        Self(tungstenite::WebSocket::from_raw_socket(stream, Role::Client, None))
+        let (unread, stream) = (connection.0.buffer().to_vec(), connection.0.into_inner());
+        Self(tungstenite::WebSocket::from_partially_read(stream, unread, Role::Client, None))
     }
 
     /// Whether the socket has bytes to read.

@@ -42,6 +42,7 @@ mod sockets;
 mod standard_streams;
 mod start;
 mod stop;
+mod store;
 mod streams;
 mod stuck;
 mod supervision;

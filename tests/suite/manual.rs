@@ -69,7 +69,7 @@ fn each_page_with_rust_on_it_is_compiled() {
     let doctests = [
         include_str!("../../src/lib.rs"),
         include_str!("../harness/lib.rs"),
-        include_str!("../tutorial/deploy.rs"),
+        include_str!("../../examples/axum_demo/tests/quiz.rs"),
     ]
     .concat();
     let example = include_str!("../../examples/database/app/main.rs");

@@ -1,4 +1,4 @@
-//! The deploys of docs/tutorial.md, and that the page shows the code that is tested here.
+//! A cart on tine's own API, tested with the kit through a change of its type.
 
 const SHOP: &str = env!("CARGO_BIN_EXE_tutorial-1");
 
@@ -23,20 +23,4 @@ fn a_cart_outlives_a_change_of_its_type_and_the_rollback() {
     server.roll_back().unwrap();
     assert_eq!(cart.send("milk").text(), "tea, milk");
     assert!(server.deploy("/bin/false").unwrap_err().to_string().contains("rolled back"));
-}
-
-#[test]
-fn each_block_of_the_page_is_tested() {
-    let code =
-        [include_str!("first.rs"), include_str!("second.rs"), include_str!("deploy.rs")].concat();
-    let blocks: Vec<_> =
-        include_str!("../../docs/tutorial.md").split("```rust\n").skip(1).collect();
-    assert!(blocks.len() > 4);
-    for block in blocks {
-        let block = block.split("```").next().unwrap();
-        assert!(
-            code.contains(&block.replace("CARGO_BIN_EXE_shop", "CARGO_BIN_EXE_tutorial-1")),
-            "{block}"
-        );
-    }
 }

@@ -1,4 +1,4 @@
-//! The program with which docs/tutorial.md begins.
+//! The cart's first release.
 
 use serde::{Deserialize, Serialize};
 use tine::{Client, Message, Router, Session};

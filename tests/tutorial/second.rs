@@ -1,4 +1,4 @@
-//! The second release of docs/tutorial.md.
+//! The cart's second release, which has coupons.
 
 use serde::{Deserialize, Serialize};
 use tine::{Client, Message, Router, Session};

@@ -3,7 +3,7 @@
 //! Applications use all of this through the `tine` crate. Each module imports only those above it here:
 //!
 //! - `client_certificate`, `tls`, `hand_off`: a connection's keys, and its protocol's saved state.
-//! - `process`, `cluster`: a worker, its lifecycle thread, and what it shares with the others.
+//! - `process`, `cluster`, `store`: a worker, its lifecycle thread, and what it shares with the others.
 //! - `intake`: where its connections come from.
 //! - `engine`: the event loop, which drives a [`Protocol`] on each.
 //! - `http`: that protocol for HTTP, with the router, sessions and tower.
@@ -18,6 +18,7 @@ mod hand_off;
 mod http;
 mod intake;
 mod process;
+mod store;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 pub mod tls;
 
@@ -35,6 +36,7 @@ pub use process::{
     catch_handler, detached_worker, install_recorder,
 };
 use process::{Listing, RouteMeter, TaskScope, Weight, report_stall};
+pub use store::{Store, StoreError, StorePage, advance_store_clock, as_event_loop};
 
 pub use self::http::app::App;
 pub use self::http::body::Body;

@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 pub use server::{Awaited, ControlServer, SavedControl};
 pub use serving::Serving;
 pub use status::{
-    BuildStatus, FleetStatus, GenerationStatus, LastReload, ReloadStatus, Status, WorkerStatus,
+    BuildStatus, FleetStatus, GenerationStatus, LastReload, ReloadStatus, Status, StoreStatus,
+    WorkerStatus,
 };
 
 /// What `ctl` asks of the master.

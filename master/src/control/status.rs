@@ -38,6 +38,25 @@ pub struct Status {
     pub reloads: Vec<ReloadStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fleet: Option<FleetStatus>,
+    /// Set once it has been used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoreStatus {
+    pub entries: u64,
+    pub used_bytes: u64,
+    pub size_bytes: u64,
+}
+
+impl fmt::Display for StoreStatus {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (used, size) = (ByteSize(self.used_bytes), ByteSize(self.size_bytes));
+        let noun = if self.entries == 1 { "entry" } else { "entries" };
+        write!(out, "store: {} {noun}, in {used} of {size}", self.entries)
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -197,6 +216,7 @@ impl fmt::Display for Status {
         let listeners: Vec<_> = self.listeners.iter().enumerate().map(named).collect();
         writeln!(out, "listeners: {}", listeners.join(", "))?;
         self.fleet.iter().try_for_each(|fleet| writeln!(out, "{fleet}"))?;
+        self.store.iter().try_for_each(|store| writeln!(out, "{store}"))?;
         match &self.last_reload {
             Some(reload) => writeln!(
                 out,

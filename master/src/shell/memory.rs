@@ -6,6 +6,7 @@ use std::io;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
+use tine_shared::store::StoreFiles;
 use tine_shared::{Region, sys};
 
 use crate::inherited::{Fd, Kept};
@@ -14,22 +15,28 @@ use crate::inherited::{Fd, Kept};
 pub(super) struct SharedFiles<F = File> {
     pub region: F,
     pub samples: F,
+    /// The store's data file and its lock file.
+    pub store: [F; 2],
 }
 
 impl SharedFiles {
     pub fn new() -> io::Result<Self> {
         let samples = File::from(memfd_create("tine-samples", MFdFlags::MFD_CLOEXEC)?);
         fcntl(&samples, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-        Ok(Self { region: sys::shared_file::<Region>("tine-region")?, samples })
+        let StoreFiles { data, lock } = StoreFiles::new()?;
+        let region = sys::shared_file::<Region>("tine-region")?;
+        Ok(Self { region, samples, store: [data, lock] })
     }
 
     pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SharedFiles<Fd> {
-        SharedFiles { region: kept.add(&self.region), samples: kept.add(&self.samples) }
+        let store = self.store.each_ref().map(|file| kept.add(file));
+        SharedFiles { region: kept.add(&self.region), samples: kept.add(&self.samples), store }
     }
 }
 
 impl SharedFiles<Fd> {
     pub fn restore(self) -> io::Result<SharedFiles> {
-        Ok(SharedFiles { region: self.region.adopt()?, samples: self.samples.adopt()? })
+        let store = [self.store[0].adopt()?, self.store[1].adopt()?];
+        Ok(SharedFiles { region: self.region.adopt()?, samples: self.samples.adopt()?, store })
     }
 }

@@ -10,7 +10,7 @@ use super::Shell;
 use super::releases::HASH_CHECK;
 use crate::control::{
     Awaited, FleetStatus, LastReload, ReloadStatus, Request, RequestStatus, Serving, Status,
-    WorkerStatus,
+    StoreStatus, WorkerStatus,
 };
 use crate::history::Outcome;
 use crate::supervisor::{Event, ReloadKind, Scale, StopSignal};
@@ -181,7 +181,15 @@ impl Shell {
             waiting_for: self.supervisor.hold_up().map(|notice| self.describe(&notice)),
             workers,
             fleet: self.fleet_status(),
+            store: self.store_status(),
         }
+    }
+
+    fn store_status(&self) -> Option<StoreStatus> {
+        let cells = &self.region.scoreboard.header.store;
+        let (entries, used_bytes) = (cells.entries.get(), cells.used.get());
+        let size_bytes = Some(cells.size.get()).filter(|&size| size > 0)?;
+        Some(StoreStatus { entries, used_bytes, size_bytes })
     }
 
     fn fleet_status(&self) -> Option<FleetStatus> {

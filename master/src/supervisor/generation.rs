@@ -119,6 +119,7 @@ impl Supervisor {
             ("control", plan.control != running.control),
             ("pidfile", plan.pidfile != running.pidfile),
             ("fleet", !is_same_fleet),
+            ("store-size", plan.store_size != running.store_size),
         ];
         let (setting, _) = fixed.into_iter().find(|(_, has_changed)| *has_changed)?;
         Some(format!("the setting {setting} has changed, which needs a restart"))

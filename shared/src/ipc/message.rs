@@ -123,6 +123,8 @@ pub struct Channels<F> {
     pub publisher: F,
     /// An eventfd that the master writes when the broadcast log has grown. Nobody reads it.
     pub bell: F,
+    /// The [data file and the lock file](crate::store::StoreFiles) of the store.
+    pub store: [F; 2],
     /// The sending and the receiving side of the hand-off queue.
     pub queue: [F; 2],
 }
@@ -130,8 +132,9 @@ pub struct Channels<F> {
 impl<F> Channels<F> {
     /// As they are sent.
     pub fn in_order(self) -> impl Iterator<Item = F> {
-        let Self { commands, reports, region, samples, log, publisher, bell, queue } = self;
-        [commands, reports, region, samples, log, publisher, bell].into_iter().chain(queue)
+        let Self { commands, reports, region, samples, log, publisher, bell, store, queue } = self;
+        let single = [commands, reports, region, samples, log, publisher, bell];
+        single.into_iter().chain(store).chain(queue)
     }
 
     /// The reverse of [`in_order`](Self::in_order).
@@ -147,6 +150,7 @@ impl<F> Channels<F> {
             log,
             publisher,
             bell,
+            store: [next()?, next()?],
             queue: [next()?, next()?],
         })
     }

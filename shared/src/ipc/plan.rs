@@ -39,9 +39,10 @@ pub struct Plan {
     /// A hash of the authorities of `tls-client-ca`. Where it differs, a move may close a connection.
     pub client_authorities: u64,
     pub fleet: Option<Fleet>,
+    pub store_size: usize,
 }
 
-/// The servers that share their broadcast and their singletons.
+/// The servers that share their broadcast, their singletons and their store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fleet {
     /// Their Redis.
@@ -136,6 +137,7 @@ impl From<&Settings> for Plan {
             watch: settings.watch,
             client_authorities: 0,
             fleet: Fleet::of(settings),
+            store_size: settings.store_size,
         }
     }
 }

@@ -127,6 +127,22 @@ pub struct Header {
     pub lost_log_lines: Cell,
     /// The server as a member of a fleet.
     pub fleet: FleetCells,
+    /// The store, as a worker has last seen it.
+    pub store: StoreCells,
+}
+
+/// All are 0 until the store is used.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct StoreCells {
+    /// `store-size`.
+    pub size: Cell,
+    /// How much of that its entries take.
+    pub used: Cell,
+    /// How many there are.
+    pub entries: Cell,
+    /// The size of LMDB's map, which has to be the same in every process.
+    pub map_size: Cell,
 }
 
 /// What the master tells of its fleet. Without one, all are 0.

@@ -238,6 +238,8 @@ settings! {
         /// The request bodies that a worker holds in memory, all together; beyond it, reading
         /// waits. By default 256MiB per event loop, or its share of a quarter of the cgroup's limit if that is less.
         max_buffered: Option<usize> as Auto<Size> = None,
+        /// How much the store may hold, in a fleet too; then a write that adds to it fails.
+        store_size: usize as Size = 32 << 20,
     }
     "TLS" {
         /// A PEM certificate chain, read again at each reload. With it, `bind` serves TLS.
@@ -253,8 +255,8 @@ settings! {
         plain_bind: Vec<Address> as List<Address> = Vec::new(),
     }
     "Several hosts" {
-        /// A Redis, as in `redis://HOST:PORT`, through which broadcast and singletons span all servers
-        /// that have it. It needs the feature `redis`.
+        /// A Redis, as in `redis://HOST:PORT`, through which broadcast, singletons and the store span all
+        /// servers that have it. It needs the feature `redis`.
         fleet: Option<FleetUrl> as Off<FleetUrl> = None,
         /// Tells applications on one Redis apart, and is required with `fleet`. By default none.
         fleet_name: String as OptionalName = String::new(),

@@ -1,6 +1,7 @@
 //! The home of all `unsafe` in tine: system calls that have no safe wrapper.
 
 mod descriptors;
+mod lmdb;
 mod memory;
 mod process;
 mod socket;
@@ -9,6 +10,7 @@ mod terminal;
 mod threads;
 
 pub use descriptors::{are_last_unused, copy_open_sockets};
+pub use lmdb::open_lmdb;
 #[cfg(test)]
 pub use memory::private;
 pub use memory::{Shareable, map_shared, shared_file, wipe};

@@ -4,6 +4,7 @@ mod outages;
 mod redis;
 mod released;
 mod singletons;
+mod store;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

@@ -124,6 +124,7 @@ fn it_works_with_no_more_than_the_commands_that_the_manual_lists() {
     }
     let mut holder = start_at(&redis, &url, "leased");
     await_holder(&redis, 1);
+    crate::store::expires_and_pages(&holder);
     assert_eq!(holder.stop(), 0);
     assert!(!redis.ask::<bool>("EXISTS tine:{tine}:lease:leader"));
 

@@ -5,9 +5,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
 use tine_shared::singletons::{SINGLETON_LIMIT, Singleton, stable_hash};
 use tine_shared::{Moment, note};
 
@@ -108,30 +105,15 @@ impl Worker {
             if !lock(&cluster.singletons).insert(slot) {
                 return Err("this worker has another singleton of that name".into());
             }
-            while !self.set_lock(slot, libc::F_WRLCK)? {
+            while !cluster.try_lock(slot)? {
                 if stop.wait(RETRY) {
                     return Ok(());
                 }
             }
             let run = || catch_handler(|| task(&name, stop, schedule)).flatten();
             let outcome = TaskScope::Singleton(hash).enter(run);
-            self.set_lock(slot, libc::F_UNLCK)?;
+            cluster.unlock(slot)?;
             outcome
         });
-    }
-
-    /// Returns `false` if another process holds the lock.
-    fn set_lock(self, slot: usize, kind: libc::c_int) -> nix::Result<bool> {
-        let range = libc::flock {
-            l_type: kind as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: slot as _,
-            l_len: 1,
-            l_pid: 0,
-        };
-        match fcntl(&self.0.cluster.file, FcntlArg::F_SETLK(&range)) {
-            Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
-            outcome => outcome.map(|_| true),
-        }
     }
 }

@@ -58,6 +58,8 @@ pub struct Simulation<P: Protocol> {
     engine: EngineState<P>,
     connection: Connection<P>,
     client: Client,
+    /// What it gets at its next move, if that is another.
+    pub next_context: Option<&'static P::Context>,
     /// Whether offloaded work gets threads, so that it may wait.
     pub has_threads: bool,
     /// How often the connection has been handed off.
@@ -86,6 +88,7 @@ impl<P: Protocol> Simulation<P> {
             engine,
             connection,
             client: Client { window: usize::MAX, ..Client::default() },
+            next_context: None,
             has_threads: false,
             moves: 0,
             last_message: Vec::new(),
@@ -221,6 +224,7 @@ impl<P: Protocol> Simulation<P> {
                     let message = record::encode(&[record]).expect("a record encodes");
                     self.enter(Phase::Serving);
                     self.moves += 1;
+                    self.engine.context = self.next_context.take().unwrap_or(self.engine.context);
                     self.arrive(&message);
                     self.last_message = message;
                 }

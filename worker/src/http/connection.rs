@@ -62,6 +62,7 @@ macro_rules! delegate {
 }
 
 impl Http {
+    #[cfg_attr(feature = "tower", expect(clippy::needless_update, reason = "it is needed without"))]
     pub(crate) fn hooks(app: &App) -> Hooks<Self> {
         Hooks {
             is_http: true,

@@ -83,6 +83,9 @@ impl Response {
 
     #[cold]
     pub(crate) fn for_error(error: Error) -> Self {
+        if let Some((status, text)) = error.downcast_ref().map(crate::StoreError::for_client) {
+            return Refusal::new(status, text).into_response();
+        }
         match Refusal::within(&*error) {
             Some(refusal) => refusal.clone().into_response(),
             None => Self::failed(Causes(&*error)),

@@ -43,6 +43,7 @@ use tine_shared::{Moment, port};
 
 use crate::process::lifecycle::Order;
 use crate::process::worker::Supply;
+use crate::store::set_event_loop;
 use crate::{Cut, Meter, Phase, Result, Worker, lock};
 
 /// How soon a worker looks again at a connection that it left for a sibling.
@@ -164,6 +165,7 @@ impl Intake {
     /// then, so that the engine can serve what it has, and the descriptor polls readable anew.
     pub fn next_event(&mut self) -> Option<Event> {
         self.worker.0.row.heartbeat.add(1);
+        set_event_loop(true);
         let event = if self.given < TURN_LIMIT {
             self.find_event()
         } else {
@@ -407,5 +409,6 @@ impl Drop for Intake {
     fn drop(&mut self) {
         self.worker.0.row.sources.set(0);
         self.worker.0.has_ended.store(true, SeqCst);
+        set_event_loop(false);
     }
 }

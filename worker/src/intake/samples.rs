@@ -1,8 +1,11 @@
 //! The trial of live states before a reload: old workers append records to a file that they
 //! share, and one new worker reads them.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::thread;
 
 use tine_shared::message::Report;
 use tine_shared::note;
@@ -17,15 +20,19 @@ const FILE_LIMIT: u64 = 256 << 20;
 impl Intake {
     /// Answers [`Event::Sample`].
     pub fn submit_samples(&self, records: &[Record]) {
-        let mut file = &*self.supply.samples;
-        if file.metadata().is_ok_and(|metadata| metadata.len() < FILE_LIMIT) {
-            // One write to a file in append mode does not mix with another worker's.
-            if let Err(error) = record::encode(records).and_then(|bytes| file.write_all(&bytes)) {
-                note!(Warn, "cannot give a sample of the live states: {error}");
-            }
+        append(&self.supply.samples, records);
+        if !self.common.sampled.answer(self.worker) {
+            return;
         }
-        if self.common.sampled.answer(self.worker) {
-            self.worker.report(&Report::Sampled);
+        let (worker, file) = (self.worker, Arc::clone(&self.supply.samples));
+        let add_stores = move || {
+            append(&file, &worker.sample_stores());
+            worker.report(&Report::Sampled);
+        };
+        if !worker.has_stores()
+            || thread::Builder::new().name("sample".into()).spawn(add_stores).is_err()
+        {
+            worker.report(&Report::Sampled);
         }
     }
 
@@ -36,7 +43,10 @@ impl Intake {
 
     pub(super) fn begin_trial(&mut self) {
         match self.read_samples() {
-            Ok(records) => self.events.push_back(Event::Trial(records)),
+            Ok(mut records) => match self.worker.try_store_samples(&mut records) {
+                Ok(()) => self.events.push_back(Event::Trial(records)),
+                Err(misfit) => self.submit_trial(Err(misfit.to_string())),
+            },
             Err(error) => self.submit_trial(Err(format!("cannot read the samples: {error}"))),
         }
     }
@@ -45,6 +55,15 @@ impl Intake {
         let mut bytes = vec![0; self.supply.samples.metadata()?.len() as usize];
         self.supply.samples.read_exact_at(&mut bytes, 0)?;
         Ok(decode_batches(&bytes))
+    }
+}
+
+fn append(mut file: &File, records: &[Record]) {
+    if file.metadata().is_ok_and(|metadata| metadata.len() < FILE_LIMIT) {
+        // One write to a file in append mode does not mix with another worker's.
+        if let Err(error) = record::encode(records).and_then(|bytes| file.write_all(&bytes)) {
+            note!(Warn, "cannot give a sample of the live states: {error}");
+        }
     }
 }
 

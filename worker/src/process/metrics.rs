@@ -127,6 +127,11 @@ impl Worker {
                 header.fleet.gaps.get(),
             );
         }
+        if let size @ 1.. = header.store.size.get() {
+            page.single("store_entries", "Entries in the store.", header.store.entries.get());
+            page.single("store_used_bytes", "What they take of its size.", header.store.used.get());
+            page.single("store_size_bytes", "The setting store-size.", size);
+        }
         self.write_route_metrics(&mut page);
         self.write_own_metrics(&mut page);
         page.text + &self.region().master_metrics.read()

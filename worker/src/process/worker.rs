@@ -13,6 +13,7 @@ use tine_shared::journal::Causes;
 use tine_shared::message::{ListenerInfo, Report, Restart, Spawn};
 use tine_shared::scoreboard::{Row, Scoreboard};
 use tine_shared::settings::Settings;
+use tine_shared::store::StoreFiles;
 use tine_shared::{Moment, Region, lines, note, sys};
 
 use crate::cluster::Cluster;
@@ -88,7 +89,8 @@ pub(crate) struct Supply {
 
 /// A worker without a master, for tests.
 pub fn detached_worker(settings: Settings) -> Result<Worker> {
-    let cluster = Cluster::new(sys::shared_file::<Region>("tine-detached")?, None)?;
+    let region = sys::shared_file::<Region>("tine-detached")?;
+    let cluster = Cluster::new(region, None, StoreFiles::new()?)?;
     cluster.region.scoreboard.header.rows_used.set(1);
     let spawn = Spawn { index: 0, rows: 0..1, listeners: Vec::new(), is_smoke_tested: false };
     Worker::new(settings, 1, &spawn, File::create("/dev/null")?, cluster)

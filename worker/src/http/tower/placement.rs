@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 use super::counted::{Counted, OWN_TASKS};
 use crate::http::request::call::note_as_queued;
 use crate::process::polled_request_from_afar;
-use crate::{RouteMeter, catch_handler, lock};
+use crate::{RouteMeter, as_event_loop, catch_handler, lock};
 
 /// A poll that takes this long has held its thread.
 const HOLD: Duration = Duration::from_millis(1);
@@ -73,9 +73,9 @@ impl<T: Send + 'static> OnRuntime<T> {
                 let began = Moment::now();
                 let key = lock(&POLLS).insert((began, route.pattern));
                 show(Activity::OnThread(began));
-                let polled = catch_handler(|| {
-                    catch_unwind(AssertUnwindSafe(|| handler.as_mut().poll(context)))
-                });
+                // What would fail once the route is on the loop fails from its first request.
+                let poll = || as_event_loop(|| handler.as_mut().poll(context));
+                let polled = catch_handler(|| catch_unwind(AssertUnwindSafe(poll)));
                 show(Activity::Waiting);
                 lock(&POLLS).remove(key);
                 note_poll(Moment::now() - began, Some(route));

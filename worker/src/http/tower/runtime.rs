@@ -85,10 +85,12 @@ impl Runtime {
     }
 
     /// Calls `step` on the runtime, and then lets the tasks run for a millisecond.
-    pub fn turn(&self, app: &'static App, step: &mut dyn FnMut()) {
+    pub fn turn(&self, apps: &[&'static App], step: &mut dyn FnMut()) {
         let step = async {
             step();
-            app.service().inspect(|service| service.run_spawned(Waker::noop()));
+            for service in apps.iter().filter_map(|app| app.service()) {
+                service.run_spawned(Waker::noop());
+            }
         };
         self.block_on(async {
             task::unconstrained(step).await;

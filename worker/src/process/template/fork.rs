@@ -12,6 +12,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, close, getppid, setpgid};
 use tine_shared::message::{Channels, FromTemplate, Report, Spawn, Start, ToTemplate};
 use tine_shared::settings::Settings;
+use tine_shared::store::StoreFiles;
 use tine_shared::sys::{self, Fork};
 use tine_shared::{journal, lines, log_file, title};
 
@@ -93,6 +94,7 @@ fn set_up(
         log,
         publisher,
         bell,
+        store: [data, lock_file],
         queue: [sender, receiver],
     } = channels;
     let reports = File::from(reports);
@@ -106,7 +108,8 @@ fn set_up(
     grow_descriptor_table(&reports)?;
 
     log_file::follow(&log)?;
-    let cluster = Cluster::new(region.into(), Some(publisher.into()))?;
+    let store = StoreFiles { data: data.into(), lock: lock_file.into() };
+    let cluster = Cluster::new(region.into(), Some(publisher.into()), store)?;
     let worker = Worker::new(settings, start.generation, &spawn, reports, cluster)?;
     journal::become_worker();
     journal::count_losses_in(&worker.0.row.lost_log_lines);
