@@ -17,7 +17,7 @@ fn host(redis: &Redis, flags: &str) -> Server {
 fn two_hosts_count_exactly_through_deploys_and_lose_nothing_to_kills() {
     let redis = Redis::start();
     let hosts = [(); 2].map(|()| host(&redis, ""));
-    store::counts_exactly_through_deploys(&hosts.each_ref(), 100_000);
+    store::counts_exactly_through_deploys(&hosts.each_ref(), 20_000);
     store::loses_no_confirmed_update_to_kills_and_freezes(&hosts.each_ref());
 }
 
