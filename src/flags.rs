@@ -12,7 +12,8 @@ Each setting can also be a variable (TINE_DRAIN_TIMEOUT=20s) or a line of the --
 TIME is written 500ms, 20s or 2m, or as seconds. SIZE is written 512MiB or 10MB, or as bytes.
 
 Signals: TERM and INT stop gracefully, and QUIT at once. HUP and USR2 reload. TTIN and TTOU add \
-and remove a worker. USR1 opens the log file again, and logs the status.";
+and remove a worker. USR1 opens the log file again, and logs the status. Signal 35 is for \
+systemd's RestartKillSignal=.";
 
 /// The settings that have their plain names in [`Flags`]. An application may have a flag of its own
 /// by any other name, and clap panics on a duplicate, so the others are `--tine-NAME` there.
@@ -143,6 +144,9 @@ fn control_command() -> Command {
                 .about("End a canary or a reload, or else go back to the release before"),
             Command::new("upgrade")
                 .about("Have the master execute the binary on disk, under the same pid"),
+            Command::new("restart").about(
+                "Start afresh from the binary and settings on disk, and keep the connections and the store",
+            ),
             Command::new("scale").about("Change the number of workers").arg(count),
             Command::new("stop").about("Stop gracefully, as SIGTERM does"),
         ])
@@ -161,6 +165,7 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
         "promote" => Request::Promote,
         "rollback" => Request::Rollback,
         "upgrade" => Request::Upgrade,
+        "restart" => Request::Restart,
         "scale" => Request::Scale { workers: (*matches.get_one::<u16>("N")?).into() },
         _ => Request::Stop,
     };

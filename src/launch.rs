@@ -60,6 +60,14 @@ pub(crate) fn run(server: Server) -> Exit {
             // What `main` does once its server has stopped is not for now.
             sys::exit_now(outcome.is_err().into())
         }
+        Ok(Some(Role::RestartTrial(socket, manifest))) => {
+            let outcome = tine_master::try_restart(&socket, &manifest, |sockets, files| {
+                let flags = flags_of(&server).map_err(|error| error.to_string())?;
+                let loaded = Loader::new(&server, &flags, sockets).load(files);
+                loaded.map(|loaded| (&loaded).into()).map_err(|error| error.to_string())
+            });
+            sys::exit_now(outcome.map_err(journal::print_error).is_err().into())
+        }
         Ok(None) => {}
         Err(error) => {
             return Exit::FAILURE.because(format_args!("cannot act as a template: {error}"));
@@ -68,24 +76,23 @@ pub(crate) fn run(server: Server) -> Exit {
     if Master::is_upgrade() {
         return run_master(&server, None);
     }
-    let flags = match server.flags.clone().map_or_else(|| Flags::parse(&program()), Ok) {
+    let flags = match flags_of(&server) {
         Ok(flags) => flags,
         Err(error) => {
             let _ = error.print();
             return if error.use_stderr() { Exit::BAD_USAGE } else { Exit::SUCCESS };
         }
     };
-    let loader = Loader {
-        flags: &flags.values,
-        changes: &server.changes,
-        handlers: server.handlers,
-        systemd_sockets: tine_master::systemd_sockets(),
-    };
+    let loader = Loader::new(&server, &flags, tine_master::systemd_sockets());
     match flags.task {
-        Task::Serve => run_master(&server, Some(&loader)),
+        Task::Serve => run_master(&server, Some(&flags)),
         Task::Check => check(&loader),
         Task::Control { request, view } => control(&loader, request, view),
     }
+}
+
+fn flags_of(server: &Server) -> Result<Flags, clap::Error> {
+    server.flags.clone().map_or_else(|| Flags::parse(&program()), Ok)
 }
 
 fn program() -> String {
@@ -100,7 +107,16 @@ struct Loader<'a> {
     systemd_sockets: SystemdSockets,
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    fn new(server: &'a Server, flags: &'a Flags, systemd_sockets: SystemdSockets) -> Self {
+        Self {
+            flags: &flags.values,
+            changes: &server.changes,
+            handlers: server.handlers,
+            systemd_sockets,
+        }
+    }
+
     fn with_sources<T>(&self, action: impl FnOnce(Sources<'_>) -> T) -> T {
         let text = |string: std::ffi::OsString| string.to_string_lossy().into_owned();
         action(Sources {
@@ -156,8 +172,8 @@ fn run_template(template: Template, server: Server) -> ! {
     template.run(load, install_logger, server.release)
 }
 
-/// Without a loader, the master takes over from the one that has executed it.
-fn run_master(server: &Server, loader: Option<&Loader<'_>>) -> Exit {
+/// Without flags, the master takes over from the one that has executed it.
+fn run_master(server: &Server, flags: Option<&Flags>) -> Exit {
     if let Err(error) = sys::require_one_thread(sys::Checkpoint::BeforeRun) {
         return Exit::FAILURE.because(error);
     }
@@ -165,11 +181,16 @@ fn run_master(server: &Server, loader: Option<&Loader<'_>>) -> Exit {
         Ok(master) => master,
         Err(error) => return Exit::FAILURE.because(error),
     };
-    let mut files = Files::default();
+    let mut files = master.files();
+    let loader = flags.map(|flags| Loader::new(server, flags, master.systemd_sockets()));
     // The first template finds the same warnings, and reports them.
     let loaded = match loader.map(|loader| loader.load(&mut files)).transpose() {
         Ok(loaded) => loaded,
-        Err(error) => return Exit::BAD_USAGE.because(error),
+        Err(error) => {
+            let exit = Exit::BAD_USAGE.because(&error);
+            master.give_up(&error.to_string());
+            return exit;
+        }
     };
 
     let program = program();

@@ -10,6 +10,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use serde::{Deserialize, Serialize};
 use tine_shared::broadcast::{self, Writer};
 use tine_shared::message::Fleet;
+use tine_shared::restart::Membership;
 use tine_shared::scoreboard::FleetCells;
 use tine_shared::{Moment, Throttle, note, record};
 
@@ -24,9 +25,23 @@ pub struct SavedMember {
     host: u64,
     outbox: Outbox,
     cursor: Cursor,
+    /// Set after a restart, until that has succeeded. If the old build came back, it would send the same again.
+    #[serde(skip)]
+    is_held: bool,
+}
+
+fn new_host() -> u64 {
+    RandomState::new().hash_one(Moment::now()) | 1
 }
 
 impl SavedMember {
+    /// Goes on after a restart. It needs the old identity only to send a batch again.
+    pub fn resume(carried: &Membership) -> Self {
+        let ((id, origin), is_held) = (carried.cursor.clone(), !carried.unsent.is_empty());
+        let host = if is_held { carried.host } else { new_host() };
+        Self { host, outbox: Outbox::resume(carried), cursor: Cursor { id, origin }, is_held }
+    }
+
     /// Adds what [`Member::save_queue`] has given.
     pub fn restore_queue(&mut self, queue: &[u8]) -> io::Result<()> {
         self.outbox.messages = record::decode(queue)?;
@@ -58,7 +73,8 @@ impl Member {
         cells: &'static FleetCells,
     ) -> io::Result<Self> {
         let fresh = || SavedMember {
-            host: RandomState::new().hash_one(Moment::now()) | 1,
+            host: new_host(),
+            is_held: false,
             outbox: Outbox::default(),
             cursor: Cursor::default(),
         };
@@ -86,8 +102,21 @@ impl Member {
 
     /// For the master that takes over: all but the messages that wait.
     pub fn save(&self) -> SavedMember {
-        let SavedMember { host, outbox, cursor } = &self.state;
-        SavedMember { host: *host, outbox: outbox.without_messages(), cursor: cursor.clone() }
+        let SavedMember { outbox, cursor, .. } = &self.state;
+        SavedMember { outbox: outbox.without_messages(), cursor: cursor.clone(), ..self.state }
+    }
+
+    /// What a restart carries.
+    pub fn copy_out(&self) -> Membership {
+        let SavedMember { host, ref outbox, cursor: Cursor { id, ref origin }, .. } = self.state;
+        let ((unsent, sending, serial), fleet) = (outbox.copy_out(), self.address.get().identity());
+        Membership { fleet, host, unsent, sending, serial, cursor: (id, origin.clone()) }
+    }
+
+    /// The restart has succeeded.
+    pub fn release(&mut self) {
+        self.state.is_held = false;
+        self.send();
     }
 
     /// Those messages, if there are any. As JSON they would keep the master busy for seconds.
@@ -144,6 +173,7 @@ impl Member {
 
     fn send(&mut self) {
         if !self.is_sending
+            && !self.state.is_held
             && let Some(batch) = self.state.outbox.batch()
         {
             self.is_sending = self.batches.try_send(batch).is_ok();

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
+use tine_shared::restart::{self, Membership};
 
 /// A batch ends once it has this many bytes.
 const BATCH_SIZE: u64 = 256 << 10;
@@ -44,6 +45,21 @@ impl Outbox {
     pub fn push(&mut self, message: Message) {
         self.bytes += message.size();
         self.messages.push_back(message);
+    }
+
+    /// The messages, how many of them are under way, and the serial number of that batch.
+    pub fn copy_out(&self) -> (Vec<restart::Message>, usize, u64) {
+        let copy = |Message { topic, payload, time }| restart::Message { topic, payload, time };
+        (self.messages.iter().cloned().map(copy).collect(), self.sending, self.serial)
+    }
+
+    pub fn resume(carried: &Membership) -> Self {
+        let (sending, serial) = (carried.sending.min(carried.unsent.len()), carried.serial);
+        let mut outbox = Self { sending, serial, ..Self::default() };
+        for restart::Message { topic, payload, time } in &carried.unsent {
+            outbox.push(Message { topic: topic.clone(), payload: payload.clone(), time: *time });
+        }
+        outbox
     }
 
     pub fn without_messages(&self) -> Self {

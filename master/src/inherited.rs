@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use serde::{Deserialize, Serialize};
 use tine_shared::sys;
 
@@ -24,18 +23,11 @@ impl Fd {
 
 /// The descriptors that a snapshot names.
 #[derive(Debug, Default)]
-pub struct Kept<'a>(Vec<BorrowedFd<'a>>);
+pub struct Kept<'a>(pub Vec<BorrowedFd<'a>>);
 
 impl<'a> Kept<'a> {
     pub fn add(&mut self, descriptor: &'a impl AsFd) -> Fd {
         self.0.push(descriptor.as_fd());
         Fd(descriptor.as_fd().as_raw_fd())
-    }
-
-    /// Lets them outlast an exec. [`sys::close_inherited_on_exec`] undoes that.
-    pub fn keep_across_exec(&self) -> nix::Result<()> {
-        self.0.iter().try_for_each(|descriptor| {
-            fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)
-        })
     }
 }

@@ -3,7 +3,9 @@
 //! `supervisor` decides, and `shell` does. Applications use the `tine` crate; nothing here is a
 //! stable interface of its own.
 
+mod carried;
 mod control;
+mod exec;
 mod history;
 mod identity;
 mod inherited;
@@ -17,6 +19,7 @@ mod supervisor;
 mod systemd;
 mod traffic;
 
+pub use carried::try_restart;
 pub use control::{Request, View, call};
 pub use shell::{Master, StartError, try_snapshot};
 pub use systemd::systemd_sockets;

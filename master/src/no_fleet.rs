@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use tine_shared::broadcast::Writer;
 use tine_shared::message::Fleet;
+use tine_shared::restart::Membership;
 use tine_shared::scoreboard::FleetCells;
 
 const NO_REDIS: &str =
@@ -22,6 +23,11 @@ impl<'de> Deserialize<'de> for SavedMember {
 }
 
 impl SavedMember {
+    /// Its settings have no fleet, so it is never asked.
+    pub fn resume(_: &Membership) -> Self {
+        unreachable!("{NO_REDIS}")
+    }
+
     pub fn restore_queue(&mut self, _: &[u8]) -> io::Result<()> {
         match *self {}
     }
@@ -38,6 +44,12 @@ impl Member {
     pub fn save(&self) -> SavedMember {
         match *self {}
     }
+
+    pub fn copy_out(&self) -> Membership {
+        match *self {}
+    }
+
+    pub fn release(&mut self) {}
 
     pub fn set_password(&self, _: Fleet) {}
 

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use nix::libc::{O_NOFOLLOW, O_PATH};
 use serde::{Deserialize, Serialize};
+use tine_shared::restart::PinnedFile;
 
+use crate::carried::{Carried, Descriptors};
 use crate::inherited::{Fd, Kept};
 
 /// Whether `path` leads to the file that is open as `file`.
@@ -33,6 +35,8 @@ pub struct OwnedFile {
     path: PathBuf,
     /// Held open, so that no other file can get its inode number.
     file: File,
+    /// Set while another master may yet need the file, which then stays.
+    pub is_lent: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,7 +47,7 @@ pub struct SavedFile {
 
 impl SavedFile {
     pub fn restore(self) -> io::Result<OwnedFile> {
-        Ok(OwnedFile { path: self.path, file: self.file.adopt()? })
+        Ok(OwnedFile { path: self.path, file: self.file.adopt()?, is_lent: false })
     }
 }
 
@@ -52,9 +56,21 @@ impl OwnedFile {
         SavedFile { path: self.path.clone(), file: kept.add(&self.file) }
     }
 
+    pub fn carry<'a>(&'a self, load: &mut Descriptors<'a>) -> PinnedFile {
+        PinnedFile { path: self.path.clone(), file: load.add(&self.file) }
+    }
+
+    pub fn lent_by(carried: &Carried, pinned: &PinnedFile) -> io::Result<Self> {
+        Ok(Self { path: pinned.path.clone(), file: carried.copy(pinned.file)?, is_lent: true })
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        is_same_file(&self.file, path)
+    }
+
     pub fn claim(path: &Path) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path)?;
-        Ok(Self { path: path.into(), file })
+        Ok(Self { path: path.into(), file, is_lent: false })
     }
 
     pub fn pinned_path(&self) -> PathBuf {
@@ -94,14 +110,14 @@ impl OwnedFile {
             }
             file.set_len(0)?;
             file.write_all(format!("{}\n", std::process::id()).as_bytes())?;
-            return Ok(Self { path: path.into(), file });
+            return Ok(Self { path: path.into(), file, is_lent: false });
         }
     }
 }
 
 impl Drop for OwnedFile {
     fn drop(&mut self) {
-        if self.lost_path().is_none() {
+        if !self.is_lent && self.lost_path().is_none() {
             let _ = fs::remove_file(&self.path);
         }
     }

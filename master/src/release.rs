@@ -1,7 +1,7 @@
 //! Which file a generation runs, and in which directory.
 
 use std::convert::Infallible;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
@@ -10,10 +10,13 @@ use std::process::Command;
 use std::{env, io};
 
 use serde::{Deserialize, Serialize};
+use tine_shared::restart::{self, FAILURE_VARIABLE, RESTART_VARIABLE};
 use tine_shared::settings::Files;
 use tine_shared::singletons::stable_hash;
 use tine_shared::sys;
 
+use crate::carried::{Carried, Descriptors};
+use crate::exec::exec;
 use crate::identity::{Build, Hash, Identity, Placement, Stamp};
 use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::{is_same_file, path_of, pin};
@@ -49,6 +52,25 @@ impl Launch {
         let is_link_to_here = |path: &&Path| *path != physical && leads_here(path);
         let linked = shells.as_deref().into_iter().chain(binary.ancestors()).find(is_link_to_here);
         Ok(Self { directory: linked.unwrap_or(&physical).into(), binary })
+    }
+
+    pub fn of((binary, directory): (PathBuf, PathBuf)) -> Self {
+        Self { binary, directory }
+    }
+
+    pub fn paths(&self) -> (PathBuf, PathBuf) {
+        (self.binary.clone(), self.directory.clone())
+    }
+
+    /// The release that a restart has kept, to go back to.
+    pub fn revive(&self, carried: &Carried, kept: &restart::Release) -> io::Result<Release> {
+        let file: File = carried.copy(kept.binary)?;
+        let placement = Placement::new(&self.binary, file.metadata()?.into());
+        let build = Build { version: None, hash: Hash::of(&path_of(&file)) };
+        let binary = Binary { path: kept.path.clone(), placement, build, found_in: 1 };
+        let directory = kept.directory.map(|index| carried.copy(index)).transpose()?;
+        let directory = directory.map_or_else(|| self.open_directory(), Ok);
+        Ok(Release { skips_hook: true, ..Release::new(binary, file, directory) })
     }
 
     /// The file that launching the server now would run.
@@ -173,6 +195,24 @@ impl Release {
         saved
     }
 
+    pub fn carry<'a>(&'a self, descriptors: &mut Descriptors<'a>) -> restart::Release {
+        restart::Release {
+            path: self.binary.path.clone(),
+            binary: descriptors.add(&self.file),
+            directory: self.directory.as_ref().ok().map(|directory| descriptors.add(directory)),
+            files: self.files.texts(),
+        }
+    }
+
+    /// Executes it in the master's place. See [`exec`].
+    pub fn exec(&self, variables: &[(&str, String)], kept: &[BorrowedFd<'_>]) -> String {
+        if let Err(cause) = self.require_unchanged() {
+            return cause;
+        }
+        let Err(error) = exec(&self.file, self.directory.as_ref().ok(), variables, kept);
+        format!("cannot execute {}: {error}", self.binary.path.display())
+    }
+
     /// The same binary for another generation, in the same directory unless that has been deleted.
     pub fn again(&self, launch: &Launch) -> Result<Self, String> {
         self.require_unchanged()?;
@@ -251,5 +291,8 @@ impl Release {
 /// What a release is executed with: the variables that the server was given. Those that `main` has added,
 /// as dotenv does, would keep the next `main` from setting them anew.
 pub fn environment() -> impl Iterator<Item = (OsString, OsString)> {
-    sys::original_environment().iter().filter(|(name, _)| name != SNAPSHOT_VARIABLE).cloned()
+    let is_own = |name| {
+        [SNAPSHOT_VARIABLE, RESTART_VARIABLE, FAILURE_VARIABLE].map(OsStr::new).contains(&name)
+    };
+    sys::original_environment().iter().filter(move |(name, _)| !is_own(name)).cloned()
 }

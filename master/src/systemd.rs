@@ -1,18 +1,23 @@
-//! Speaking to systemd: sd_notify(3), its watchdog, and sd_listen_fds(3).
+//! Speaking to systemd: sd_notify(3), its watchdog, sd_listen_fds(3), and the descriptor store.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::io::IoSlice;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 use std::{env, io};
 
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use socket2::{Socket, Type};
 use tine_shared::journal::OneLine;
+use tine_shared::restart::STORED_NAME;
 use tine_shared::settings::SystemdSockets;
 use tine_shared::{Moment, note, sys};
 
 /// The variables that are meant for the master alone.
-pub const VARIABLES: [&str; 7] = [
+pub const VARIABLES: [&str; 8] = [
+    "FDSTORE",
     "NOTIFY_SOCKET",
     "WATCHDOG_USEC",
     "WATCHDOG_PID",
@@ -27,6 +32,8 @@ const STATUS_LIMIT: usize = 1000;
 /// Notifications that wait while systemd's socket is full. One more pushes out the oldest.
 const UNSENT_LIMIT: usize = 16;
 const RETRY: Duration = Duration::from_millis(10);
+/// How long systemd has to take what a restart carries.
+const STORING_PATIENCE: Duration = Duration::from_secs(5);
 
 fn number(variable: &str) -> Option<u64> {
     env::var(variable).ok()?.parse().ok()
@@ -46,16 +53,45 @@ fn activated_names() -> Vec<String> {
     names.take(activated_count().min(1 << 20) as usize).map(str::to_owned).collect()
 }
 
-/// The names of the sockets that systemd has passed to this process, each once.
-pub fn socket_names() -> Vec<String> {
+/// Sockets of these names, each once.
+pub fn named(names: impl Iterator<Item = String>) -> SystemdSockets {
     let mut seen = BTreeSet::new();
-    activated_names().into_iter().filter(|name| seen.insert(name.clone())).collect()
+    let names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
+    if names.is_empty() { SystemdSockets::None } else { SystemdSockets::Named(names) }
 }
 
-/// What systemd has passed to this process.
+/// What systemd has passed to this process, going by its variables alone.
 pub fn systemd_sockets() -> SystemdSockets {
-    let names = socket_names();
-    if names.is_empty() { SystemdSockets::None } else { SystemdSockets::Named(names) }
+    named(activated_names().into_iter())
+}
+
+/// Whether systemd keeps descriptors for the service.
+pub fn has_descriptor_store() -> bool {
+    number("FDSTORE") > Some(0) && env::var("NOTIFY_SOCKET").is_ok_and(|path| !path.is_empty())
+}
+
+/// The descriptors that systemd has passed to this process.
+#[derive(Debug, Default)]
+pub struct Passed {
+    pub sockets: Vec<ActivatedSocket>,
+    /// Those from its store, by their names.
+    pub stored: Vec<(String, OwnedFd)>,
+}
+
+impl Passed {
+    pub fn take() -> io::Result<Self> {
+        let mut passed = Self::default();
+        for (raw, name) in (FIRST_DESCRIPTOR..).zip(activated_names()) {
+            let socket = Socket::from(sys::adopt_inherited(raw)?);
+            // Without a store, any other is a socket unit's mistake, which fails the start.
+            let is_foreign = has_descriptor_store() && !socket.is_listener().unwrap_or(false);
+            match name == STORED_NAME || is_foreign {
+                true => passed.stored.push((name, socket.into())),
+                false => passed.sockets.push(ActivatedSocket { name, socket }),
+            }
+        }
+        Ok(passed)
+    }
 }
 
 /// A listener that systemd passed in.
@@ -66,11 +102,6 @@ pub struct ActivatedSocket {
 }
 
 impl ActivatedSocket {
-    pub fn take_all() -> io::Result<Vec<Self>> {
-        let adopt = |(raw, name)| Ok(Self { name, socket: sys::adopt_inherited(raw)?.into() });
-        (FIRST_DESCRIPTOR..).zip(activated_names()).map(adopt).collect()
-    }
-
     /// A copy that workers can accept from.
     pub fn share(&self) -> io::Result<Socket> {
         if self.socket.r#type()? != Type::STREAM || !self.socket.is_listener()? {
@@ -133,6 +164,31 @@ impl Notifier {
             self.unsent.push_back(message);
             self.flush();
         }
+    }
+
+    /// Has systemd let go of a descriptor in its store.
+    pub fn remove_stored(&self, name: &str) -> io::Result<()> {
+        self.send_now(&format!("FDSTOREREMOVE=1\nFDNAME={name}\n"), &[])
+    }
+
+    /// Leaves what a restart carries with systemd. It would drop a socket without a peer, if it polled that.
+    pub fn store(&self, socket: &OwnedFd) -> io::Result<()> {
+        self.send_now(
+            &format!("FDSTORE=1\nFDNAME={STORED_NAME}\nFDPOLL=0\n"),
+            &[socket.as_raw_fd()],
+        )
+    }
+
+    /// It waits, so it is only for a master that has no worker.
+    fn send_now(&self, message: &str, descriptors: &[i32]) -> io::Result<()> {
+        let (_, address) = self.target.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let socket = UnixDatagram::unbound()?;
+        socket.connect_addr(address)?;
+        socket.set_write_timeout(Some(STORING_PATIENCE))?;
+        let (parts, rights) =
+            ([IoSlice::new(message.as_bytes())], [ControlMessage::ScmRights(descriptors)]);
+        sendmsg::<()>(socket.as_raw_fd(), &parts, &rights, MsgFlags::empty(), None)?;
+        Ok(())
     }
 
     pub fn is_idle(&self) -> bool {

@@ -23,7 +23,7 @@ pub use ipc::{
 };
 pub use moment::Moment;
 pub use secret::Secret;
-pub use stored::{packet, queue, record, store, subscriptions};
+pub use stored::{packet, queue, record, restart, store, subscriptions};
 
 pub use self::log::access::AccessLine;
 pub use self::log::plural::count;

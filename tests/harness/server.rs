@@ -215,6 +215,14 @@ impl Server {
         self.site.run(&mut self.site.wrapped(&[self.site.binary.to_str().unwrap(), "ctl"], words))
     }
 
+    /// Runs `app ctl`, which must end with this status and say this.
+    #[track_caller]
+    pub fn expect(&self, words: &str, code: i32, text: &str) {
+        let output = self.ctl(words);
+        assert_eq!(output.code, code, "{}", output.text);
+        crate::assert_contains(&output.text, text);
+    }
+
     fn try_status(&self) -> Option<Value> {
         let mut control = Connection::open_unix(&self.site.path("control.sock")).ok()?;
         let reply: Value =

@@ -34,7 +34,7 @@ fn a_crate_elsewhere_builds_hello_and_an_axum_app_from_a_git_url() {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
 
     let mut samples = include_str!("../../docs/axum.md").split("```rust,no_run");
-    let axum_app = samples.find(|sample| sample.contains("Server::tower")).unwrap();
+    let axum_app = samples.find(|sample| sample.contains("#[tine::main]")).unwrap();
     for (source, features, answer) in [
         (include_str!("../../examples/hello.rs"), "", "Hello, World!"),
         (axum_app.split("```").next().unwrap(), "axum", "Hello"),

@@ -106,7 +106,7 @@ fn streams_that_never_rest_lose_double_and_reorder_nothing_over_fifty_reloads() 
 
 #[test]
 fn a_half_read_head_unsent_output_a_timer_and_a_large_state_move_along() {
-    let server = fixture("").start("--workers 1");
+    let server = fixture("").start("--workers 1 --loops 1");
     let (old, mut halfway) = (server.workers(), server.connect());
     let (mut tool, mut echo) =
         (WebSocket::open(server.target, "/ws/tool"), WebSocket::open(server.target, "/ws/echo"));

@@ -35,6 +35,7 @@ mod proxies;
 mod raw;
 mod release;
 mod reload;
+mod restarts;
 mod rollback;
 mod settings;
 mod site;

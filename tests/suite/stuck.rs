@@ -167,6 +167,7 @@ fn the_alert_rules_are_valid_and_use_only_metrics_that_exist() {
         server.site.run(server.site.command("promtool").args(["check", "rules", "alerts.yml"]));
     assert_eq!(verdict.code, 0, "{verdict:?}");
     server.get("/");
+    server.connect().post("/store", br#"{"call": "get"}"#).unwrap();
     let page = server.get("/metrics");
     for word in rules
         .split(|letter: char| !letter.is_alphanumeric() && letter != '_')

@@ -45,6 +45,8 @@ pub enum Request {
     Rollback,
     /// Have the master execute the binary on disk.
     Upgrade,
+    /// Have it start afresh from the binary and settings on disk, and keep the connections.
+    Restart,
     /// Change the number of workers.
     Scale {
         /// The new number.

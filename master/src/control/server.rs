@@ -1,5 +1,7 @@
 //! The master's side of the control socket. It never waits for a client.
 
+mod passing_on;
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
@@ -10,13 +12,12 @@ use mio::{Interest, Registry};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Uid;
-use serde::{Deserialize, Serialize};
+pub use passing_on::SavedControl;
 use tine_shared::Moment;
 use tine_shared::lines::{self, LineReader};
 
 use super::{Reply, Request, RequestStatus, Serving, Status};
-use crate::inherited::{Fd, Kept};
-use crate::owned_file::{OwnedFile, SavedFile};
+use crate::owned_file::OwnedFile;
 use crate::shell::Source;
 use crate::sockets::{Access, bind_unix};
 use crate::supervisor::ReloadKind;
@@ -36,6 +37,7 @@ pub enum Awaited {
     NextReload(ReloadKind),
     Reload,
     Rollback,
+    /// That of an upgrade or a restart, of which there is one at a time.
     Upgrade,
     Scale,
     Stop,
@@ -127,10 +129,10 @@ impl ControlServer {
     /// Accepts one client, so that each has its turn before the next can push it out.
     pub fn accept(&mut self, registry: &Registry) {
         let Some((listener, _)) = &self.listener else { return };
-        let Ok((mut stream, _)) = listener.accept() else { return };
+        let Ok((stream, _)) = listener.accept() else { return };
         Source::ControlListener.watch_again(registry, listener);
         self.accepted += 1;
-        if watch(&mut stream, self.accepted, registry).is_err() {
+        if watch(&stream, self.accepted, registry).is_err() {
             return;
         }
         let uid = getsockopt(&stream, PeerCredentials).map(|peer| Uid::from_raw(peer.uid()));
@@ -257,77 +259,9 @@ impl ControlServer {
     }
 }
 
-/// The control socket's part of the snapshot from which a new master takes over.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SavedControl {
-    listener: Option<(Fd, SavedFile)>,
-    clients: Vec<SavedClient>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct SavedClient {
-    socket: Fd,
-    unread: Vec<u8>,
-    unsent: Vec<u8>,
-    stage: SavedStage,
-}
-
-/// A master at rest has no other outcome to tell than the upgrade's.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum SavedStage {
-    Asking,
-    Waiting,
-    Answered,
-}
-
-impl ControlServer {
-    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedControl {
-        let listener =
-            self.listener.as_ref().map(|(socket, file)| (kept.add(socket), file.save(kept)));
-        let save = |client: &'a Client| SavedClient {
-            socket: kept.add(client.reader.stream()),
-            unread: client.reader.unread().to_vec(),
-            unsent: client.unsent.clone(),
-            stage: match client.state {
-                State::Asking { .. } => SavedStage::Asking,
-                State::Waiting(_) | State::OwedStatus | State::OwedOutcome { .. } => {
-                    SavedStage::Waiting
-                }
-                State::Answered { .. } => SavedStage::Answered,
-            },
-        };
-        SavedControl { listener, clients: self.clients.values().map(save).collect() }
-    }
-}
-
-impl SavedControl {
-    pub fn restore(self, registry: &Registry) -> io::Result<ControlServer> {
-        let (mut server, until) = (ControlServer::new(None, registry)?, Moment::now() + PATIENCE);
-        if let Some((socket, file)) = self.listener {
-            let socket: UnixListener = socket.adopt()?;
-            Source::ControlListener.watch(registry, &socket)?;
-            server.listener = Some((socket, file.restore()?));
-        }
-        for SavedClient { socket, unread, unsent, stage } in self.clients {
-            let mut stream = socket.adopt()?;
-            server.accepted += 1;
-            watch(&mut stream, server.accepted, registry)?;
-            let state = match stage {
-                SavedStage::Asking => State::Asking { until },
-                SavedStage::Waiting => State::Waiting(Awaited::Upgrade),
-                SavedStage::Answered => State::Answered { until },
-            };
-            let reader = LineReader::resume(stream, REQUEST_LIMIT, unread);
-            server.clients.insert(server.accepted, Client { reader, unsent, state });
-        }
-        Ok(server)
-    }
-}
-
-fn watch(stream: &mut UnixStream, client: usize, registry: &Registry) -> io::Result<()> {
+fn watch(stream: &UnixStream, client: usize, registry: &Registry) -> io::Result<()> {
     registry.register(
-        stream,
+        &mut mio::unix::SourceFd(&std::os::fd::AsRawFd::as_raw_fd(stream)),
         Source::ControlClient(client).into(),
         Interest::READABLE | Interest::WRITABLE,
     )

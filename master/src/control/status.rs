@@ -275,7 +275,7 @@ impl fmt::Display for Status {
 impl Status {
     /// Fails while the server starts, from its stop signal on, and while no worker serves.
     pub fn health(&self) -> Result<(), String> {
-        if !matches!(&*self.state, "serving" | "reloading" | "canary") {
+        if !matches!(&*self.state, "serving" | "reloading" | "canary" | "restarting") {
             Err(format!("the server's state is {}", OneLine(&self.state)))
         } else if self.workers.iter().all(|worker| worker.state != "serving") {
             Err("no worker serves".to_owned())

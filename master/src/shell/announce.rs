@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use log::Level;
-use tine_shared::scoreboard::{HAND_OFF_LABELS, Row, Stage};
+use tine_shared::scoreboard::{HAND_OFF_LABELS, HandOff, Row, Stage};
 use tine_shared::{Moment, count, journal, note};
 
 use super::Shell;
@@ -30,7 +30,7 @@ pub(super) struct Progress {
     pub unnamed: Vec<(u64, Build)>,
     /// The hand-off counters at the start of the last reload.
     hand_offs: [u64; HAND_OFF_LABELS.len()],
-    start_failure: Option<String>,
+    pub start_failure: Option<String>,
     /// When systemd is next asked for more time.
     extend_at: Moment,
 }
@@ -144,6 +144,9 @@ impl Shell {
                 self.progress.hand_offs = self.hand_offs();
                 self.progress.extend_at = Moment::now() + EXTENSION_INTERVAL;
             }
+            Notice::Restarting | Notice::Leaving { .. } => {
+                self.progress.hand_offs = self.hand_offs()
+            }
             Notice::ReloadSucceeded { .. } => header.reloads_succeeded.add(1),
             Notice::ReloadFailed { .. } | Notice::ReleaseFailed { .. } => {
                 header.reloads_failed.add(1)
@@ -170,7 +173,7 @@ impl Shell {
             Notice::Scaled { .. } if self.supervisor.state() == ServerState::Serving => {
                 (String::new(), serving)
             }
-            Notice::ReloadStarted { .. } | Notice::Promoting { .. } => {
+            Notice::ReloadStarted { .. } | Notice::Promoting { .. } | Notice::Restarting => {
                 let micros = (Moment::now() - Moment::default()).as_micros();
                 (
                     format!(
@@ -194,7 +197,9 @@ impl Shell {
                     format!("{}: {text}", self.supervisor.state().label()),
                 )
             }
-            Notice::LameDuck { limit, .. } | Notice::Draining { limit, .. } => {
+            Notice::LameDuck { limit, .. }
+            | Notice::Draining { limit, .. }
+            | Notice::Leaving { limit } => {
                 (format!("STOPPING=1\n{}", extend_timeout(*limit)), text.to_owned())
             }
             Notice::Waiting => (String::new(), text.to_owned()),
@@ -237,8 +242,9 @@ impl Shell {
             Notice::UpgradeRefused { .. } => {
                 return self.control.finish(Awaited::Upgrade, false, text);
             }
-            Notice::LameDuck { .. } | Notice::Draining { .. } => {
+            Notice::LameDuck { .. } | Notice::Draining { .. } | Notice::Leaving { .. } => {
                 let cause = "the server is stopping";
+                self.control.finish(Awaited::Upgrade, false, cause);
                 self.control.refuse_next_reloads(cause);
                 self.control.finish(Awaited::Scale, false, cause);
             }
@@ -255,7 +261,8 @@ impl Shell {
     }
 
     fn is_in_transition(&self) -> bool {
-        matches!(self.supervisor.state(), ServerState::Starting | ServerState::Reloading)
+        use ServerState::{Reloading, Restarting, Starting};
+        matches!(self.supervisor.state(), Starting | Reloading | Restarting)
     }
 
     /// The supervisor bounds each step of a start or a reload itself, so systemd is to wait for as
@@ -277,7 +284,13 @@ impl Shell {
         })
     }
 
-    fn describe_hand_offs(&self) -> String {
+    /// How many connections could not move, since the reload or the restart began.
+    pub(super) fn unmovable_since_mark(&self) -> u64 {
+        let outcome = HandOff::Unmovable as usize;
+        self.hand_offs()[outcome].wrapping_sub(self.progress.hand_offs[outcome])
+    }
+
+    pub(super) fn describe_hand_offs(&self) -> String {
         let counts = self
             .hand_offs()
             .into_iter()

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use mio::Registry;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -13,7 +14,8 @@ use socket2::Socket;
 use tine_fleet::{Member, SavedMember};
 use tine_shared::broadcast::{DATAGRAM_LIMIT, LogIndex, Writer};
 use tine_shared::message::{Fleet, Plan};
-use tine_shared::{Region, packet};
+use tine_shared::restart::{CopiedLog, Manifest, Membership};
+use tine_shared::{Moment, Region, packet};
 
 use super::{READ_BUDGET, Source};
 use crate::inherited::{Fd, Kept};
@@ -74,14 +76,26 @@ fn join(
 }
 
 impl Broadcaster {
-    pub fn new(plan: &Plan, region: &'static Region, registry: &Registry) -> io::Result<Self> {
+    pub fn new(
+        plan: &Plan,
+        carried: &Manifest,
+        region: &'static Region,
+        registry: &Registry,
+    ) -> io::Result<Self> {
         let bell =
             OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?)
                 .into();
-        let (mut writer, member) =
-            (Writer::new(region, LogIndex::default()), join(plan, None, region)?);
-        if member.is_none() {
-            writer.number_by_itself();
+        // Another fleet has other messages, and other ids.
+        let old_fleet = carried.fleet.as_ref().map(|membership| membership.fleet.clone());
+        let is_same = old_fleet == plan.fleet.as_ref().map(Fleet::identity);
+        let only_its_end = CopiedLog { start: carried.log.end, ..CopiedLog::default() };
+        let log = if is_same { &carried.log } else { &only_its_end };
+        let saved = carried.fleet.as_ref().filter(|_| is_same).map(SavedMember::resume);
+        let (mut writer, member) = (Writer::resume(region, log), join(plan, saved, region)?);
+        match (&member, log.first_id) {
+            (None, None) => writer.number_by_itself(),
+            (None, Some(_)) => writer.set_complete_until(Moment::default() + Duration::MAX),
+            (Some(_), _) => {}
         }
         let (publisher, published) = packet::pair()?;
         published.set_nonblocking(true)?;
@@ -103,6 +117,16 @@ impl Broadcaster {
             bell: kept.add(&self.bell),
             member: self.member.as_ref().map(Member::save),
         }
+    }
+
+    /// What a restart carries.
+    pub fn copy_out(&self) -> (CopiedLog, Option<Membership>) {
+        (self.writer.copy_out(), self.member.as_ref().map(Member::copy_out))
+    }
+
+    /// The restart has succeeded.
+    pub fn release(&mut self) {
+        self.member.iter_mut().for_each(Member::release);
     }
 
     /// The messages that wait for the fleet's Redis, if any do.

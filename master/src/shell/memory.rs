@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::store::StoreFiles;
 use tine_shared::{Region, sys};
 
+use crate::carried::Carried;
 use crate::inherited::{Fd, Kept};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +27,17 @@ impl SharedFiles {
         let StoreFiles { data, lock } = StoreFiles::new()?;
         let region = sys::shared_file::<Region>("tine-region")?;
         Ok(Self { region, samples, store: [data, lock] })
+    }
+
+    /// Takes those that a restart has brought. The store's lock file holds nothing that lasts.
+    pub fn take_up(&mut self, carried: &Carried) -> io::Result<()> {
+        if let Some(store) = carried.manifest.store {
+            self.store[0] = carried.copy(store)?;
+        }
+        if let Some(samples) = carried.process().and_then(|process| process.samples) {
+            self.samples = carried.copy(samples)?;
+        }
+        Ok(())
     }
 
     pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SharedFiles<Fd> {

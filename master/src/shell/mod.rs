@@ -9,6 +9,7 @@ mod logging;
 mod memory;
 mod operator;
 mod releases;
+mod restart;
 mod snapshot;
 mod start;
 mod template;
@@ -27,7 +28,7 @@ use signal_hook::consts::{
 };
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tine_shared::message::{Command, Spawn, ToTemplate};
+use tine_shared::message::{Binding, Command, RESTART_SIGNAL, Spawn, ToTemplate};
 use tine_shared::scoreboard::Row;
 use tine_shared::{Moment, Region, journal, note};
 
@@ -37,12 +38,14 @@ use self::children::Groups;
 use self::leaving::Leaving;
 use self::logging::LogSockets;
 use self::memory::SharedFiles;
+use self::restart::Arrival;
 pub use self::snapshot::try_snapshot;
 pub use self::start::{Master, StartError};
 use self::template::Template;
 pub(crate) use self::token::Source;
 use self::watch::Watch;
 use self::worker::Worker;
+use crate::carried::Carried;
 use crate::control::ControlServer;
 use crate::history::History;
 use crate::owned_file::OwnedFile;
@@ -51,13 +54,26 @@ use crate::sockets::{Access, Sockets};
 use crate::supervisor::{
     Action, Event, Notice, ReloadKind, Scale, StopSignal, Supervisor, WorkerId,
 };
-use crate::systemd::Notifier;
+use crate::systemd::{self, Notifier};
 use crate::traffic::Counts;
 
 type Signals = SignalDelivery<UnixStream, WithRawSiginfo>;
 
 /// The most messages taken from one process in one turn, so that none can keep the loop to itself.
 const READ_BUDGET: usize = 64;
+
+/// How the master's loop ends.
+enum Ending {
+    Stopped {
+        is_clean: bool,
+    },
+    /// What a restart has brought is for another master.
+    GiveBack {
+        carried: Box<Carried>,
+        cause: String,
+        is_clean: bool,
+    },
+}
 
 struct Shell {
     supervisor: Supervisor,
@@ -86,8 +102,11 @@ struct Shell {
     notifier: Notifier,
     progress: Progress,
     history: History,
-    /// The release that an upgrade tries, or has tried.
+    /// The release that an upgrade or a restart tries, or has tried.
     successor: Option<Release>,
+    arrival: Option<Arrival>,
+    /// Set once all is parked.
+    give_way_by: Option<Moment>,
     leaving: Leaving,
     pidfile: Option<OwnedFile>,
     /// Last, so that when `ctl stop` sees its connection end, the other files are gone.
@@ -95,20 +114,21 @@ struct Shell {
 }
 
 impl Shell {
-    fn run(&mut self) -> io::Result<bool> {
+    fn run(&mut self) -> io::Result<Ending> {
         let mut ready = Events::with_capacity(256);
         loop {
             self.dispatch(Event::Tick);
-            if let Some(clean) = self.try_to_leave(Moment::now()) {
+            if let Some(is_clean) = self.try_to_leave(Moment::now()) {
                 self.control.deliver_outcomes(None);
-                return Ok(clean);
+                return Ok(Ending::Stopped { is_clean });
             }
             self.answer_scale_requests();
             let now = Moment::now();
             let chores = [
                 self.watch_binary(now),
                 self.send_spawn_requests(now),
-                self.sockets.advance(now),
+                self.advance_sockets(now),
+                self.conclude_restart(now),
                 self.extend_start_timeout(now),
                 self.notifier.advance(now),
                 self.name_builds(now),
@@ -116,6 +136,10 @@ impl Shell {
                 self.control.advance(now),
                 self.advance_upgrade(now),
                 self.leave_at(),
+                match self.give_way(now) {
+                    Ok(ending) => return Ok(ending),
+                    Err(due) => due,
+                },
             ];
             let wake_at =
                 chores.into_iter().flatten().fold(self.supervisor.next_deadline(), Moment::min);
@@ -175,6 +199,8 @@ impl Shell {
                         note!(Info, "{line}");
                     }
                 }
+                RESTART_SIGNAL if systemd::has_descriptor_store() => self.dispatch(Event::Leave),
+                RESTART_SIGNAL => self.dispatch(Event::Stop(StopSignal::Term)),
                 SIGCHLD => self.reap(),
                 _ => {}
             }
@@ -200,6 +226,27 @@ impl Shell {
             && self.sockets.is_queue_empty()
     }
 
+    fn apply_settings(&mut self) {
+        self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
+        if let Err(cause) =
+            Access::of(self.supervisor.plan()).and_then(|access| self.sockets.set_access(access))
+        {
+            self.warn(&cause);
+        }
+    }
+
+    fn keep_listeners(&mut self, bindings: &[Binding]) {
+        for id in self.sockets.keep(bindings, self.supervisor.generation(), Moment::now()) {
+            self.workers.values().for_each(|worker| worker.tell(Command::CloseListener { id }));
+        }
+    }
+
+    fn tell_template(&self, generation: u64, message: &ToTemplate) {
+        if let Some(template) = self.templates.get(&generation) {
+            template.tell(message);
+        }
+    }
+
     fn carry_out(&mut self, action: Action) {
         match action {
             Action::LaunchTemplate(generation) => self.launch_template(generation),
@@ -208,24 +255,14 @@ impl Shell {
                     template.kill();
                 }
             }
-            Action::StopHook(generation) => {
-                if let Some(template) = self.templates.get(&generation) {
-                    template.tell(&ToTemplate::StopHook);
-                }
-            }
+            Action::LetProceed(generation) => self.tell_template(generation, &ToTemplate::Proceed),
+            Action::StopHook(generation) => self.tell_template(generation, &ToTemplate::StopHook),
             Action::Revive { previous } => self.announce_return(previous),
             Action::LookAtDisk => self.events.push_back(Event::OnDisk(self.launch.placement())),
             Action::ReopenLog => self.reopen_log(),
-            Action::ApplySettings => {
-                self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
-                if let Err(cause) = Access::of(self.supervisor.plan())
-                    .and_then(|access| self.sockets.set_access(access))
-                {
-                    self.warn(&cause);
-                }
-            }
-            Action::TryUpgrade => {
-                let failure = self.begin_trial().err();
+            Action::ApplySettings => self.apply_settings(),
+            Action::TryUpgrade(kind) => {
+                let failure = self.begin_trial(kind).err();
                 self.events.extend(failure.map(Event::UpgradeFailed));
             }
             Action::EndTrial => self.end_trial(),
@@ -274,14 +311,15 @@ impl Shell {
                 let _ = self.files.samples.set_len(0);
                 self.region.scoreboard.probes.iter().for_each(|count| count.set(0));
             }
-            Action::KeepListeners(bindings) => {
-                for id in self.sockets.keep(&bindings, self.supervisor.generation(), Moment::now())
-                {
-                    self.workers
-                        .values()
-                        .for_each(|worker| worker.tell(Command::CloseListener { id }));
-                }
+            Action::CheckRequests { begun_by, with_streams } => {
+                self.check_requests(begun_by, with_streams)
             }
+            Action::Pause => {
+                self.sockets.pause();
+                self.region.scoreboard.header.is_paused.set(1);
+            }
+            Action::Unpark => self.unpark(),
+            Action::KeepListeners(bindings) => self.keep_listeners(&bindings),
             Action::StopListening => self.sockets.close_all(Moment::now()),
             Action::Announce(notice) => {
                 if let Notice::Draining { timeout, .. } = notice {

@@ -13,7 +13,7 @@ use crate::control::{
     StoreStatus, WorkerStatus,
 };
 use crate::history::Outcome;
-use crate::supervisor::{Event, ReloadKind, Scale, StopSignal};
+use crate::supervisor::{Event, ReloadKind, Scale, StopSignal, UpgradeKind};
 
 /// `ctl requests` shows only so many of the oldest.
 const REQUESTS_LIMIT: usize = 3000;
@@ -46,7 +46,8 @@ impl Shell {
                 )
             }
             Request::Rollback => (Awaited::Rollback, Event::Rollback),
-            Request::Upgrade => (Awaited::Upgrade, Event::Upgrade),
+            Request::Upgrade => (Awaited::Upgrade, Event::Upgrade(UpgradeKind::Upgrade)),
+            Request::Restart => (Awaited::Upgrade, Event::Upgrade(UpgradeKind::Restart)),
             Request::Scale { workers: workers @ 1..=WORKER_LIMIT } => {
                 (Awaited::Scale, Event::Scale(Scale::To(workers)))
             }

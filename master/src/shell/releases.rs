@@ -43,8 +43,11 @@ impl Shell {
             ));
             return Ok(release);
         }
-        let known = self.releases.values().map(|release| &release.binary).chain([&self.own]);
-        self.launch.resolve(generation, known)
+        self.launch.resolve(generation, self.known_binaries())
+    }
+
+    pub(super) fn known_binaries(&self) -> impl Iterator<Item = &Binary> {
+        self.releases.values().map(|release| &release.binary).chain([&self.own])
     }
 
     /// The binaries that serve: the current generation's, and a canary's.

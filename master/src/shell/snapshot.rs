@@ -77,7 +77,7 @@ pub fn try_snapshot(socket: &Socket, snapshot: &File) -> io::Result<()> {
     sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
     Snapshot::read(snapshot).map_err(|error| {
         io::Error::other(format!(
-            "cannot read the running master's snapshot: {error} (restart the server)"
+            "cannot read the running master's snapshot: {error} (use ctl restart)"
         ))
     })?;
     packet::send(socket, &lines::encode(&FromTemplate::SnapshotFits), &[])
@@ -183,6 +183,8 @@ impl Shell {
             progress: Progress::default(),
             history: saved.history,
             successor: None,
+            arrival: None,
+            give_way_by: None,
             leaving: Default::default(),
             pidfile: saved.pidfile.map(SavedFile::restore).transpose()?,
             control: saved.control.restore(registry)?,

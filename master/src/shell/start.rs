@@ -1,8 +1,10 @@
-//! How a master comes to be: at the server's start, or by an upgrade.
+//! How a master comes to be: at the server's start, after a restart, or by an upgrade.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use mio::Poll;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -11,24 +13,27 @@ use signal_hook::consts::{
     SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ,
 };
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tine_shared::message::Plan;
-use tine_shared::settings::Files;
-use tine_shared::{Moment, Region, journal, sys};
+use tine_shared::message::{Plan, RESTART_SIGNAL};
+use tine_shared::restart::{Manifest, STORED_NAME};
+use tine_shared::settings::{Files, SystemdSockets};
+use tine_shared::{Moment, Region, journal, note, sys};
 
 use super::announce::Progress;
 use super::broadcaster::Broadcaster;
 use super::children::Groups;
 use super::logging::LogSockets;
 use super::memory::SharedFiles;
-use super::{Shell, Signals, Source};
+use super::restart::Arrival;
+use super::{Ending, Shell, Signals, Source};
+use crate::carried::{self, Carried};
 use crate::control::ControlServer;
 use crate::history::History;
 use crate::inherited::SNAPSHOT_VARIABLE;
 use crate::owned_file::OwnedFile;
-use crate::release::Launch;
+use crate::release::{Launch, Release};
 use crate::sockets::Sockets;
 use crate::supervisor::Supervisor;
-use crate::systemd::{ActivatedSocket, Notifier};
+use crate::systemd::{self, ActivatedSocket, Notifier, Passed};
 
 /// Why the master could not set itself up.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +54,10 @@ fn attempt<T>(
 pub struct Master {
     signals: Signals,
     version: Option<String>,
+    activated: Vec<ActivatedSocket>,
+    carried: Option<Carried>,
+    /// For the log, once there is one.
+    warnings: Vec<String>,
 }
 
 impl std::fmt::Debug for Master {
@@ -63,20 +72,81 @@ impl Master {
     pub fn new(version: Option<String>) -> Result<Self, StartError> {
         let orders = [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU];
         // With SIGXFSZ handled, a write past `ulimit -f` gives an error that can be reported.
-        let all = orders.into_iter().chain([SIGCHLD, SIGXFSZ]);
+        let all = orders.into_iter().chain([RESTART_SIGNAL, SIGCHLD, SIGXFSZ]);
         let signals = UnixStream::pair()
             .and_then(|(read, write)| Signals::with_pipe(read, write, WithRawSiginfo, all));
         let signals = attempt("handle signals", signals)?;
         attempt("unblock signals", SigSet::empty().thread_set_mask())?;
-        Ok(Self { signals, version })
+        // If this fails, the lower limit merely stays.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+        let carried = attempt("read what the restart has brought", Carried::from_exec())?;
+        let mut master =
+            Self { signals, version, activated: Vec::new(), carried, warnings: Vec::new() };
+        match &master.carried {
+            Some(carried) => {
+                master.activated = attempt("take systemd's sockets", carried.activated())?
+            }
+            None if Self::is_upgrade() => {}
+            None => attempt("take systemd's descriptors", master.take_passed())?,
+        }
+        Ok(master)
+    }
+
+    fn take_passed(&mut self) -> io::Result<()> {
+        let Passed { sockets, stored } = Passed::take()?;
+        self.activated = sockets;
+        for (name, descriptor) in stored {
+            // If systemd keeps it all the same, there is nothing left in it.
+            let _ = Notifier::from_environment(Moment::now())?.remove_stored(&name);
+            let is_known = name == STORED_NAME && self.carried.is_none();
+            match is_known.then(|| Carried::open(descriptor)) {
+                Some(Ok(carried)) => self.carried = carried,
+                Some(Err(error)) => self
+                    .warnings
+                    .push(format!("letting go of what the last master has left: {error}")),
+                None => self.warnings.push(format!(
+                    "letting go of systemd's descriptor {name:?}, which this build does not know"
+                )),
+            }
+        }
+        Ok(())
+    }
+
+    /// The sockets that the settings may name.
+    pub fn systemd_sockets(&self) -> SystemdSockets {
+        systemd::named(self.activated.iter().map(|socket| socket.name.clone()))
+    }
+
+    /// What the settings are to be read from, in place of the disk.
+    pub fn files(&self) -> Files {
+        self.carried.as_ref().map(Carried::files).unwrap_or_default()
+    }
+
+    /// The settings are bad. After `ctl restart`, the build that ran before then takes over, and this does not return.
+    pub fn give_up(self, cause: &str) {
+        if let Some(carried) = self.carried {
+            carried.give_back(cause);
+        }
     }
 
     /// Runs the server until it has stopped, and says whether the stop was clean. `files` are
     /// those that `plan` came from.
-    pub fn run(self, program: String, plan: Plan, files: Files) -> Result<bool, StartError> {
-        let mut shell = Shell::new(self, program, plan, files)?;
-        shell.announce_start();
-        serve(shell)
+    pub fn run(mut self, program: String, plan: Plan, files: Files) -> Result<bool, StartError> {
+        let (carried, mut obsolete) = (self.carried.take(), Vec::new());
+        match (Shell::new(self, program, plan, files, carried.as_ref(), &mut obsolete), carried) {
+            (Ok(mut shell), carried) => {
+                shell.arrival = carried.map(|carried| Arrival::new(carried, obsolete));
+                shell.announce_start();
+                serve(shell)
+            }
+            (Err(error), carried) => {
+                if let Some(carried) = carried {
+                    carried.give_back(&error.to_string());
+                }
+                Err(error)
+            }
+        }
     }
 
     /// Whether a master has executed this binary in its own place.
@@ -96,56 +166,117 @@ impl Master {
 fn serve(mut shell: Shell) -> Result<bool, StartError> {
     let outcome = attempt("wait for events", shell.run());
     shell.groups.await_empty();
-    outcome
+    // With it go the files that only this master has made.
+    drop(shell);
+    Ok(match outcome? {
+        Ending::Stopped { is_clean } => is_clean,
+        Ending::GiveBack { carried, cause, is_clean } => {
+            carried.give_back(&cause);
+            is_clean
+        }
+    })
+}
+
+/// The pidfile that a restart has brought is added to `obsolete` if `path` is another.
+fn lock_pidfile(
+    path: Option<&Path>,
+    carried: Option<&Carried>,
+    obsolete: &mut Vec<OwnedFile>,
+) -> Result<Option<OwnedFile>, StartError> {
+    if let Some((carried, old)) =
+        carried.and_then(|own| Some((own, own.process()?.pidfile.as_ref()?)))
+    {
+        match attempt("keep the pidfile", OwnedFile::lent_by(carried, old))? {
+            old if path.is_some_and(|path| old.is_at(path)) => return Ok(Some(old)),
+            old => obsolete.push(old),
+        }
+    }
+    let lock = |path: &Path| {
+        attempt(format!("use the pidfile {}", path.display()), OwnedFile::pidfile(path))
+    };
+    path.map(lock).transpose()
+}
+
+/// How the server was launched, and what its first generation runs.
+fn first_release(carried: Option<&Carried>) -> io::Result<(Launch, Release)> {
+    let process = carried.and_then(Carried::process);
+    let launch =
+        process.map_or_else(Launch::detect, |process| Ok(Launch::of(process.launch.clone())))?;
+    let release = match carried.filter(|carried| carried.failure.is_some()).zip(process) {
+        Some((carried, process)) => launch.revive(carried, &process.previous)?,
+        None => launch.resolve(1, [].into_iter()).map_err(io::Error::other)?,
+    };
+    Ok((launch, release))
 }
 
 impl Shell {
     fn new(
-        Master { signals, version }: Master,
+        Master { signals, version, activated, warnings, .. }: Master,
         program: String,
         plan: Plan,
         files: Files,
+        carried: Option<&Carried>,
+        obsolete: &mut Vec<OwnedFile>,
     ) -> Result<Self, StartError> {
         let now = Moment::now();
-        let activated = attempt("take systemd's sockets", ActivatedSocket::take_all())?;
         attempt("list the open descriptors", sys::close_inherited_on_exec())?;
         attempt("adopt workers", nix::sys::prctl::set_child_subreaper(true))?;
-        // If this fails, the lower limit merely stays.
-        let _ = getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+        if let Some((carried, process)) = carried.and_then(|own| Some((own, own.process()?))) {
+            attempt("restart", carried::objection(process, &plan).map_err(io::Error::other))?;
+            let return_to =
+                |home| Ok::<_, io::Error>(nix::unistd::fchdir(carried.copy::<File>(home)?)?);
+            attempt("return to the working directory", process.home.map(return_to).transpose())?;
+        }
 
         let log = attempt("create the log's sockets", LogSockets::new())?;
         attempt("begin the log", log.apply(&plan).map_err(io::Error::other))?;
+        warnings.iter().for_each(|warning| note!(Warn, "{warning}"));
 
-        let lock = |path: &std::path::Path| {
-            attempt(format!("use the pidfile {}", path.display()), OwnedFile::pidfile(path))
-        };
-        let pidfile = plan.pidfile.as_deref().map(lock).transpose()?;
+        let pidfile = lock_pidfile(plan.pidfile.as_deref(), carried, obsolete)?;
         let poll = attempt("create an epoll instance", Poll::new())?;
         attempt("watch for signals", Source::Signals.watch(poll.registry(), signals.get_read()))?;
-        let control = attempt(
-            "open the control socket",
-            ControlServer::new(plan.control.as_deref(), poll.registry()),
-        )?;
+        let control = match carried {
+            Some(carried) => {
+                ControlServer::take_up(carried, plan.control.as_deref(), obsolete, poll.registry())
+            }
+            None => ControlServer::new(plan.control.as_deref(), poll.registry()),
+        };
+        let control = attempt("open the control socket", control)?;
 
-        let shared = attempt("create the shared memory", SharedFiles::new())?;
+        let mut shared = attempt("create the shared memory", SharedFiles::new())?;
         let region: &Region = attempt("map the shared memory", sys::map_shared(&shared.region))?;
         let scoreboard = &region.scoreboard;
         scoreboard.header.set_started(now);
         journal::count_losses_in(&scoreboard.header.lost_log_lines);
         scoreboard.header.generation.set(1);
-        let broadcaster =
-            attempt("create the broadcast log", Broadcaster::new(&plan, region, poll.registry()))?;
-
-        let launch = attempt("find the binary", Launch::detect())?;
-        let mut first = attempt(
-            "find the binary",
-            launch.resolve(1, [].into_iter()).map_err(io::Error::other),
+        let nothing = Manifest::default();
+        let manifest = carried.map_or(&nothing, |carried| &carried.manifest);
+        let broadcaster = attempt(
+            "create the broadcast log",
+            Broadcaster::new(&plan, manifest, region, poll.registry()),
         )?;
+        for &(hash, due) in &manifest.schedules {
+            region
+                .singletons
+                .claim_hash(hash)
+                .inspect(|(_, singleton)| singleton.set_last_due(due));
+        }
+
+        let (launch, mut first) = attempt("find the binary", first_release(carried))?;
+        let mut sockets = attempt("create the hand-off queue", Sockets::new(activated))?;
+        let mut supervisor = Supervisor::new(plan, now);
+        if let Some(carried) = carried {
+            attempt("keep the store", shared.take_up(carried))?;
+            attempt("keep the listeners", sockets.take_up(carried, &supervisor.plan().bindings))?;
+            scoreboard.header.is_paused.set(1);
+            supervisor.expect_parked();
+            supervisor
+                .note_failed_restart(launch.placement().filter(|_| carried.failure.is_some()));
+        }
         first.files = files;
         first.binary.build.version = version;
         Ok(Self {
-            supervisor: Supervisor::new(plan, now),
+            supervisor,
             events: VecDeque::new(),
             poll,
             signals,
@@ -158,7 +289,7 @@ impl Shell {
             templates: BTreeMap::new(),
             workers: BTreeMap::new(),
             groups: Groups::default(),
-            sockets: attempt("create the hand-off queue", Sockets::new(activated))?,
+            sockets,
             region,
             files: shared,
             log,
@@ -168,6 +299,8 @@ impl Shell {
             progress: Progress::default(),
             history: History::default(),
             successor: None,
+            arrival: None,
+            give_way_by: None,
             leaving: Default::default(),
             pidfile,
             control,

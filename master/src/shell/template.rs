@@ -18,8 +18,8 @@ use tine_shared::message::{
     CapturedStderr, FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
     ToTemplate, other_protocol,
 };
-use tine_shared::settings::Files;
-use tine_shared::{PROTOCOL, note, packet, title};
+use tine_shared::settings::{Files, SystemdSockets};
+use tine_shared::{PROTOCOL, note, packet, restart, title};
 
 use super::upgrade::TRIAL;
 use super::{READ_BUDGET, Shell, Source, children};
@@ -168,7 +168,10 @@ impl Shell {
         let inode =
             capture.as_ref().map(|(pipe, _)| fstat(pipe)).transpose()?.map(|stat| stat.st_ino);
 
-        let socket_names = systemd::socket_names();
+        let socket_names = match self.sockets.activated() {
+            SystemdSockets::Named(names) => names,
+            _ => Vec::new(),
+        };
         let start = ToTemplate::Start(Start {
             version: PROTOCOL,
             master: Pid::this().as_raw(),
@@ -178,6 +181,7 @@ impl Shell {
             socket_activated: !socket_names.is_empty(),
             socket_names,
             skips_hook: release.skips_hook,
+            must_wait: !release.is_planned,
             captured_stderr: inode
                 .map(|inode| CapturedStderr { inode, original: original.as_raw_fd() }),
         });
@@ -189,10 +193,15 @@ impl Shell {
         self.spawn_template(command, (socket, &theirs), capture, generation)
     }
 
-    /// Executes a binary just as an upgrade would, but as a child that is only asked about `snapshot`.
-    pub(super) fn execute_trial(&self, release: &Release, snapshot: &File) -> io::Result<Template> {
+    /// Executes a binary just as an upgrade would, but as a child that is only asked `question` about `file`.
+    pub(super) fn execute_trial(
+        &self,
+        release: &Release,
+        question: &[u8],
+        file: &File,
+    ) -> io::Result<Template> {
         let (socket, theirs) = packet::pair()?;
-        packet::send(&socket, &lines::encode(&ToTemplate::TrySnapshot), &[snapshot.as_fd()])?;
+        packet::send(&socket, question, &[file.as_fd()])?;
         let mut command = release.command_by(&release.pinned_path(), &[theirs.as_fd()]);
         command.arg0(std::env::args_os().next().unwrap_or_default());
         self.spawn_template(command, (socket, &theirs), Some(pipe::new()?), TRIAL)
@@ -278,10 +287,14 @@ impl Shell {
             return Ok(());
         };
         let is_first = !std::mem::replace(&mut template.has_spoken, true);
+        if generation == TRIAL && payload == restart::TRIAL[1] {
+            self.on_snapshot_fits();
+            return Ok(());
+        }
         if let Some(version) = other_protocol(payload).filter(|_| is_first) {
             self.supervisor.excuse_binary(generation);
             return Err(format!(
-                "it speaks protocol {version} and the master {PROTOCOL} (restart the server to run this release)"
+                "it speaks protocol {version} and the master {PROTOCOL} (use ctl restart to run this release)"
             ));
         }
         match serde_json::from_slice(payload)

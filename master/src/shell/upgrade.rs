@@ -1,22 +1,17 @@
 //! Trying another binary as a child, and executing it, to take over from a [snapshot](super::snapshot).
 
-use std::convert::Infallible;
-use std::ffi::{CString, OsString};
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::time::Duration;
-use std::{env, io};
 
 use nix::sys::signal::SigSet;
-use nix::unistd::{execve, fchdir};
-use tine_shared::{Moment, journal, log_file, note, sys};
+use tine_shared::message::ToTemplate;
+use tine_shared::{Moment, journal, lines, note, restart};
 
 use super::Shell;
 use crate::inherited::{Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::pin;
-use crate::release::{self, Release};
-use crate::supervisor::Event;
+use crate::supervisor::{Event, UpgradeKind};
 
 /// The trial's place among the templates. No generation has this number.
 pub(super) const TRIAL: u64 = 0;
@@ -56,17 +51,28 @@ impl Shell {
         }
     }
 
-    pub(super) fn begin_trial(&mut self) -> Result<(), String> {
-        let release = self.release_on_disk(self.supervisor.newest())?;
+    pub(super) fn begin_trial(&mut self, kind: UpgradeKind) -> Result<(), String> {
+        let newest = self.supervisor.newest();
+        let (verb, question, file, release) = match kind {
+            UpgradeKind::Upgrade => {
+                let release = self.release_on_disk(newest)?;
+                let snapshot = self.write_snapshot(&release, None, &mut Kept::default());
+                ("upgrading", lines::encode(&ToTemplate::TrySnapshot), snapshot, release)
+            }
+            // Even one that has been rolled back: it may be what a reload could not take.
+            UpgradeKind::Restart => {
+                let release = self.launch.resolve(newest, self.known_binaries())?;
+                ("restarting", restart::TRIAL[0].to_vec(), self.write_trial_manifest(), release)
+            }
+        };
         let path = release.binary.path.display();
-        let snapshot = self.write_snapshot(&release, None, &mut Kept::default());
-        let trial = snapshot.and_then(|snapshot| self.execute_trial(&release, &snapshot));
+        let trial = file.and_then(|file| self.execute_trial(&release, &question, &file));
         self.templates
             .insert(TRIAL, trial.map_err(|error| format!("cannot execute {path}: {error}"))?);
         self.inform(&if release.is_on_disk(&self.launch) {
-            format!("upgrading: trying {path}")
+            format!("{verb}: trying {path}")
         } else {
-            "upgrading: trying the binary that the workers run".to_owned()
+            format!("{verb}: trying the binary that the workers run")
         });
         self.successor = Some(release);
         Ok(())
@@ -90,40 +96,17 @@ impl Shell {
     /// It returns only if it fails, with the cause.
     pub(super) fn replace_process(&self) -> Option<String> {
         let release = self.successor.as_ref()?;
-        if let Err(cause) = release.require_unchanged() {
-            return Some(cause);
-        }
-        let path = release.binary.path.display();
-        note!(Info, "upgrading: executing {path}");
+        note!(Info, "upgrading: executing {}", release.binary.path.display());
         journal::flush();
-        // The new master finds the log file by itself, and should know what stood in its place.
-        let _ = log_file::original().map(log_file::switch_to);
-        let Err(error) = self.exec(release);
-        self.log.resume(self.supervisor.plan());
-        let _ = sys::close_inherited_on_exec();
-        Some(format!("cannot execute {path}: {error}"))
-    }
-
-    fn exec(&self, release: &Release) -> io::Result<Infallible> {
         let (home, mut kept) = (pin(Path::new(".")).ok(), Kept::default());
         let directory = home.as_ref().map(|home| kept.add(home));
-        let snapshot = self.write_snapshot(release, directory, &mut kept)?;
+        let snapshot = match self.write_snapshot(release, directory, &mut kept) {
+            Ok(snapshot) => snapshot,
+            Err(error) => return Some(format!("cannot write the snapshot: {error}")),
+        };
         kept.add(&snapshot);
-
-        let text = |text: OsString| CString::new(text.into_vec());
-        let own = (SNAPSHOT_VARIABLE.into(), snapshot.as_raw_fd().to_string().into());
-        let assign = |(name, value)| text([name, value].join("=".as_ref()));
-        let environment =
-            release::environment().chain([own]).map(assign).collect::<Result<Vec<_>, _>>()?;
-        let arguments = env::args_os().map(text).collect::<Result<Vec<_>, _>>()?;
-        let path = text(release.pinned_path().into())?;
-        kept.keep_across_exec()?;
-        // Its `main` runs where its trial did, and the master then returns home.
-        if let (Some(_), Ok(directory)) = (&home, &release.directory) {
-            fchdir(directory)?;
-        }
-        let Err(error) = execve(&path, &arguments, &environment);
-        home.as_ref().map(fchdir).transpose()?;
-        Err(error.into())
+        let cause = release.exec(&[(SNAPSHOT_VARIABLE, snapshot.as_raw_fd().to_string())], &kept.0);
+        self.log.resume(self.supervisor.plan());
+        Some(cause)
     }
 }

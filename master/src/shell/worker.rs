@@ -210,6 +210,7 @@ impl Shell {
                 log: self.log.receiver.as_fd(),
                 publisher: self.broadcaster.publisher.as_fd(),
                 bell: self.broadcaster.bell.as_fd(),
+                parking: self.sockets.parking(),
                 store: self.files.store.each_ref().map(AsFd::as_fd),
                 queue: self.sockets.queue(),
             };

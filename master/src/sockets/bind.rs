@@ -24,7 +24,7 @@ pub enum BindError {
     #[error("cannot bind {address}: {source}{}", remedy(address, source))]
     Failed { address: Address, source: io::Error },
     #[error(
-        "cannot bind {address}: it overlaps {open}, which is in use by this server (give it once; to change from one to the other, restart)"
+        "cannot bind {address}: it overlaps {open}, which is in use by this server (give it once; to change from one to the other, use ctl restart)"
     )]
     Overlap { address: Address, open: Address },
     #[error(
@@ -87,7 +87,7 @@ pub(super) fn bind(
     })
 }
 
-fn port(address: &Address) -> Option<u16> {
+pub(super) fn port(address: &Address) -> Option<u16> {
     if let Address::Tcp(tcp) = address { Some(tcp.port()) } else { None }
 }
 

@@ -1,28 +1,36 @@
-//! The sockets that the master owns: listeners, and the hand-off queue.
+//! The sockets that the master owns: listeners, the hand-off queue, and the queues of parked connections.
 
 mod access;
 mod bind;
+mod carrying;
 mod closing;
+mod parked;
 mod saved;
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 pub use access::Access;
 pub use bind::{BindError, bind_unix};
 use closing::Closing;
+pub use parked::close_parked;
+use parked::{Flow, Parked};
 pub use saved::SavedSockets;
 use socket2::Socket;
 use tine_shared::message::{Binding, LISTENER_LIMIT, ListenerInfo};
-use tine_shared::settings::Address;
+use tine_shared::settings::{Address, SystemdSockets};
 use tine_shared::{Moment, note, packet};
 
 use crate::owned_file::OwnedFile;
-use crate::systemd::ActivatedSocket;
+use crate::systemd::{self, ActivatedSocket};
 
 /// The largest message that the master reads from the queue, to count its connections.
 const HAND_OFF_LIMIT: u64 = 64 << 20;
+/// How often the master looks for new queues while workers park, and for room while it unparks.
+const PARKING_CHECK: Duration = Duration::from_millis(20);
+const UNPARKING_CHECK: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 struct Listener {
@@ -54,6 +62,7 @@ pub struct Sockets {
     closing: Closing,
     queue_sender: Socket,
     queue_receiver: Socket,
+    parked: Parked,
     /// Socket files stay until the master exits.
     files: Vec<OwnedFile>,
 }
@@ -70,6 +79,7 @@ impl Sockets {
             closing: Closing::default(),
             queue_sender,
             queue_receiver,
+            parked: Parked::new()?,
             files,
         })
     }
@@ -114,6 +124,29 @@ impl Sockets {
     /// The sending and the receiving side of the hand-off queue.
     pub fn queue(&self) -> [BorrowedFd<'_>; 2] {
         [self.queue_sender.as_fd(), self.queue_receiver.as_fd()]
+    }
+
+    /// Where workers send the queues on which they park.
+    pub fn parking(&self) -> BorrowedFd<'_> {
+        self.parked.sender.as_fd()
+    }
+
+    pub fn pause(&mut self) {
+        self.parked.flow = Flow::Parking;
+    }
+
+    pub fn unpark(&mut self) {
+        self.parked.flow = Flow::Unparking;
+    }
+
+    /// Whether connections may be parked, so that new clients have to wait.
+    pub fn is_paused(&self) -> bool {
+        self.parked.flow != Flow::None
+    }
+
+    /// What systemd has passed to the server.
+    pub fn activated(&self) -> SystemdSockets {
+        systemd::named(self.activated.iter().map(|socket| socket.name.clone()))
     }
 
     /// Listens on those of a generation's `bindings` that are not open yet, or whose files have
@@ -180,7 +213,7 @@ impl Sockets {
 
     /// Whether no connection waits on the hand-off queue.
     pub fn is_queue_empty(&self) -> bool {
-        tine_shared::queue::length(&self.queue_sender) == 0
+        !self.is_paused() && tine_shared::queue::length(&self.queue_sender) == 0
     }
 
     fn open_activated(&mut self, name: Option<&str>, is_plain: bool) -> Result<(), BindError> {
@@ -291,11 +324,23 @@ impl Sockets {
         let has_spoken = |socket: &Socket| {
             matches!(socket.recv_with_flags(&mut [MaybeUninit::uninit()], peek), Ok(1))
         };
-        queued.chain(self.closing.take_accepted()).filter(has_spoken).count()
+        let unserved = queued.chain(self.closing.take_accepted()).filter(has_spoken).count();
+        let _ = self.parked.gather();
+        unserved + self.parked.queues.iter().map(close_parked).sum::<usize>()
     }
 
-    /// Goes on with closing, and says when to be called again.
-    pub fn advance(&mut self, now: Moment) -> Option<Moment> {
-        self.closing.advance(&self.queue_sender, now)
+    /// Goes on with parking and closing, and says when to be called again. Without a worker, what is parked stays.
+    pub fn advance(&mut self, now: Moment, has_reader: bool) -> Option<Moment> {
+        if self.is_paused() {
+            self.parked.collect();
+        }
+        if self.parked.flow == Flow::Unparking && has_reader {
+            self.parked.unpark(&self.queue_sender);
+        }
+        match self.parked.flow {
+            Flow::None => self.closing.advance(&self.queue_sender, now),
+            Flow::Parking => Some(now + PARKING_CHECK),
+            Flow::Unparking => Some(now + UNPARKING_CHECK),
+        }
     }
 }

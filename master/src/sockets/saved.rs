@@ -5,7 +5,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use tine_shared::message::{Binding, ListenerInfo};
 
-use super::{Closing, Listener, Sockets};
+use super::{Closing, Listener, Parked, Sockets};
 use crate::inherited::{Fd, Kept};
 use crate::owned_file::SavedFile;
 use crate::systemd::ActivatedSocket;
@@ -17,6 +17,7 @@ pub struct SavedSockets {
     activated: Vec<(String, Fd)>,
     queue_sender: Fd,
     queue_receiver: Fd,
+    parking: [Fd; 2],
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,9 +29,9 @@ struct SavedListener {
 }
 
 impl Sockets {
-    /// Whether no listener is being closed, which a snapshot could not hold.
+    /// Whether no listener is being closed and nothing is parked, which a snapshot could not hold.
     pub fn is_at_rest(&self) -> bool {
-        self.closing.is_done()
+        self.closing.is_done() && !self.is_paused()
     }
 
     pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedSockets {
@@ -49,6 +50,7 @@ impl Sockets {
                 .collect(),
             queue_sender: kept.add(&self.queue_sender),
             queue_receiver: kept.add(&self.queue_receiver),
+            parking: [kept.add(&self.parked.sender), kept.add(&self.parked.receiver)],
         }
     }
 }
@@ -67,6 +69,7 @@ impl SavedSockets {
             closing: Closing::default(),
             queue_sender: self.queue_sender.adopt()?,
             queue_receiver: self.queue_receiver.adopt()?,
+            parked: Parked::with(self.parking[0].adopt()?, self.parking[1].adopt()?),
             files: Vec::new(),
         })
     }

@@ -32,6 +32,11 @@ impl Supervisor {
             && self.generations[&self.current].binary != on_disk
     }
 
+    /// A restart into the binary on disk has failed.
+    pub fn note_failed_restart(&mut self, on_disk: Option<Placement>) {
+        self.rejected.extend(on_disk);
+    }
+
     pub(super) fn reject_binary(&mut self, number: u64) {
         self.rejected
             .extend(self.generations.get(&number).and_then(|generation| generation.binary));

@@ -147,9 +147,11 @@ impl Supervisor {
 
     fn on_late_verdict(&mut self, generation: u64, verdict: Verdict, until: Moment) {
         let old = self.error_watch.as_ref().map(|watch| watch.case.old);
+        // The same release would do no better.
+        let has_way_back =
+            self.previous == old && old.is_some_and(|old| !self.is_same_release(old, generation));
         let (standing, cause) = match verdict {
-            // Otherwise the old generation was the same release, and would do no better.
-            Verdict::Failing(cause) if self.previous == old && self.goal == Goal::Serve => {
+            Verdict::Failing(cause) if has_way_back && self.goal == Goal::Serve => {
                 self.announce(Notice::ReleaseFailed { generation, cause });
                 return self.return_to_previous();
             }

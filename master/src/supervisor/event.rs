@@ -3,9 +3,10 @@
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
+use tine_shared::Moment;
 use tine_shared::message::{Binding, Command, Plan, Report, Summary};
 
-use super::{Loads, LoopId, Notice, Responses};
+use super::{Loads, LoopId, Notice, Responses, UpgradeKind};
 use crate::identity::Placement;
 
 /// Names a worker for as long as it exists. It is also its first row of the scoreboard.
@@ -24,7 +25,11 @@ pub enum Event {
     },
     Rollback,
     Scale(Scale),
-    Upgrade,
+    Upgrade(UpgradeKind),
+    /// systemd restarts the service, and has a store for its descriptors.
+    Leave,
+    /// The answer to [`Action::CheckRequests`], if there are none.
+    RequestsFinished,
     /// The shell has nothing under way that a snapshot could not hold. It says so while an upgrade waits.
     ShellAtRest,
     /// The binary of [`Action::TryUpgrade`] has read the snapshot.
@@ -106,6 +111,8 @@ pub enum Scale {
 pub enum Action {
     /// Execute a generation's template: from disk the first time, as it was after that.
     LaunchTemplate(u64),
+    /// Have a generation's first template go on, now that it has told its settings.
+    LetProceed(u64),
     KillTemplate(u64),
     /// Set the stop token of its `before_release`.
     StopHook(u64),
@@ -117,8 +124,8 @@ pub enum Action {
     ReopenLog,
     /// Have the master itself follow the current generation's settings.
     ApplySettings,
-    /// Have the binary that a reload would take read a snapshot, as a child.
-    TryUpgrade,
+    /// Have the new binary read a snapshot or a manifest, as a child.
+    TryUpgrade(UpgradeKind),
     EndTrial,
     /// Execute that binary in the master's place.
     ExecuteUpgrade,
@@ -139,6 +146,15 @@ pub enum Action {
     ReadResponses,
     ReadLoads,
     CheckQueue,
+    /// Look for requests that had begun by then. Those that may never end count only `with_streams`.
+    CheckRequests {
+        begun_by: Moment,
+        with_streams: bool,
+    },
+    /// Leave new clients in the backlog, and what is parked where it is.
+    Pause,
+    /// Put what is parked on the hand-off queue, and then let new clients in.
+    Unpark,
     /// Let only this loop read the hand-off queue, or again all of the current generation.
     DirectQueue(Option<LoopId>),
     /// Forget the samples of the last trial, and which routes have had their probes.

@@ -8,6 +8,7 @@ use tine_shared::Moment;
 use tine_shared::message::Plan;
 
 use super::answers::Answers;
+use super::exclusive::NO_CANARY;
 use super::{Action, Goal, Notice, Standing, Supervisor};
 use crate::identity::{Identity, Placement};
 
@@ -43,6 +44,8 @@ pub(super) enum Template {
     Starting {
         since: Moment,
     },
+    /// It has read its settings, and goes on once the other generations' processes have gone.
+    Waiting,
     /// It waits for `before_release`, for as long as that takes.
     InHook,
     StoppingHook {
@@ -81,6 +84,7 @@ impl Generation {
         match self.template {
             Template::Starting { since } => Some(since + self.plan.start_timeout),
             Template::Absent
+            | Template::Waiting
             | Template::InHook
             | Template::StoppingHook { .. }
             | Template::Ready { .. }
@@ -108,6 +112,9 @@ impl Supervisor {
 
     /// Why a generation with this plan cannot be reloaded into, if it cannot.
     pub fn objection_to(&self, plan: &Plan) -> Option<String> {
+        if plan.exclusive && self.reload.as_ref().is_some_and(|reload| reload.kind.is_canary()) {
+            return Some(NO_CANARY.to_owned());
+        }
         let running = self.plan();
         let is_same_fleet = match (&plan.fleet, &running.fleet) {
             (Some(new), Some(old)) => new.matches(old),
@@ -122,16 +129,26 @@ impl Supervisor {
             ("store-size", plan.store_size != running.store_size),
         ];
         let (setting, _) = fixed.into_iter().find(|(_, has_changed)| *has_changed)?;
-        Some(format!("the setting {setting} has changed, which needs a restart"))
+        let way = if matches!(setting, "user" | "group") {
+            "stop and start the server"
+        } else {
+            "use ctl restart"
+        };
+        Some(format!("the setting {setting} has changed, which needs a restart ({way})"))
     }
 
     pub(super) fn on_plan(&mut self, number: u64, plan: Plan) {
         if let Some(generation) = self.generations.get_mut(&number) {
             // A count that was set by scaling holds until the setting changes.
-            if plan.workers != generation.plan.workers {
+            if plan.workers != generation.plan.workers || plan.exclusive {
                 generation.workers = plan.workers;
             }
             generation.plan = plan;
+        }
+        if self.candidate() == Some(number) && self.awaits_template(number) && self.is_exclusive() {
+            self.generations.entry(number).and_modify(|own| own.template = Template::Waiting);
+        } else {
+            self.actions.push(Action::LetProceed(number));
         }
     }
 
@@ -150,7 +167,7 @@ impl Supervisor {
             Template::StoppingHook { .. } => {
                 return self.on_hook_failure(format!("template gen {number} {cause}"));
             }
-            Template::Starting { .. } | Template::InHook => Duration::ZERO,
+            Template::Starting { .. } | Template::Waiting | Template::InHook => Duration::ZERO,
             Template::Ready { since } => self.now - since,
         };
         self.on_template_failure(number, uptime, cause);
@@ -204,7 +221,8 @@ impl Supervisor {
     pub(super) fn kill_template(&mut self, number: u64) {
         self.stop_hook(number, self.plan().drain_timeout);
         if let Some(generation) = self.generations.get_mut(&number)
-            && let Template::Starting { .. } | Template::Ready { .. } = generation.template
+            && let Template::Starting { .. } | Template::Waiting | Template::Ready { .. } =
+                generation.template
         {
             generation.template = Template::Killed;
             self.actions.push(Action::KillTemplate(number));
@@ -212,8 +230,12 @@ impl Supervisor {
     }
 
     fn needs_template(&self, number: u64) -> bool {
-        let is_reloading =
-            self.reload.as_ref().is_some_and(|reload| [reload.from, reload.to].contains(&number));
+        if let Some(sole) = self.sole_template() {
+            return sole == Some(number);
+        }
+        let is_reloading = self.reload.as_ref().is_some_and(|reload| {
+            reload.to == number || (reload.from == number && !self.is_exclusive())
+        });
         !self.is_draining() && (number == self.current || is_reloading)
     }
 
@@ -224,16 +246,19 @@ impl Supervisor {
                 self.workers.values().filter(|worker| worker.name.generation == number);
             let is_needed = self.needs_template(number);
             let compared = self.error_watch.as_ref().map(|watch| watch.case.old);
-            let is_kept = [Some(self.current), self.previous, compared].contains(&Some(number));
+            let left = self.reload.as_ref().map(|reload| reload.from);
+            let is_kept =
+                [Some(self.current), self.previous, compared, left].contains(&Some(number));
+            let may_launch = number != self.current || !self.has_rival(number);
+            let is_ending = matches!(self.goal, Goal::Drain { .. }) || self.is_emptying();
             let Some(generation) = self.generations.get_mut(&number) else { continue };
             if generation.template != Template::Absent {
                 // At a stop, what `preload` started in the template's group outlasts its workers.
-                let lingers = matches!(self.goal, Goal::Drain { .. })
-                    && workers.any(|worker| worker.name.pid.is_some());
+                let lingers = is_ending && workers.any(|worker| worker.name.pid.is_some());
                 if !is_needed && !lingers {
                     self.kill_template(number);
                 }
-            } else if is_needed && self.now >= generation.resume_at {
+            } else if is_needed && may_launch && self.now >= generation.resume_at {
                 generation.template = Template::Starting { since: self.now };
                 self.actions.push(Action::LaunchTemplate(number));
             } else if !is_needed && !is_kept && workers.next().is_none() {

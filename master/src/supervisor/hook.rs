@@ -27,6 +27,7 @@ impl Supervisor {
             }
             Template::Absent
             | Template::Starting { .. }
+            | Template::Waiting
             | Template::Ready { .. }
             | Template::Killed => {}
         }
@@ -43,6 +44,7 @@ impl Supervisor {
             Template::StoppingHook { kill_at } => *kill_at = (*kill_at).min(self.now + timeout),
             Template::Absent
             | Template::Starting { .. }
+            | Template::Waiting
             | Template::Ready { .. }
             | Template::Killed => {}
         }

@@ -8,11 +8,13 @@ mod answers;
 mod binaries;
 mod error_watch;
 mod event;
+mod exclusive;
 mod generation;
 mod hook;
 mod judge;
 mod notice;
 mod orders;
+mod parking;
 mod reload;
 mod rollback;
 mod saved;
@@ -37,6 +39,8 @@ pub use event::{Action, Event, Exit, ReloadKind, Scale, StopSignal, WorkerId};
 use generation::Generation;
 pub use notice::{Aftermath, Notice, WorkerName};
 pub use orders::CANARY_IS_IN_THE_WAY;
+use parking::Parking;
+pub use parking::Purpose;
 use reload::Reload;
 use rollback::Rollback;
 pub use saved::SavedSupervisor;
@@ -48,6 +52,7 @@ use tine_shared::settings::WORKER_LIMIT;
 pub use transfer::LoopId;
 use transfer::Transfer;
 use upgrade::Upgrade;
+pub use upgrade::UpgradeKind;
 use worker::Worker;
 
 use crate::identity::Placement;
@@ -78,6 +83,7 @@ pub enum ServerState {
     Serving,
     Reloading,
     Canary,
+    Restarting,
     LameDuck,
     Draining,
 }
@@ -85,7 +91,8 @@ pub enum ServerState {
 impl ServerState {
     /// Its name in the status.
     pub fn label(self) -> &'static str {
-        ["starting", "serving", "reloading", "canary", "lame_duck", "draining"][self as usize]
+        ["starting", "serving", "reloading", "canary", "restarting", "lame_duck", "draining"]
+            [self as usize]
     }
 }
 
@@ -97,7 +104,7 @@ pub struct Supervisor {
     generations: BTreeMap<u64, Generation>,
     /// The generation whose workers are wanted.
     current: u64,
-    /// The last one that was another release, which is kept for `ctl rollback`.
+    /// For `ctl rollback`: the last one that was another release, or else any earlier one.
     previous: Option<u64>,
     newest: u64,
     workers: BTreeMap<WorkerId, Worker>,
@@ -108,7 +115,8 @@ pub struct Supervisor {
     requested: VecDeque<ReloadKind>,
     /// Binaries that have been rolled back.
     rejected: Vec<Placement>,
-    upgrade: Option<Upgrade>,
+    upgrade: Option<(UpgradeKind, Upgrade)>,
+    parking: Option<Parking>,
     /// Set while errors can roll a release back.
     error_watch: Option<ErrorWatch>,
     spreading: Spreading,
@@ -138,6 +146,7 @@ impl Supervisor {
             requested: VecDeque::new(),
             rejected: Vec::new(),
             upgrade: None,
+            parking: None,
             error_watch: None,
             spreading: Spreading::default(),
             transfer: None,
@@ -160,7 +169,9 @@ impl Supervisor {
             Event::Promote { .. } => self.on_promote(),
             Event::Rollback => self.on_rollback_request(),
             Event::Scale(scale) => self.on_scale(scale),
-            Event::Upgrade => self.on_upgrade_request(),
+            Event::Upgrade(kind) => self.on_upgrade_request(kind),
+            Event::Leave => self.on_leave_request(),
+            Event::RequestsFinished => self.on_requests_finished(),
             Event::ShellAtRest => self.on_shell_at_rest(),
             Event::UpgradeTried(binary) => self.on_upgrade_tried(binary),
             Event::UpgradeFailed(cause) => self.refuse_upgrade(cause),
@@ -197,6 +208,7 @@ impl Supervisor {
             .chain(self.rollback.as_ref().map(|rollback| rollback.until))
             .chain(self.error_watch.as_ref().map(ErrorWatch::next_look))
             .chain(self.transfer.iter().flat_map(Transfer::deadlines))
+            .chain(self.parking.as_ref().and_then(Parking::deadline))
             .chain(self.spreading.look_at)
             .chain(self.remind_at)
             .chain(of_goal)
@@ -210,7 +222,8 @@ impl Supervisor {
         self.enforce_trial_deadline();
         let has_read_heartbeats = self.schedule_heartbeat_check();
         self.advance_transfer();
-        if self.goal == Goal::Start && self.is_settled() {
+        self.advance_parking();
+        if self.goal == Goal::Start && self.is_settled() && self.parking.is_none() {
             self.goal = Goal::Serve;
             self.announce(Notice::Ready { workers: self.wanted() });
         }
@@ -225,6 +238,7 @@ impl Supervisor {
                 self.keep_workforce();
                 self.advance_reload();
             }
+            self.advance_parking();
         }
         self.schedule_look();
         self.schedule_load_check(has_read_heartbeats);
@@ -241,8 +255,10 @@ impl Supervisor {
             Scale::Down => self.wanted() - 1,
         };
         let workers = count.clamp(1, WORKER_LIMIT);
-        self.generations.values_mut().for_each(|generation| generation.workers = workers);
-        self.announce(Notice::Scaled { workers });
+        for generation in self.generations.values_mut() {
+            generation.workers = if generation.plan.exclusive { 1 } else { workers };
+        }
+        self.announce(Notice::Scaled { workers: self.wanted() });
     }
 
     /// Something of `generation` broke. That ends a first start or a reload; later, it is tried again.
@@ -303,6 +319,7 @@ impl Supervisor {
     pub fn state(&self) -> ServerState {
         match self.goal {
             Goal::Start => ServerState::Starting,
+            Goal::Serve if self.giving_way().is_some() => ServerState::Restarting,
             Goal::Serve if self.has_canary() => ServerState::Canary,
             Goal::Serve if self.reload.is_some() || self.rollback.is_some() => {
                 ServerState::Reloading

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::count;
 use tine_shared::message::{Restart, Summary};
 
-use super::{ReloadKind, Standing};
+use super::{ReloadKind, Standing, UpgradeKind};
 
 /// How people know a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,7 +126,17 @@ pub enum Notice {
         cause: String,
     },
     UpgradeRefused {
+        kind: UpgradeKind,
         cause: String,
+    },
+    Restarting,
+    /// systemd restarts the service.
+    Leaving {
+        limit: Duration,
+    },
+    Parking,
+    Unparking {
+        generation: u64,
     },
     LameDuck {
         delay: Duration,
@@ -231,8 +241,16 @@ impl fmt::Display for Notice {
                     write!(out, "reload failed, gen {generation} was not confirmed: {cause}")
                 }
             },
-            Self::UpgradeRefused { cause } => {
-                write!(out, "upgrade refused, and nothing has changed: {cause}")
+            Self::UpgradeRefused { kind, cause } => {
+                let what = if *kind == UpgradeKind::Restart { "restart" } else { "upgrade" };
+                write!(out, "{what} refused, and nothing has changed: {cause}")
+            }
+            Self::Restarting | Self::Leaving { .. } => {
+                write!(out, "restarting: serving on until the running requests have finished")
+            }
+            Self::Parking => write!(out, "parking the connections: clients wait"),
+            Self::Unparking { generation } => {
+                write!(out, "gen {generation} is ready: it takes the parked connections")
             }
             Self::LameDuck { delay, .. } => {
                 write!(out, "stopping: lame duck for {}", format_duration(*delay))

@@ -1,7 +1,8 @@
 //! What an operator can ask for around a reload, and when that is refused.
 
+use super::exclusive::NO_CANARY;
 use super::generation::Template;
-use super::{Action, Event, Goal, Notice, ReloadKind, Supervisor};
+use super::{Action, Event, Goal, Notice, ReloadKind, Scale, Supervisor};
 
 /// Workers that have given so many responses beside a canary have been busy.
 const BUSY: u64 = 10;
@@ -14,8 +15,16 @@ impl Supervisor {
         match event {
             Event::Stop(_) => None,
             _ if self.is_stopping() => Some("the server is stopping"),
+            _ if self.giving_way().is_some() => Some("a restart is under way"),
+            Event::Upgrade(kind) if self.upgrade.is_some_and(|(other, _)| other != *kind) => {
+                Some("the master is trying another binary already")
+            }
+            Event::Reload(kind) if kind.is_canary() && self.plan().exclusive => Some(NO_CANARY),
+            Event::Scale(Scale::To(2..)) if self.plan().exclusive => {
+                Some("the setting exclusive lets only one process run the application")
+            }
             Event::Reload(_) if is_canary => Some(CANARY_IS_IN_THE_WAY),
-            Event::Upgrade if self.has_canary() => Some(CANARY_IS_IN_THE_WAY),
+            Event::Upgrade(_) if self.has_canary() => Some(CANARY_IS_IN_THE_WAY),
             Event::Promote { .. } if !is_canary => {
                 Some("there is no canary (start one with ctl reload --canary)")
             }
@@ -23,7 +32,7 @@ impl Supervisor {
                 "the canary has answered nothing while the old workers were busy, so nothing speaks for it (wait, or use ctl promote --force)",
             ),
             Event::Rollback if !is_under_way && self.previous.is_none() => Some(
-                "there is no generation to go back to: no other release has served since the start or the last rollback",
+                "there is no generation to go back to: no reload has been confirmed since the start or the last rollback",
             ),
             _ => None,
         }
@@ -55,7 +64,10 @@ impl Supervisor {
             .generations
             .values()
             .any(|generation| matches!(generation.template, Template::StoppingHook { .. }));
-        let is_free = self.goal == Goal::Serve && self.rollback.is_none() && !has_hook;
+        let is_free = self.goal == Goal::Serve
+            && self.rollback.is_none()
+            && self.giving_way().is_none()
+            && !has_hook;
         self.requested.pop_front_if(|_| is_free).map(|kind| self.begin_reload(kind)).is_some()
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Reload {
 pub(super) enum ReloadStep {
     /// The template and the first workers are starting.
     Starting,
+    /// Under `exclusive`, in place of all up to the roll: the old workers have gone, and the new one is starting.
+    Alone,
     /// They serve beside the old workers.
     Probation { until: Moment, trial: Trial },
     /// A few sessions of each route move to them.
@@ -56,6 +58,7 @@ impl Reload {
     pub fn deadlines(&self) -> impl Iterator<Item = Moment> {
         let deadlines = match &self.step {
             ReloadStep::Starting
+            | ReloadStep::Alone
             | ReloadStep::SendingProbes
             | ReloadStep::Canary
             | ReloadStep::Rolling => [None, None],
@@ -79,6 +82,7 @@ impl Reload {
             | ReloadStep::Probing { until }
             | ReloadStep::Confirming { until, .. } => Some(until),
             ReloadStep::Starting
+            | ReloadStep::Alone
             | ReloadStep::SendingProbes
             | ReloadStep::Canary
             | ReloadStep::RollCall { .. }
@@ -90,7 +94,7 @@ impl Reload {
     /// Whether new workers of a generation have to answer `smoke-path`.
     pub fn tests_workers_of(&self, generation: u64) -> bool {
         generation == self.to
-            && matches!(self.step, ReloadStep::Starting)
+            && matches!(self.step, ReloadStep::Starting | ReloadStep::Alone)
             && self.kind != ReloadKind::Return
     }
 }
@@ -204,7 +208,7 @@ impl Supervisor {
                 self.reload = None;
                 self.previous = match kind {
                     ReloadKind::Return => None,
-                    _ if self.is_same_release(from, to) => self.previous,
+                    _ if self.is_same_release(from, to) => self.previous.or(Some(from)),
                     _ => Some(from),
                 };
                 self.watch_on_if_unjudged();
@@ -213,7 +217,8 @@ impl Supervisor {
                 self.announce(Notice::ReloadSucceeded { generation: to });
                 return true;
             }
-            ReloadStep::Probation { .. }
+            ReloadStep::Alone
+            | ReloadStep::Probation { .. }
             | ReloadStep::SendingProbes
             | ReloadStep::Probing { .. }
             | ReloadStep::Canary

@@ -32,6 +32,7 @@ impl Supervisor {
         self.state() == ServerState::Serving
             && self.requested.is_empty()
             && self.transfer.is_none()
+            && self.parking.is_none()
             && self.is_settled()
             && self.workers.values().all(|worker| worker.name.pid.is_some())
             && self.generations.values().all(is_steady)

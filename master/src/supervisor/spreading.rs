@@ -144,6 +144,7 @@ impl Supervisor {
     fn may_spread(&self) -> bool {
         self.goal == Goal::Serve
             && self.transfer.is_none()
+            && self.parking.is_none()
             && self.rollback.is_none()
             && (self.reload.is_none() || self.has_canary())
             && self.is_settled()

@@ -6,7 +6,7 @@ use tine_shared::message::{Command, Summary};
 
 use super::generation::Template;
 use super::worker::Worker;
-use super::{Action, Aftermath, Goal, KILL_MARGIN, Notice, StopSignal, Supervisor};
+use super::{Action, Aftermath, Goal, KILL_MARGIN, Notice, Purpose, StopSignal, Supervisor};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the master waits for a process that SIGKILL does not end, on a dead disk for one.
@@ -23,7 +23,9 @@ impl Supervisor {
             (_, Goal::Exited) => {}
             (StopSignal::Quit, _) => self.drain(Duration::ZERO),
             (StopSignal::Int, _) if is_second_int => self.drain(Duration::ZERO),
-            (StopSignal::Term, Goal::Serve) if !delay.is_zero() => self.begin_lame_duck(delay),
+            (StopSignal::Term, Goal::Serve) if !delay.is_zero() && !self.is_emptying() => {
+                self.begin_lame_duck(delay)
+            }
             (StopSignal::Term, Goal::LameDuck { .. })
             | (StopSignal::Term | StopSignal::Int, Goal::Drain { .. }) => {}
             (
@@ -36,18 +38,29 @@ impl Supervisor {
     }
 
     pub(super) fn fail_start(&mut self, cause: String) {
+        if self.giving_way().is_some() {
+            return;
+        }
         self.stop_summary.failures.push("the server did not start".to_owned());
         self.announce(Notice::StartFailed { cause });
-        self.drain(self.plan().drain_timeout);
+        match self.parking {
+            Some(_) => self.begin_parking(Purpose::Retreat),
+            None => self.drain(self.plan().drain_timeout),
+        }
+    }
+
+    /// What the workers have finished and cut, once they have parked.
+    pub fn summary(&self) -> &Summary {
+        &self.stop_summary
     }
 
     /// The longest that a drain of `timeout` can keep the master alive.
-    fn stop_limit(&self, timeout: Duration) -> Duration {
+    pub(super) fn stop_limit(&self, timeout: Duration) -> Duration {
         timeout + self.plan().cleanup_timeout + KILL_MARGIN + REAP_PATIENCE
     }
 
     /// Ends a reload where it is: nothing is gained by replacing workers now.
-    fn abandon_reload(&mut self) {
+    pub(super) fn abandon_reload(&mut self) {
         let cause = "the server is stopping";
         self.error_watch = None;
         self.end_transfer();
@@ -62,6 +75,7 @@ impl Supervisor {
 
     fn begin_lame_duck(&mut self, delay: Duration) {
         self.abandon_reload();
+        self.end_parking();
         self.goal = Goal::LameDuck { until: self.now + delay };
         self.announce(Notice::LameDuck {
             delay,
@@ -74,6 +88,7 @@ impl Supervisor {
 
     fn drain(&mut self, timeout: Duration) {
         self.abandon_reload();
+        self.end_parking();
         let limit = self.stop_limit(timeout);
         self.announce(Notice::Draining { timeout, limit });
         let give_up_at = match self.goal {
@@ -108,7 +123,7 @@ impl Supervisor {
     }
 
     pub(super) fn add_to_stop_summary(&mut self, summary: Summary) {
-        if self.is_draining() {
+        if self.is_draining() || (self.is_emptying() && self.giving_way().is_some()) {
             let total = &mut self.stop_summary;
             total.finished_requests =
                 total.finished_requests.saturating_add(summary.finished_requests);

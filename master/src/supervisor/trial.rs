@@ -13,7 +13,7 @@ use super::{Action, Supervisor, WorkerId};
 
 /// How long the old workers have to give their samples. A stuck one must not prevent the reload
 /// that would replace it.
-const SAMPLING_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const SAMPLING_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) enum Trial {
@@ -42,12 +42,22 @@ impl Supervisor {
     }
 
     pub(super) fn on_sampled(&mut self, id: WorkerId) {
+        self.on_sampled_for_parking(id);
         if let Some(Trial::Sampling { awaited, .. }) = self.trial() {
             awaited.remove(&id);
         }
     }
 
     pub(super) fn on_tried(&mut self, id: WorkerId, misfit: Option<String>) {
+        let misfit = misfit.map(|misfit| {
+            format!(
+                "a live state does not fit the new code: {misfit} (make the type compatible, or set \
+                 allow-state-loss to close such connections)"
+            )
+        });
+        if self.is_refilling() {
+            return self.on_tried_for_parking(id, misfit);
+        }
         let is_awaited =
             |trial: &&mut Trial| matches!(trial, Trial::Trying { worker, .. } if *worker == id);
         let Some(trial) = self.trial().filter(is_awaited) else { return };
@@ -55,11 +65,10 @@ impl Supervisor {
             None => *trial = Trial::Passed,
             Some(misfit) => {
                 // The same binary may fit once those sessions have ended, or with that setting.
-                self.candidate().into_iter().for_each(|number| self.excuse_binary(number));
-                self.roll_back(format!(
-                    "a live state does not fit the new code: {misfit} (make the type compatible, or set \
-                     allow-state-loss to close such connections)"
-                ));
+                if let Some(number) = self.candidate() {
+                    self.excuse_binary(number);
+                }
+                self.roll_back(misfit);
             }
         }
     }

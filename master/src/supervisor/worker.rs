@@ -163,7 +163,7 @@ impl Supervisor {
     /// Tells a worker that has become ready what it missed.
     fn welcome(&mut self, id: WorkerId, name: WorkerName) {
         self.announce(Notice::WorkerReady(name));
-        if name.generation == self.current {
+        if name.generation == self.current && !self.is_refilling() {
             self.actions.push(Action::Tell(id, Command::Promote));
         }
         if let Goal::LameDuck { .. } = self.goal {
@@ -228,7 +228,11 @@ impl Supervisor {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         worker.state = State::Killed;
         let (name, strikes, uptime) = (worker.name, worker.strikes, worker.uptime(self.now));
-        let cause = format!("{name} {}", worker.explain(what));
+        let mut cause = format!("{name} {}", worker.explain(what));
+        let has_failed_set_up = worker.ready_at.is_none() && worker.trouble.is_some();
+        if has_failed_set_up && self.goal == Goal::Serve && self.count(Worker::is_serving) > 0 {
+            cause += " (if it needs what the old worker still holds, such as an embedded database, set exclusive)";
+        }
         self.announce(Notice::Restarted(reason));
         self.on_failure(name.generation, cause);
         self.strike(name.generation, strikes, uptime);

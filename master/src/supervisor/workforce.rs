@@ -87,7 +87,7 @@ impl Supervisor {
     }
 
     /// Whether a worker is one of the N that are wanted.
-    fn is_wanted(&self, worker: &Worker) -> bool {
+    pub(super) fn is_wanted(&self, worker: &Worker) -> bool {
         worker.is_active() && worker.name.generation == self.current && !self.is_spent(worker)
     }
 
@@ -157,7 +157,11 @@ impl Supervisor {
 
     fn spawn(&mut self, number: u64, count: usize) {
         let generation = &self.generations[&number];
-        if count == 0 || !generation.can_spawn(self.now) {
+        if count == 0
+            || !generation.can_spawn(self.now)
+            || self.is_emptying()
+            || self.has_rival(number)
+        {
             return;
         }
         // A successor takes the index of the worker that it replaces.

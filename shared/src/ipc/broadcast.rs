@@ -15,6 +15,7 @@ use std::time::UNIX_EPOCH;
 use serde::{Deserialize, Serialize};
 
 use crate::evictions::TopicKey;
+use crate::restart::{CopiedLog, Message};
 use crate::subscriptions::{MessageId, Position};
 use crate::{Moment, Region};
 
@@ -168,6 +169,53 @@ impl Writer {
     /// For the master that takes over.
     pub fn index(&self) -> &LogIndex {
         &self.index
+    }
+
+    /// The log as a restart carries it. No worker may be running.
+    pub fn copy_out(&self) -> CopiedLog {
+        let (end, count) = (self.index.head, self.index.entries.len());
+        let start = Position { offset: self.index.tail, sequence: end.sequence - count as u64 };
+        let (mut position, mut buffer) = (start, Vec::new());
+        let read = |_| {
+            let mut time = Moment::default();
+            let note_time = |_: &[u8], published| {
+                time = published;
+                true
+            };
+            match self.region.log.read(&mut position, &mut buffer, note_time) {
+                Reading::Message(topic, payload) => {
+                    Some(Message { topic: topic.to_owned(), payload: payload.to_vec(), time })
+                }
+                Reading::Skipped | Reading::Missed(_) | Reading::End => None,
+            }
+        };
+        match (0..count).map(read).collect() {
+            Some(messages) => {
+                CopiedLog { start, end, first_id: self.region.numbering.id_at(start), messages }
+            }
+            // A worker has scribbled on it.
+            None => CopiedLog { start: end, end, ..CopiedLog::default() },
+        }
+    }
+
+    /// Goes on in a new region, so that a subscriber's place means what it did.
+    pub fn resume(region: &'static Region, copy: &CopiedLog) -> Self {
+        let CopiedLog { start, first_id, ref messages, .. } = *copy;
+        let index = LogIndex { head: start, tail: start.offset, entries: VecDeque::new() };
+        let mut writer = Self::new(region, index);
+        if start.offset > 0 {
+            region.evictions.record_all(start.offset);
+        }
+        region.log.word(start.offset).store(start.sequence, Relaxed);
+        region.log.tail.store(start.offset, Release);
+        region.log.head.store(start.offset, Release);
+        if let Some(first) = first_id {
+            writer.begin_run(first, 0);
+        }
+        for Message { topic, payload, time } in messages {
+            writer.append(&encode(topic, payload, *time));
+        }
+        writer
     }
 
     /// Has the ids begin now, in a log that gets its messages from nowhere else.

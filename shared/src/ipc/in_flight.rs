@@ -13,7 +13,7 @@ use crate::series::{SeriesId, SeriesTable};
 const PAGES: usize = 8192;
 const SLOTS_PER_PAGE: usize = 32;
 /// The bits of a slot's activity that say which it is. The rest are its time.
-const KIND: u64 = 3;
+const KIND: u64 = 7;
 /// The most routes that one line names.
 const NAMED_LIMIT: usize = 8;
 
@@ -71,6 +71,8 @@ pub enum Activity {
     OnThread(Moment),
     /// Its response has begun.
     Responding,
+    /// The same, and that may never end: an event stream, or a call of gRPC.
+    Streaming,
 }
 
 impl Activity {
@@ -80,7 +82,7 @@ impl Activity {
             Self::Waiting => "waiting",
             Self::OnLoop(_) => "on_loop",
             Self::OnThread(_) => "on_thread",
-            Self::Responding => "responding",
+            Self::Responding | Self::Streaming => "responding",
         }
     }
 }
@@ -133,6 +135,7 @@ impl Slot {
             Activity::OnLoop(since) => since.0 & !KIND | 1,
             Activity::OnThread(since) => since.0 & !KIND | 2,
             Activity::Responding => 3,
+            Activity::Streaming => 4,
         };
         self.activity.store(word, Relaxed);
     }
@@ -161,7 +164,8 @@ impl Slot {
             0 => Activity::Waiting,
             1 => Activity::OnLoop(Moment(word & !KIND)),
             2 => Activity::OnThread(Moment(word & !KIND)),
-            _ => Activity::Responding,
+            3 => Activity::Responding,
+            _ => Activity::Streaming,
         };
         let (method, route) = (self.method.load(Acquire), self.route.load(Acquire));
         // Otherwise the slot has gone to another request meanwhile.

@@ -14,6 +14,8 @@ use crate::{Moment, PROTOCOL, count};
 
 /// Tells a process that it is a template, and holds the number of its socket to the master.
 pub const TEMPLATE_VARIABLE: &str = "TINE_TEMPLATE_SOCKET";
+/// For systemd's `RestartKillSignal=`: glibc's `SIGRTMIN+1`.
+pub const RESTART_SIGNAL: i32 = 35;
 /// The largest message on a template's socket, in bytes.
 pub const TEMPLATE_MESSAGE_LIMIT: u64 = 32 << 20;
 /// The longest line on a worker's pipes, in bytes.
@@ -41,6 +43,8 @@ pub enum ToTemplate {
     Start(Start),
     /// Fork a worker, which inherits the descriptors of this message.
     Spawn(Spawn),
+    /// Go on to `before_release` and `preload`. See [`Start::must_wait`].
+    Proceed,
     /// Set the stop token of `before_release`.
     StopHook,
     /// In place of a start: say whether you could take over as the master, from the snapshot that is
@@ -71,6 +75,8 @@ pub struct Start {
     pub socket_names: Vec<String>,
     /// Whether the release has had its `before_release`.
     pub skips_hook: bool,
+    /// Whether it waits for [`ToTemplate::Proceed`] once it has told its settings, which may be `exclusive`.
+    pub must_wait: bool,
 }
 
 impl Start {
@@ -123,6 +129,8 @@ pub struct Channels<F> {
     pub publisher: F,
     /// An eventfd that the master writes when the broadcast log has grown. Nobody reads it.
     pub bell: F,
+    /// The socket on which the master is given queues of parked connections.
+    pub parking: F,
     /// The [data file and the lock file](crate::store::StoreFiles) of the store.
     pub store: [F; 2],
     /// The sending and the receiving side of the hand-off queue.
@@ -132,8 +140,19 @@ pub struct Channels<F> {
 impl<F> Channels<F> {
     /// As they are sent.
     pub fn in_order(self) -> impl Iterator<Item = F> {
-        let Self { commands, reports, region, samples, log, publisher, bell, store, queue } = self;
-        let single = [commands, reports, region, samples, log, publisher, bell];
+        let Self {
+            commands,
+            reports,
+            region,
+            samples,
+            log,
+            publisher,
+            bell,
+            parking,
+            store,
+            queue,
+        } = self;
+        let single = [commands, reports, region, samples, log, publisher, bell, parking];
         single.into_iter().chain(store).chain(queue)
     }
 
@@ -150,6 +169,7 @@ impl<F> Channels<F> {
             log,
             publisher,
             bell,
+            parking: next()?,
             store: [next()?, next()?],
             queue: [next()?, next()?],
         })
@@ -261,6 +281,8 @@ pub enum Command {
     LameDuck,
     /// The worker is replaced: hand the connections over, finish the rest, and exit.
     Retire(Deadline),
+    /// The same with no successor yet: park the connections, and end the streams that cannot move.
+    Park(Deadline),
     /// The server stops: finish the connections, and exit.
     Drain(Deadline),
     /// A reload needs this retiring worker's place: end the streams that cannot move, properly.

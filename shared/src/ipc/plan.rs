@@ -24,6 +24,7 @@ pub struct Plan {
     pub retire_timeout: Duration,
     pub cleanup_timeout: Duration,
     pub allow_state_loss: bool,
+    pub exclusive: bool,
     pub user: Option<String>,
     pub group: Option<String>,
     pub control: Option<PathBuf>,
@@ -61,9 +62,14 @@ impl Fleet {
         Some(Self { url, name, authorities: Vec::new() })
     }
 
+    /// Its name, and its address without the password.
+    pub fn identity(&self) -> String {
+        format!("{} {}", self.name, self.url.without_password().join(" "))
+    }
+
     /// Whether the two differ in no more than a password.
     pub fn matches(&self, other: &Self) -> bool {
-        self.name == other.name && self.url.without_password() == other.url.without_password()
+        self.identity() == other.identity()
     }
 }
 
@@ -124,6 +130,7 @@ impl From<&Settings> for Plan {
             retire_timeout: settings.retire_timeout,
             cleanup_timeout: settings.cleanup_timeout,
             allow_state_loss: settings.allow_state_loss,
+            exclusive: settings.exclusive,
             user: settings.user.clone(),
             group: settings.group.clone(),
             control: settings.control.clone(),

@@ -112,6 +112,10 @@ pub struct Header {
     pub generation: Cell,
     /// During a [transfer](crate::message::Transfer): the one row that reads it in their place, plus 1. Else 0.
     pub receiver: Cell,
+    /// 1 while parked connections have yet to come back. New clients wait in the backlog meanwhile.
+    pub is_paused: Cell,
+    /// How many descriptors the workers have parked.
+    pub parked: Cell,
     started: Cell,
     /// How many rows have ever had a worker.
     pub rows_used: Cell,

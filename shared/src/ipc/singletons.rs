@@ -31,7 +31,19 @@ impl Singletons {
     /// Finds or claims the slot of a name. `None` if all are taken.
     pub fn claim(&self, name: &str) -> Option<(usize, &Singleton)> {
         // 0 marks a free slot.
-        let hash = stable_hash(name.as_bytes()) | 1;
+        self.claim_hash(stable_hash(name.as_bytes()) | 1)
+    }
+
+    /// Each name's hash, and when its last run was due.
+    pub fn schedules(&self) -> Vec<(u64, Moment)> {
+        self.0
+            .iter()
+            .filter_map(|slot| Some((slot.name_hash.load(SeqCst), slot.last_due()?)))
+            .collect()
+    }
+
+    /// The same as [`claim`](Self::claim), by a hash from [`schedules`](Self::schedules).
+    pub fn claim_hash(&self, hash: u64) -> Option<(usize, &Singleton)> {
         let is_ours = |slot: &Singleton| {
             slot.name_hash
                 .compare_exchange(0, hash, SeqCst, SeqCst)

@@ -37,6 +37,16 @@ impl Files {
         Self { is_in_template: true, ..self }
     }
 
+    /// The texts by their names, as a restart carries them.
+    pub fn texts(&self) -> BTreeMap<String, String> {
+        self.texts.clone()
+    }
+
+    /// The reverse of [`texts`](Self::texts).
+    pub fn of_texts(texts: BTreeMap<String, String>) -> Self {
+        Self { texts, is_in_template: false }
+    }
+
     /// What a new generation begins with: only what cannot be read again.
     pub fn for_next_generation(&self) -> Self {
         let mut next = self.clone();
@@ -81,7 +91,7 @@ impl Files {
         let is_descriptor = descriptor_path::number(path).is_some();
         if is_descriptor && self.is_in_template {
             return Err(io::Error::other(
-                "a descriptor can be read only at the start (restart the server, or name a file)",
+                "a descriptor can be read only at the start (stop and start the server, or name a file)",
             ));
         }
         let bytes = read_bytes(path)?;

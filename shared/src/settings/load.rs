@@ -168,7 +168,27 @@ impl Sources<'_> {
     }
 
     fn merge(&self, config: Option<&Path>, files: &mut Files) -> Result<Settings, SettingsError> {
-        let mut settings = self.defaults();
+        let settings = self.merge_over(self.defaults(), config, files)?;
+        if !settings.exclusive {
+            return Ok(settings);
+        }
+        match self.merge_over(Settings { workers: 1, ..self.defaults() }, config, files)? {
+            settings @ Settings { workers: 1, .. } => Ok(settings),
+            Settings { workers, .. } => Err(SettingsError::Invalid {
+                place: "--exclusive".to_owned(),
+                cause: format!(
+                    "it lets only one process run the application, and --workers is {workers} (take that out)"
+                ),
+            }),
+        }
+    }
+
+    fn merge_over(
+        &self,
+        mut settings: Settings,
+        config: Option<&Path>,
+        files: &mut Files,
+    ) -> Result<Settings, SettingsError> {
         (self.builder)(&mut settings);
         for key in KEYS {
             let written = (key.show)(&settings);

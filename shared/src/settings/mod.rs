@@ -189,6 +189,8 @@ settings! {
         retire_timeout: Duration as Timeout = Duration::from_secs(300),
         /// Reload even if live states do not fit the new code; their connections are closed.
         allow_state_loss: bool as Switch = false,
+        /// The old worker has exited before the new one starts, as an embedded database needs; connections wait.
+        exclusive: bool as Switch = false,
         /// Roll a reload back if its share of errors is this many percentage points above the old one.
         max_error_rate: Option<f64> as Off<Percent> = Some(50.0),
         /// A path that a reload's first workers must answer with 2xx before they take a client, or

@@ -1,4 +1,4 @@
-//! The stored formats of the hand-off queue and the store. Every later build reads them, so they only gain optional parts.
+//! The stored formats of the hand-off queue, the store and a restart. Every later build reads them, so they only gain optional parts.
 
 mod bundle;
 #[cfg(test)]
@@ -6,5 +6,6 @@ mod format_1;
 pub mod packet;
 pub mod queue;
 pub mod record;
+pub mod restart;
 pub mod store;
 pub mod subscriptions;

@@ -10,7 +10,7 @@ use socket2::Socket;
 use super::bundle;
 use super::packet::{self, Packet};
 use super::record::{self, Record};
-use crate::{Secret, sys};
+use crate::{Moment, Secret, sys};
 
 /// The most descriptors in one message. More are no faster, and spread worse over the workers.
 pub const BATCH: usize = 16;
@@ -27,6 +27,9 @@ pub struct Moving {
     pub tls: Option<Box<TlsState>>,
     /// How many further descriptors belong to it. They follow its socket, as one bundle.
     pub attachments: usize,
+    /// Set if it has been parked. The time since then counts towards none of its timeouts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked_at: Option<Moment>,
     #[serde(skip)]
     bundle: Option<OwnedFd>,
 }
@@ -53,7 +56,8 @@ impl Moving {
         tls: Option<Box<TlsState>>,
         attachments: &[BorrowedFd<'_>],
     ) -> io::Result<Self> {
-        Ok(Self { record, tls, attachments: attachments.len(), bundle: bundle::pack(attachments)? })
+        let bundle = bundle::pack(attachments)?;
+        Ok(Self { record, tls, attachments: attachments.len(), parked_at: None, bundle })
     }
 
     /// Its attachments in their order, up to the first for which this process has no room.
@@ -79,13 +83,24 @@ impl From<Record> for Moving {
 /// the master could not send the spawn requests for the workers that would empty it. Nor does the socket's
 /// own limit count a large message, which is in a memfd.
 pub fn send(queue: &Socket, batch: &[Moving], sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let (queued, size) = (length(queue), batch.iter().map(Moving::size).sum::<usize>());
+    require_room(queue, batch.iter().map(Moving::size).sum())?;
+    put_back(queue, &batch.iter().collect::<Vec<_>>(), sockets)
+}
+
+/// Like [`send`], for a message of another queue, which is not decoded.
+pub fn forward(queue: &Socket, payload: &[u8], descriptors: &[OwnedFd]) -> io::Result<()> {
+    require_room(queue, payload.len())?;
+    packet::send(queue, payload, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+}
+
+fn require_room(queue: &Socket, size: usize) -> io::Result<()> {
+    let queued = length(queue);
     if queued * (BATCH as u64 + 1) > getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2
         || queued.saturating_mul(size as u64) > QUEUE_MEMORY
     {
         return Err(io::ErrorKind::WouldBlock.into());
     }
-    put_back(queue, &batch.iter().collect::<Vec<_>>(), sockets)
+    Ok(())
 }
 
 /// Like [`send`], for connections that have just left the queue, so that its limits do not apply.
@@ -120,4 +135,14 @@ pub fn length(queue: &Socket) -> u64 {
     /// Less than the kernel charges for the smallest message.
     const MESSAGE_MEMORY: u32 = 512;
     u64::from(sys::queued_memory(queue.as_fd()).div_ceil(MESSAGE_MEMORY))
+}
+
+/// Gives a connection that nobody will take over its last bytes, through `write`, and closes it.
+pub fn turn_away(socket: &Socket, record: Record, write: impl FnOnce(&[u8]) -> io::Result<usize>) {
+    // Unread input would turn the close into a reset, and output that is cut short must.
+    let _ = io::copy(&mut io::Read::take(socket, 1 << 20), &mut io::sink());
+    let last_words = [record.output, record.farewell].concat();
+    if write(&last_words).ok() != Some(last_words.len()) {
+        let _ = socket.set_linger(Some(std::time::Duration::ZERO));
+    }
 }

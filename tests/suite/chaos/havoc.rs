@@ -36,6 +36,8 @@ pub enum Upset {
     /// A reload, and `ctl rollback` after it.
     Rollback,
     Upgrade,
+    /// `ctl restart`.
+    Restart,
     Scale,
     Recycle,
     /// SIGSTOP to a worker, and SIGCONT during the next upsets.
@@ -49,7 +51,7 @@ pub enum Upset {
 }
 
 /// The upsets that must harm no connection. Those listed twice come twice as often.
-pub const GRACEFUL: [Upset; 14] = {
+pub const GRACEFUL: [Upset; 15] = {
     use Upset::*;
     [
         Hup,
@@ -60,6 +62,7 @@ pub const GRACEFUL: [Upset; 14] = {
         Canary,
         Rollback,
         Upgrade,
+        Restart,
         Scale,
         Scale,
         Recycle,
@@ -90,6 +93,7 @@ pub struct Havoc<'a> {
     traffic: &'a Traffic,
     random: fastrand::Rng,
     workers: usize,
+    first_workers: usize,
     pauses: Vec<JoinHandle<()>>,
     /// It stays stopped until it is killed. Any other pause ends on time: with the master stopped
     /// for seconds, publishing rightly fails.
@@ -99,7 +103,8 @@ pub struct Havoc<'a> {
 impl<'a> Havoc<'a> {
     pub fn new(server: &'a Server, traffic: &'a Traffic, random: fastrand::Rng) -> Self {
         let workers = server.workers().len();
-        Self { server, traffic, random, workers, pauses: Vec::new(), victim: Arc::default() }
+        let (pauses, victim) = Default::default();
+        Self { server, traffic, random, workers, first_workers: workers, pauses, victim }
     }
 
     /// Goes through the upsets in rounds, each in a new order, so that even a short run has them all.
@@ -139,6 +144,12 @@ impl<'a> Havoc<'a> {
                 self.order("rollback");
             }
             Upset::Upgrade => self.order("upgrade"),
+            Upset::Restart => {
+                // It begins the counters and the number of workers anew.
+                super::assert_none_closed(self.server);
+                self.server.expect("restart", 0, "0 unmovable, 0 unrestorable, 0 lost");
+                self.workers = self.first_workers;
+            }
             Upset::Scale => {
                 let grows = self.workers == 1 || (self.workers < 5 && pick % 2 == 0);
                 self.workers = if grows { self.workers + 1 } else { self.workers - 1 };

@@ -53,10 +53,12 @@ fn run_once(upsets: &[Upset], flags: &str, more: &[Kind]) -> u64 {
 }
 
 pub fn assert_all_moved(server: &Server) {
-    let [moved, closed @ ..] =
-        ["moved", "unmovable", "lost"].map(|outcome| hand_offs(server, outcome));
-    println!("connections moved {moved} times");
-    assert!(moved > 0.0 && closed == [0.0; 2], "{closed:?}");
+    assert!(hand_offs(server, "moved") > 0.0);
+    assert_none_closed(server);
+}
+
+fn assert_none_closed(server: &Server) {
+    assert_eq!(["unmovable", "lost"].map(|outcome| hand_offs(server, outcome)), [0.0; 2]);
 }
 
 #[test]

@@ -6,7 +6,6 @@ use nix::unistd::geteuid;
 use tine_tests::Signal::{SIGHUP, SIGKILL};
 use tine_tests::{Server, assert_contains, wait_until};
 
-use super::expect;
 use crate::fixture;
 
 fn migrations(server: &Server) -> usize {
@@ -26,8 +25,8 @@ fn it_runs_once_per_generation_as_the_user_and_not_for_replacements_rollbacks_or
     let old = server.await_workers(2, &[]);
     server.templates().into_iter().chain(old.clone()).for_each(|process| process.signal(SIGKILL));
     server.await_workers(2, &old);
-    expect(&server, "rollback", 0, "gen 1");
-    expect(&server, "upgrade", 0, "upgrade complete");
+    server.expect("rollback", 0, "gen 1");
+    server.expect("upgrade", 0, "upgrade complete");
     assert_eq!(site.read("events"), format!("migrating as {user}\n").repeat(2));
 }
 
@@ -39,7 +38,7 @@ fn its_failure_fails_the_reload_or_the_start() {
         ("crashes", "before_release ended with exit status 3"),
     ] {
         server.site.deploy(&format!("migration={kind}"));
-        expect(&server, "reload", 1, cause);
+        server.expect("reload", 1, cause);
         let site = fixture(&format!("migration={kind}"));
         let output = site.run(&mut site.app(""));
         assert_eq!(output.code, 1);
@@ -71,7 +70,7 @@ fn a_rollback_and_a_stop_set_its_token_and_then_cut_it() {
             server.master.signal(SIGHUP);
             wait_until("the hook", || migrations(&server) == round);
             if round == 1 {
-                expect(&server, "rollback", 0, "rolled back");
+                server.expect("rollback", 0, "rolled back");
             }
         }
         assert_eq!(server.stop(), code);

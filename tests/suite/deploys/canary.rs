@@ -3,13 +3,13 @@
 use tine_tests::Signal::{SIGHUP, SIGKILL};
 use tine_tests::{Process, Server, assert_contains, wait_until};
 
-use super::{count_on, expect, generation, open_sockets, under_load};
+use super::{count_on, generation, open_sockets, under_load};
 use crate::fixture;
 
 fn start_canary(server: &Server, traits: &str) -> Process {
     let old = server.workers();
     server.site.deploy(traits);
-    expect(server, "reload --canary", 0, "serves with 1 worker beside the old ones");
+    server.expect("reload --canary", 0, "serves with 1 worker beside the old ones");
     assert_eq!(server.status()["binary_changed"], false, "the canary runs the binary on disk");
     server.workers().into_iter().find(|worker| !old.contains(worker)).unwrap()
 }
@@ -43,16 +43,16 @@ fn websockets_survive_it_its_rollback_and_its_promotion() {
     let (old, canary) = (server.workers(), start_canary(&server, "build=first"));
     let mut sockets = open_sockets(&server, 100);
     assert!(count_on(&mut sockets, 1).contains(&canary));
-    expect(&server, "rollback", 0, "rolled back from gen 2 to gen 1 (version 0, binary ");
+    server.expect("rollback", 0, "rolled back from gen 2 to gen 1 (version 0, binary ");
     assert_eq!(server.await_workers(4, &[canary]), old);
     count_on(&mut sockets, 2);
 
     start_canary(&server, "build=second");
     count_on(&mut sockets, 3);
-    expect(&server, "promote", 0, "gen 3 serves");
+    server.expect("promote", 0, "gen 3 serves");
     let new = server.await_workers(4, &old);
     assert!(count_on(&mut sockets, 4).iter().all(|worker| new.contains(worker)));
-    expect(&server, "promote", 1, "there is no canary");
+    server.expect("promote", 1, "there is no canary");
 }
 
 #[test]
@@ -60,17 +60,17 @@ fn meanwhile_a_hup_waits_ctl_is_refused_and_scaling_works() {
     let mut server = fixture("").start("");
     start_canary(&server, "");
     for words in ["reload", "reload --canary", "upgrade"] {
-        expect(&server, words, 1, "a canary is under way");
+        server.expect(words, 1, "a canary is under way");
     }
     server.master.signal(SIGHUP);
     server.await_log("the reload waits until the canary");
     // The canary is owed a connection, and an old worker has far fewer: neither may wait for the other.
     let held = open_sockets(&server, 30);
-    expect(&server, "scale 3", 0, "3 workers");
+    server.expect("scale 3", 0, "3 workers");
     assert!((0..30).all(|_| server.get("/").status == 200));
     drop(held);
     assert_eq!((server.workers().len(), server.status()["state"].as_str()), (4, Some("canary")));
-    expect(&server, "promote", 0, "gen 2 serves");
+    server.expect("promote", 0, "gen 2 serves");
     server.await_log("reload complete: gen 3");
 
     start_canary(&server, "");

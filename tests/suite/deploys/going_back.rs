@@ -5,7 +5,7 @@ use std::fs;
 use tine_tests::Signal::SIGHUP;
 use tine_tests::{assert_contains, wait_for};
 
-use super::{count_on, expect, generation, open_sockets};
+use super::{count_on, generation, open_sockets};
 use crate::fixture;
 
 #[test]
@@ -18,26 +18,26 @@ fn it_needs_nothing_from_the_disk_and_connections_move_back() {
     };
     deploy("first", 2);
     let server = site.start("--config tine.toml");
-    expect(&server, "rollback", 1, "no generation to go back to");
+    server.expect("rollback", 1, "no generation to go back to");
     let mut sockets = open_sockets(&server, 20);
     // So that the binary is held by nothing but the master's descriptor.
     for (build, workers) in [("good", 2), ("bad", 3)] {
         deploy(build, workers);
-        expect(&server, "reload", 0, "reload complete");
+        server.expect("reload", 0, "reload complete");
     }
     let bad = server.await_workers(3, &[]);
     for name in ["app", "tine.toml", "env"] {
         fs::remove_file(site.path(name)).unwrap();
     }
 
-    expect(&server, "rollback", 0, "rolled back to the release of gen 2 (version good, binary ");
+    server.expect("rollback", 0, "rolled back to the release of gen 2 (version good, binary ");
     let workers = server.await_workers(2, &bad);
     assert!(count_on(&mut sockets, 1).iter().all(|worker| workers.contains(worker)));
     assert_eq!(
         ["/build", "/variable/COLOUR"].map(|path| server.get(path).text().to_owned()),
         ["good"; 2]
     );
-    expect(&server, "rollback", 1, "no generation to go back to");
+    server.expect("rollback", 1, "no generation to go back to");
     let outcomes: Vec<_> = server.status()["reloads"]
         .as_array()
         .unwrap()
@@ -65,16 +65,16 @@ fn the_rejected_binary_is_not_deployed_again_until_it_changes_or_is_forced() {
     let build = || server.get("/build").text().to_owned();
     server.site.deploy("build=bad");
     server.reload();
-    expect(&server, "rollback", 0, "gen 1");
-    expect(&server, "status", 0, "has been rolled back");
+    server.expect("rollback", 0, "gen 1");
+    server.expect("status", 0, "has been rolled back");
     server.reload();
-    expect(&server, "reload", 0, "keeping the running binary");
-    expect(&server, "upgrade", 0, "keeping the running binary");
-    expect(&server, "reload", 0, "keeping the running binary");
+    server.expect("reload", 0, "keeping the running binary");
+    server.expect("upgrade", 0, "keeping the running binary");
+    server.expect("reload", 0, "keeping the running binary");
     assert_eq!(build(), "good");
-    expect(&server, "reload --force", 0, "reload complete");
+    server.expect("reload --force", 0, "reload complete");
     assert_eq!(build(), "bad");
-    expect(&server, "rollback", 0, "gen 6");
+    server.expect("rollback", 0, "gen 6");
     server.site.deploy("build=fixed");
     server.reload();
     assert_eq!(build(), "fixed");
@@ -86,7 +86,7 @@ fn it_ends_a_reload_under_way() {
     server.site.deploy("build=bad");
     server.master.signal(SIGHUP);
     server.await_log("is on probation");
-    expect(&server, "rollback", 0, "rolled back from gen 2 to gen 1");
+    server.expect("rollback", 0, "rolled back from gen 2 to gen 1");
     assert_eq!(server.status()["binary_rejected"], true);
 }
 
@@ -99,7 +99,7 @@ fn a_previous_binary_that_has_been_overwritten_is_not_run() {
     server.site.deploy("build=current");
     server.reload();
     wait_for("its last process to end", || fs::write(server.site.path("link"), "#!/bin/sh").ok());
-    expect(&server, "rollback", 1, "has been overwritten");
+    server.expect("rollback", 1, "has been overwritten");
     assert_eq!(server.get("/build").text(), "current");
 }
 

@@ -12,15 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use serde_json::Value;
-use tine_tests::{Connection, Process, Server, WebSocket, assert_contains};
-
-/// Runs `ctl`, which must end with this status and say this.
-#[track_caller]
-fn expect(server: &Server, words: &str, code: i32, text: &str) {
-    let output = server.ctl(words);
-    assert_eq!(output.code, code, "{}", output.text);
-    assert_contains(&output.text, text);
-}
+use tine_tests::{Connection, Process, Server, WebSocket};
 
 /// The status of the generation in this role.
 #[track_caller]
@@ -35,13 +27,13 @@ fn generation(server: &Server, role: &str) -> Value {
         .clone()
 }
 
-fn open_sockets(server: &Server, count: usize) -> Vec<WebSocket> {
+pub fn open_sockets(server: &Server, count: usize) -> Vec<WebSocket> {
     (0..count).map(|_| WebSocket::open(server.target, "/ws")).collect()
 }
 
 /// Asserts that each socket has its `count`, and returns who has answered.
 #[track_caller]
-fn count_on(sockets: &mut [WebSocket], count: u64) -> Vec<Process> {
+pub fn count_on(sockets: &mut [WebSocket], count: u64) -> Vec<Process> {
     let answer = |socket: &mut WebSocket| {
         let (own, pid, _) = socket.send("").counted();
         assert_eq!(own, count);
@@ -51,7 +43,7 @@ fn count_on(sockets: &mut [WebSocket], count: u64) -> Vec<Process> {
 }
 
 /// Repeats `request` on threads while `work` runs, and returns how often it gave `false`.
-fn meanwhile<S>(
+pub fn meanwhile<S>(
     clients: usize,
     state: impl Fn() -> S + Sync,
     request: impl Fn(&mut S) -> bool + Sync,

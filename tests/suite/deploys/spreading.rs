@@ -2,7 +2,7 @@
 
 use tine_tests::{Connection, Load, Server, wait_until};
 
-use super::{count_on, expect, meanwhile, open_sockets};
+use super::{count_on, meanwhile, open_sockets};
 use crate::fixture;
 
 #[track_caller]
@@ -21,7 +21,7 @@ fn after_scaling_and_after_a_reload_no_worker_holds_much_more_than_the_mean() {
     let server = fixture("").start("");
     let mut sockets = open_sockets(&server, 100);
     count_on(&mut sockets, 1);
-    expect(&server, "scale 4", 0, "4 workers");
+    server.expect("scale 4", 0, "4 workers");
     await_even(&server, 4, 100);
     count_on(&mut sockets, 2);
     drop(sockets);
@@ -50,14 +50,14 @@ fn a_canary_that_has_answered_nothing_is_promoted_only_by_force() {
     let server = fixture("").start("--workers 1");
     let mut busy = server.connect();
     busy.get("/");
-    expect(&server, "reload --canary", 0, "do not share memory");
+    server.expect("reload --canary", 0, "do not share memory");
     let canary = *server.workers().last().unwrap();
     canary.signal(tine_tests::Signal::SIGSTOP);
     (0..30).for_each(|_| _ = busy.get("/"));
     wait_until("the figures", || super::answered(&server) > 0);
-    expect(&server, "promote", 1, "has answered nothing");
+    server.expect("promote", 1, "has answered nothing");
     canary.signal(tine_tests::Signal::SIGCONT);
-    expect(&server, "promote --force", 0, "gen 2 serves");
+    server.expect("promote --force", 0, "gen 2 serves");
 }
 
 const NGINX: &str = "
@@ -89,13 +89,13 @@ fn behind_nginx_with_a_warm_pool_a_canary_gets_its_share_and_a_bad_one_is_rolled
     with_clients(&|| wait_until("a warm pool", || requests("current") > 300.0));
     site.deploy("build=new");
     with_clients(&|| {
-        expect(&server, "reload --canary", 0, "beside the old ones");
+        server.expect("reload --canary", 0, "beside the old ones");
         wait_until("requests", || requests("current") + requests("canary") > 6000.0);
     });
     let share = requests("canary") / (requests("current") + requests("canary"));
     assert!((0.22..0.45).contains(&share), "{share}");
 
-    expect(&server, "rollback", 0, "gen 1");
+    server.expect("rollback", 0, "gen 1");
     site.deploy("answers=500");
     with_clients(&|| {
         server.ctl("reload --canary");

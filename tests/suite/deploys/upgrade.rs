@@ -6,7 +6,7 @@ use std::thread;
 use tine_tests::Signal::{SIGHUP, SIGKILL, SIGTERM, SIGTTIN};
 use tine_tests::{Connection, Load, WebSocket, assert_contains, released, wait_until};
 
-use super::{count_on, expect, open_sockets};
+use super::{count_on, open_sockets};
 use crate::fixture;
 
 #[test]
@@ -19,7 +19,7 @@ fn twenty_under_load_keep_the_pid_the_workers_and_every_connection() {
     let (mut sizes, mut requests) = (Vec::new(), 0.0);
     for round in 1..=20 {
         server.site.deploy(&format!("version={round}"));
-        expect(&server, "upgrade", 0, &format!("the master is version {round}, binary "));
+        server.expect("upgrade", 0, &format!("the master is version {round}, binary "));
         assert_eq!(
             server.connect().post("/publish", format!("{round}").as_bytes()).unwrap().status,
             204
@@ -65,16 +65,16 @@ fn a_binary_that_is_broken_or_is_not_tine_changes_nothing() {
         ["cat /bin/true", "head -c 100000 $BINARY", "true", "printf '#!/bin/sh\\nexec %s' $BINARY"]
     {
         server.site.deploy_from(script);
-        expect(&server, "upgrade", 1, "upgrade refused");
+        server.expect("upgrade", 1, "upgrade refused");
     }
     for (traits, cause) in
         [("main-panics", "DATABASE_URL is not set"), ("main-thread", "2 threads run")]
     {
         server.site.deploy(traits);
-        expect(&server, "upgrade", 1, cause);
+        server.expect("upgrade", 1, cause);
     }
     fs::remove_file(server.site.path("app")).unwrap();
-    expect(&server, "upgrade", 1, "cannot open");
+    server.expect("upgrade", 1, "cannot open");
     assert_eq!(server.site.processes(), processes);
     assert_eq!(
         fs::read_link(format!("/proc/{}/exe", server.master.0)).unwrap().to_str(),
@@ -89,7 +89,7 @@ fn a_build_that_has_no_upgrade_is_refused_and_starts_no_second_server() {
     let release = format!("cat '{}'", released("e8b8dad", "demo").display());
     let server = fixture("").start("");
     server.site.deploy_from(&release);
-    expect(&server, "upgrade", 1, "upgrade refused, and nothing has changed");
+    server.expect("upgrade", 1, "upgrade refused, and nothing has changed");
     assert_eq!(server.site.processes().len(), 4);
 }
 
@@ -100,7 +100,7 @@ fn signals_exits_and_commands_that_come_in_the_middle_are_not_lost() {
         let workers = server.workers();
         server.site.deploy("slow-upgrade");
         thread::scope(|scope| {
-            scope.spawn(|| expect(&server, "upgrade", 0, "upgrade complete"));
+            scope.spawn(|| server.expect("upgrade", 0, "upgrade complete"));
             wait_until("the exec", || server.site.read("events").contains("upgrading"));
             server.master.signal(signal);
             let mut asking = Connection::open_unix(&server.site.path("control.sock")).unwrap();
@@ -127,7 +127,7 @@ fn one_that_waits_for_a_reload_is_refused_if_that_fails() {
     server.site.deploy("crashes-after=2000");
     server.master.signal(SIGHUP);
     server.await_log("reloading");
-    expect(&server, "upgrade", 1, "upgrade refused, and nothing has changed: reload failed");
+    server.expect("upgrade", 1, "upgrade refused, and nothing has changed: reload failed");
 }
 
 #[test]
@@ -149,13 +149,13 @@ fn it_waits_for_a_reload_but_not_for_retirements_and_keeps_the_way_back() {
     assert_eq!(slow.reply().unwrap().text(), "passed");
     server.await_log("exited: finished 1 request");
 
-    expect(&server, "rollback", 0, "gen 1");
+    server.expect("rollback", 0, "gen 1");
     assert_eq!(
         (server.get("/build").text(), &server.status()["master_is_older"]),
         ("first", &false.into())
     );
     server.site.deploy("build=third");
     server.reload();
-    expect(&server, "status", 0, "the master is older than its workers");
+    server.expect("status", 0, "the master is older than its workers");
     assert_eq!(server.status()["reloads"].as_array().unwrap().len(), 3);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tine_tests::{Connection, Server, WebSocket, assert_contains, wait_until};
 
-use super::{expect, generation, meanwhile};
+use super::{generation, meanwhile};
 use crate::fixture;
 
 /// Asks for `/checked` twice a second during `work`, and returns how many answers were not 200.
@@ -42,7 +42,7 @@ fn an_outage_that_begins_later_is_not_blamed_on_the_release() {
     let server = fixture("").start("");
     (0..5).for_each(|_| _ = server.get("/checked"));
     server.site.deploy("build=new");
-    expect(&server, "reload", 0, "(unjudged)");
+    server.expect("reload", 0, "(unjudged)");
     (0..5).for_each(|_| _ = server.get("/checked"));
     server.site.write("outage", "");
     (0..40).for_each(|_| _ = server.get("/checked"));
@@ -74,7 +74,7 @@ fn errors_that_end_sooner_than_successes_roll_nothing_back() {
                 let current = generation(&server, "current");
                 current["requests"].as_u64() > current["errors"].as_u64().map(|errors| errors + 20)
             });
-            expect(&server, "reload", 0, "reload complete");
+            server.expect("reload", 0, "reload complete");
         },
     );
 }
@@ -84,7 +84,7 @@ fn a_release_whose_sessions_panic_on_arrival_is_rolled_back_with_most_of_them_un
     let server = fixture("").start("--probation 1s");
     let mut sockets: Vec<_> = (0..50).map(|_| WebSocket::open(server.target, "/ws/tool")).collect();
     server.site.deploy("panics-on-arrival");
-    expect(&server, "reload", 1, "sessions that moved to gen 2 panicked");
+    server.expect("reload", 1, "sessions that moved to gen 2 panicked");
     let is_alive = |socket: &mut WebSocket| {
         socket.0.send("".into()).is_ok() && socket.0.read().is_ok_and(|answer| answer.is_text())
     };
@@ -100,12 +100,12 @@ fn a_binary_that_has_failed_is_not_deployed_by_the_next_reload_which_still_takes
     site.write("env", "COLOUR=red");
     let server = site.start("--config tine.toml");
     site.deploy("build=bad preload-fails");
-    expect(&server, "reload", 1, "the catalogue is corrupt");
+    server.expect("reload", 1, "the catalogue is corrupt");
     let status = server.ctl("status").text;
     assert!(!status.contains("ctl upgrade"), "{status}");
 
     site.write("env", "COLOUR=blue");
-    expect(&server, "reload", 0, "keeping the running binary");
+    server.expect("reload", 0, "keeping the running binary");
     let answers = ["/build", "/variable/COLOUR"].map(|path| server.get(path).text().to_owned());
     assert_eq!(answers, ["good", "blue"]);
     site.deploy("build=good");
@@ -120,7 +120,7 @@ fn a_rollback_passes_over_reloads_that_changed_nothing() {
     server.site.deploy("build=bad");
     server.reload();
     server.reload();
-    expect(&server, "rollback", 0, "gen 1");
+    server.expect("rollback", 0, "gen 1");
     assert_eq!(server.get("/build").text(), "good");
 }
 

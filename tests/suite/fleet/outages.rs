@@ -33,13 +33,14 @@ fn no_connection_rests_for_long_enough_to_be_dropped() {
     let field = |client: &str, name: &str| -> u64 {
         client.split(' ').find_map(|field| field.strip_prefix(name)).unwrap().parse().unwrap()
     };
-    wait_until("two old connections, both in use", || {
+    // The master has two, and each worker one for the store.
+    wait_until("four old connections, all in use", || {
         let clients: String = redis.ask("CLIENT LIST");
         clients
             .lines()
             .filter(|client| field(client, "age=") >= 5 && field(client, "idle=") <= 2)
             .count()
-            == 2
+            == 4
     });
 }
 

@@ -9,6 +9,7 @@ mod floods;
 mod memory;
 mod moving;
 pub mod peer;
+mod restarts;
 mod rules;
 mod sessions;
 mod soak;

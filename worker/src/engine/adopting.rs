@@ -70,6 +70,7 @@ impl<P: Protocol> Reactor<P> {
             tls,
             attachments,
             purpose,
+            pause,
         } = incoming;
         let (stream, arrival) = match record {
             Some(record) => {
@@ -79,6 +80,7 @@ impl<P: Protocol> Reactor<P> {
                     arrival.refusal = Some("it has no TLS, and --tls-client-ca is set".into());
                 }
                 arrival.is_spread = purpose == Purpose::Spreading;
+                arrival.pause = pause;
                 (stream, Some(arrival))
             }
             None if is_tls => match Stream::accept_tls(socket, self.engine.hooks.alpn) {

@@ -94,7 +94,9 @@ impl<P: Protocol> Reactor<P> {
         }
         self.engine.receivers_features = self.engine.worker.scoreboard().common_features();
         if self.engine.hooks.is_http {
-            self.engine.spare_descriptors = intake.spare_descriptors();
+            // What is parked has no old instance behind it by then.
+            self.engine.spare_descriptors =
+                if self.engine.worker.is_parking() { u64::MAX } else { intake.spare_descriptors() };
         }
         if self.departures.retry_at.take_if(|retry_at| *retry_at <= Moment::now()).is_some() {
             self.engine.is_moving = true;
@@ -187,10 +189,17 @@ impl<P: Protocol> Reactor<P> {
         let batch: io::Result<Vec<_>> = slots.iter().zip(records).map(pack).collect();
         let sockets: Vec<_> =
             slots.iter().map(|&slot| self.entries[slot].stream.socket.as_fd()).collect();
-        intake.send(&batch.or(Err(HandOffError::Full))?, &sockets)
+        intake.send(batch.or(Err(HandOffError::Full))?, &sockets)
     }
 
     fn stay(&mut self, slots: Vec<usize>, error: HandOffError) {
+        if error == HandOffError::Closed && self.engine.worker.is_parking() {
+            self.engine.is_parking_full = true;
+            for slot in slots {
+                self.look_again(slot);
+            }
+            return;
+        }
         self.engine.is_moving = false;
         // When the queue is closed, the command to drain is on its way.
         let is_full = error == HandOffError::Full && self.engine.giving.is_none();

@@ -44,6 +44,7 @@ impl<P: Protocol> Reactor<P> {
         if self.engine.phase != Phase::Serving || until <= now {
             return self.engine.worker.report(&Report::Given { until, count: 0 });
         }
+        let retires_first = self.engine.worker.index() + 1 >= self.engine.worker.wanted_workers();
         let left = match selection {
             Selection::Surplus { count, keep, .. } => {
                 let lasting = self
@@ -53,8 +54,8 @@ impl<P: Protocol> Reactor<P> {
                 count.min((lasting.count() as u64).saturating_sub(keep))
             }
             Selection::Busy => 1,
-            // They go to the first worker's successor, which in a full server has room only for that one's.
-            Selection::Probes if self.engine.worker.index() > 0 && intake.is_at_limit() => 0,
+            // In a full server their receiver has room only for those of the worker that retires first.
+            Selection::Probes if !retires_first && intake.is_at_limit() => 0,
             Selection::Probes => u64::MAX,
         };
         self.engine.giving = Some(Giving { selection, until, left, given: 0 });

@@ -15,6 +15,8 @@ pub(crate) struct Hooks<P: Protocol> {
     pub hung_up: Callback<P>,
     /// A [`Link::waker`] has been woken, or [`Link::streams_end_at`] has changed.
     pub woken: Callback<P>,
+    /// Comes before [`Protocol::resumed`], if the connection has been parked: for how long.
+    pub excuse_pause: fn(&mut P, std::time::Duration),
     /// Beside a worker without HTTP/2, such a connection stays. No sample has it.
     pub needs_http_2: fn(&P) -> bool,
     /// Comes before each [`Protocol::save`] that is for a move. The move may yet fail.
@@ -30,6 +32,7 @@ impl<P: Protocol> Hooks<P> {
             alpn: P::ALPN,
             hung_up: |_, _| (),
             woken: |_, _| (),
+            excuse_pause: |_, _| (),
             needs_http_2: |_| false,
             prepare_to_move: |_, _| (),
             attachments: |_| Vec::new(),

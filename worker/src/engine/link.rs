@@ -115,6 +115,11 @@ impl<P: Protocol> Link<'_, P> {
         self.engine.streams_end_at
     }
 
+    /// Whether the worker retires with no successor beside it, so that its connections wait for its exit.
+    pub(crate) fn is_parking(&self) -> bool {
+        self.engine.phase == Phase::Retire && self.engine.worker.is_parking()
+    }
+
     /// Has the protocol told again if the input has ended, for its successor on this connection.
     pub(crate) fn repeat_end_of_input(&mut self) {
         self.state.is_end_told = false;
@@ -298,6 +303,9 @@ impl<P: Protocol> Link<'_, P> {
     pub fn next_close_delay(&mut self) -> Duration {
         // Multiples of the golden ratio fill an interval evenly, however many there turn out to be.
         const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+        if self.is_parking() {
+            return Duration::ZERO;
+        }
         self.engine.streams_closed = self.engine.streams_closed.wrapping_add(1);
         let own_loop = self.worker().index() * self.worker().loops().len() + self.worker().0.number;
         let number = f64::from(self.engine.streams_closed) + 1000.0 * own_loop as f64;

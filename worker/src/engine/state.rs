@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use tine_shared::Moment;
 use tine_shared::record::Record;
 use tine_shared::scoreboard::{ConnectionKind, Feature};
 use tine_shared::settings::Settings;
-use tine_shared::{Moment, Throttle};
 
 use super::broadcast::{Subscriber, Subscribers};
 use super::connection::output::{Output, SharedOutputs};
@@ -62,8 +62,8 @@ pub(super) struct EngineState<P: Protocol> {
     pub untimed: u64,
     /// The route and the status that they all have.
     pub untimed_kind: Option<(&'static RouteMeter, u16)>,
-    /// Of clients that are turned away, by a hash of the cause, so that a frequent one hides no rare one.
-    pub refusal_warnings: [Throttle; 16],
+    /// Set once no more connections can be parked.
+    pub is_parking_full: bool,
     pub streams_closed: u32,
 }
 
@@ -97,7 +97,7 @@ impl<P: Protocol> EngineState<P> {
             subscribers: Subscribers::new(worker),
             untimed: 0,
             untimed_kind: None,
-            refusal_warnings: Default::default(),
+            is_parking_full: false,
             streams_closed: 0,
         }
     }

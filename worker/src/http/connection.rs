@@ -73,6 +73,12 @@ impl Http {
             },
             hung_up: |http, link| delegate!(http.hung_up(; link)),
             woken: |http, link| delegate!(http.woken(; link)),
+            excuse_pause: |http, pause| match &mut http.0 {
+                Version::Http1(http1) => http1.excuse_pause(pause),
+                #[cfg(feature = "tower")]
+                Version::Http2(http2) => http2.excuse_pause(pause),
+                Version::Stream(stream) => stream.excuse_pause(pause),
+            },
             #[cfg(feature = "tower")]
             attachments: |http| http.http_2().map(Http2::attachments).unwrap_or_default(),
             #[cfg(feature = "tower")]

@@ -18,6 +18,14 @@ pub(super) struct Origin {
     pub has_proxy_header: bool,
 }
 
+fn excuse_pause(Moving { parked_at, record, .. }: &mut Moving) -> Option<std::time::Duration> {
+    let pause = Moment::now() - (*parked_at)?;
+    for deadline in record.timer.iter_mut().chain(&mut record.stall) {
+        *deadline = *deadline + pause;
+    }
+    Some(pause)
+}
+
 impl Intake {
     pub(super) fn accept_from(&mut self, source: u8) -> io::Result<()> {
         let Some((info, listener)) =
@@ -60,6 +68,7 @@ impl Intake {
     pub(super) fn admit(&mut self, socket: Socket, origin: Origin, mut moving: Option<Moving>) {
         let Origin { peer, listener, is_plain, has_proxy_header } = origin;
         let attachments = moving.as_mut().map(Moving::take_attachments).unwrap_or_default();
+        let pause = moving.as_mut().and_then(excuse_pause);
         let (record, tls) =
             moving.map_or((None, None), |moving| (Some(Box::new(moving.record)), moving.tls));
         let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
@@ -80,6 +89,7 @@ impl Intake {
             tls,
             attachments,
             purpose: if is_spread { Purpose::Spreading } else { Purpose::Usual },
+            pause,
             seat: Seat::for_connection(self.meter()),
         }));
     }

@@ -69,6 +69,8 @@ pub struct Incoming {
     pub(crate) tls: Option<Box<TlsState>>,
     pub(crate) attachments: Vec<OwnedFd>,
     pub(crate) purpose: Purpose,
+    /// For how long it has been parked, if it has. The record's own timeouts have been put off by that.
+    pub(crate) pause: Option<std::time::Duration>,
 }
 
 impl Incoming {
@@ -85,6 +87,7 @@ impl Incoming {
             tls: None,
             attachments: Vec::new(),
             purpose: Purpose::Usual,
+            pause: None,
         }
     }
 }

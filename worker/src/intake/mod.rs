@@ -7,6 +7,7 @@ mod epoll_proxy;
 mod event;
 mod listener;
 mod opening;
+mod parking;
 mod placing;
 mod probation;
 mod queue;
@@ -75,6 +76,8 @@ pub struct Intake {
     smoke_test: Option<Receiver<smoke_test::Step>>,
     common: Arc<Common>,
     shortage: Option<Shortage>,
+    /// The one that it is filling.
+    parking_queue: std::sync::Mutex<Option<socket2::Socket>>,
     /// Connections taken since the sources were polled, or `None` if that is due.
     streak: Option<u32>,
     /// Events that were given out since the last `None`.
@@ -115,6 +118,7 @@ impl Intake {
             smoke_test: smoke_test::begin(worker)?,
             common,
             shortage: None,
+            parking_queue: Default::default(),
             streak: None,
             given: 0,
             has_queue_ended: false,
@@ -288,7 +292,8 @@ impl Intake {
             has_room_for_a_client
                 || (has_room_for_a_probe && info.name.as_deref() == Some(PROBE_LISTENER))
         };
-        let open = self.supply.listeners.iter().filter(|(info, _)| is_open(info));
+        let is_paused = board.header.is_paused.get() != 0;
+        let open = self.supply.listeners.iter().filter(|(info, _)| !is_paused && is_open(info));
         let listeners = open.fold(0, |open, (info, _)| open | 1 << info.id);
         let standing = (current < self.worker.generation())
             .then(|| self.fair_share.look(row, board.used_rows(), current));

@@ -3,7 +3,7 @@
 //! They were accepted long ago, so `max-connections` only decides which worker has them. What no
 //! worker has a descriptor for waits briefly, and is then closed properly.
 
-use std::io::{self, Read};
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -136,18 +136,11 @@ impl Intake {
         }
         for (Moving { record, tls, .. }, socket) in surplus {
             self.meter().count_hand_off(HandOff::Unrestorable);
-            // Unread input would turn the close into a reset, and output that is cut short must.
-            let _ = io::copy(&mut (&socket).take(1 << 20), &mut io::sink());
-            let last_words = [record.output, record.farewell].concat();
             let write = |bytes: &[u8], _| socket.send_with_flags(bytes, MSG_NOSIGNAL);
-            let sent = match tls {
-                Some(state) => tls::Session::restore(*state)
-                    .and_then(|mut tls| tls.send(write, &last_words, true)),
-                None => write(&last_words, true),
-            };
-            if sent.ok() != Some(last_words.len()) {
-                let _ = socket.set_linger(Some(Duration::ZERO));
-            }
+            queue::turn_away(&socket, record, |last_words| match tls {
+                Some(state) => tls::Session::restore(*state)?.send(write, last_words, true),
+                None => write(last_words, true),
+            });
         }
     }
 

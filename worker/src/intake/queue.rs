@@ -16,7 +16,7 @@ pub enum HandOffError {
     /// Try again after [`Intake::RETRY`].
     #[error("the hand-off queue has no room")]
     Full,
-    /// The server is stopping, so the connections are to be drained where they are.
+    /// The server is stopping, or no more can be parked, so the connections are to be drained where they are.
     #[error("the hand-off queue is closed")]
     Closed,
 }
@@ -40,16 +40,19 @@ impl Intake {
             records.len() == sockets.len() && records.len() <= BATCH,
             "one record per socket, up to a batch"
         );
-        self.send(&records.iter().cloned().map(Moving::from).collect::<Vec<_>>(), sockets)
+        self.send(records.iter().cloned().map(Moving::from).collect(), sockets)
     }
 
     /// Like [`hand_off`](Self::hand_off), for connections that may have TLS or attachments.
     pub(crate) fn send(
         &self,
-        batch: &[Moving],
+        batch: Vec<Moving>,
         sockets: &[BorrowedFd<'_>],
     ) -> Result<(), HandOffError> {
-        queue::send(&self.supply.queue_sender, batch, sockets).map_err(classify)
+        if self.worker.is_parking() {
+            return self.park(batch, sockets);
+        }
+        queue::send(&self.supply.queue_sender, &batch, sockets).map_err(classify)
     }
 
     pub(super) fn most_on_queue(&self) -> u64 {

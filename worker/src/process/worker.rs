@@ -83,6 +83,7 @@ pub(crate) struct Supply {
     pub listeners: Vec<(ListenerInfo, Arc<Socket>)>,
     pub queue_sender: Arc<Socket>,
     pub queue_receiver: Arc<Socket>,
+    pub parking: Arc<Socket>,
     pub samples: Arc<File>,
     pub broadcast_bell: Arc<File>,
 }
@@ -291,6 +292,11 @@ impl Worker {
     #[inline]
     pub fn is_server_stopping(self) -> bool {
         self.scoreboard().header.stopping.get() != 0
+    }
+
+    /// Whether its connections are to be parked, and not to go to another worker at once.
+    pub(crate) fn is_parking(self) -> bool {
+        self.0.lifecycle.is_parking.load(Relaxed)
     }
 
     /// The responses that this worker has sent.

@@ -51,12 +51,14 @@ fn requests() {
     | ForcedPromote
     | Rollback
     | Upgrade
+    | Restart
     | Requests
     | Unknown) = values[0];
     assert_pinned(include_str!("requests.jsonl"), &values);
     let values = [ForcedReload, Canary { is_forced: true }, Promote, Rollback, Upgrade, Requests];
     assert_pinned(include_str!("requests_for_deploys.jsonl"), &values);
     assert_pinned(include_str!("requests_for_verdicts.jsonl"), &[ForcedPromote]);
+    assert_pinned(include_str!("requests_for_restarts.jsonl"), &[Restart]);
 }
 
 #[test]

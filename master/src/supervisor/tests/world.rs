@@ -288,6 +288,7 @@ impl World {
                 return Some(Event::Heartbeats(beats.collect()));
             }
             Action::CheckQueue => return (!self.is_queue_stuck).then_some(Event::QueueEmpty),
+            Action::CheckRequests { .. } => return Some(Event::RequestsFinished),
             Action::Announce(notice) => {
                 self.check(&notice);
                 self.notices.push(notice);
@@ -304,7 +305,10 @@ impl World {
             | Action::LookAtDisk
             | Action::ReopenLog
             | Action::ApplySettings
-            | Action::TryUpgrade
+            | Action::TryUpgrade(_)
+            | Action::LetProceed(_)
+            | Action::Pause
+            | Action::Unpark
             | Action::ExecuteUpgrade
             | Action::EndTrial
             | Action::ClearSamples
@@ -385,7 +389,9 @@ impl World {
             );
         }
         let soon = self.now + millis(20);
-        if let Command::Retire(deadline) | Command::Drain(deadline) = command {
+        if let Command::Retire(deadline) | Command::Park(deadline) | Command::Drain(deadline) =
+            command
+        {
             if std::mem::take(&mut worker.serving) {
                 worker.hears_at = soon;
             }

@@ -135,3 +135,74 @@ fn more_is_a_one_and_a_memfd_ahead_of_the_other_descriptors() {
     let length = File::from(received.descriptors.remove(0)).read_at(&mut written, 0).unwrap();
     assert!(written[..length] == payload);
 }
+
+#[test]
+fn the_manifest_of_a_restart() {
+    use crate::restart::*;
+    let second = |number| Moment::default() + Duration::from_secs(number);
+    let place = |sequence: u64| {
+        cbor!({ "offset" => 100 * sequence, "sequence" => sequence })
+            .unwrap()
+            .deserialized()
+            .unwrap()
+    };
+    let pinned = |path: &str, index| PinnedFile { path: path.into(), file: Index(index) };
+    let message = || Message { topic: "news".into(), payload: b"\xfftea".into(), time: second(2) };
+    let id = || crate::subscriptions::parse_id("1700000000000-3");
+    // No `..`, so that a new field has to be thought about here.
+    let manifest = Manifest {
+        format: 1,
+        parked_at: second(3),
+        summary: "finished 1 request, cut none".into(),
+        listeners: vec![Listener {
+            address: "unix:app.sock".into(),
+            name: Some("admin".into()),
+            is_plain: true,
+            has_proxy_header: true,
+            socket: Index(0),
+            file: Some(pinned("app.sock", 1)),
+        }],
+        queues: vec![Index(2), Index(3)],
+        store: Some(Index(4)),
+        log: CopiedLog {
+            start: place(7),
+            end: place(8),
+            first_id: Some(id()),
+            messages: vec![message()],
+        },
+        schedules: vec![(u64::MAX, second(1))],
+        fleet: Some(Membership {
+            fleet: "shop redis://127.0.0.1".into(),
+            host: 77,
+            unsent: vec![message()],
+            sending: 1,
+            serial: 9,
+            cursor: (id(), "77:8".into()),
+        }),
+        process: Some(Process {
+            launch: ("/srv/app/current/app".into(), "/srv/app/current".into()),
+            home: Some(Index(5)),
+            identity: (Some("app".into()), None),
+            activated: vec![("web".into(), Index(6))],
+            samples: Some(Index(7)),
+            pidfile: Some(pinned("master.pid", 8)),
+            control: Some((Index(9), pinned("control.sock", 10))),
+            waiting: vec![Index(11)],
+            previous: Release {
+                path: "/srv/app/releases/1/app".into(),
+                binary: Index(12),
+                directory: Some(Index(13)),
+                files: [("app.toml".into(), "workers = 2".into())].into(),
+            },
+        }),
+    };
+    let written = record::encode(&manifest).unwrap();
+    let mut file = File::from(memfd_create("sample", MFdFlags::MFD_CLOEXEC).unwrap());
+    let sample = include_bytes!("manifest.cbor");
+    file.write_all(sample).unwrap();
+    assert_eq!(Manifest::read(&file).unwrap(), manifest);
+    assert!(holds(&record::decode(&written).unwrap(), &record::decode(sample).unwrap()));
+
+    let later = Manifest { format: FORMAT + 1, ..manifest }.write().unwrap();
+    assert!(Manifest::read(&later).unwrap_err().to_string().contains("from a later tine"));
+}

@@ -1,9 +1,10 @@
 //! What comes before a connection's protocol: a PROXY header, and TLS. Together they have `header-timeout`.
 
 use std::io::{self, ErrorKind};
+use std::sync::{LazyLock, Mutex};
 
-use tine_shared::note;
 use tine_shared::singletons::stable_hash;
+use tine_shared::{Throttle, note};
 
 use super::Connection;
 use crate::Listener;
@@ -25,8 +26,9 @@ impl<P: Protocol> Connection<P> {
     pub(super) fn warn_of_refusal(&self, cause: &str, engine: &mut EngineState<P>) {
         // A cause may have the time in it.
         let kind: Vec<_> = cause.bytes().filter(|byte| !byte.is_ascii_digit()).collect();
-        let place = stable_hash(&kind) as usize % engine.refusal_warnings.len();
-        if engine.refusal_warnings[place].allows(engine.now) {
+        // They are the worker's, so that its loops do not each say the same.
+        static WARNINGS: LazyLock<Mutex<[Throttle; 16]>> = LazyLock::new(Mutex::default);
+        if crate::lock(&WARNINGS)[stable_hash(&kind) as usize % 16].allows(engine.now) {
             let peer = self.state.peer.map_or("a unix socket".to_owned(), |peer| peer.to_string());
             note!(Warn, "closing a connection from {peer}: {cause}");
         }

@@ -14,7 +14,7 @@ use crate::{Listener, catch_handler};
 
 impl<P: Protocol> Connection<P> {
     pub fn resume(&mut self, arrival: Arrival, engine: &mut EngineState<P>) {
-        let Arrival { mut record, refusal, certificate, is_spread } = arrival;
+        let Arrival { mut record, refusal, certificate, is_spread, pause } = arrival;
         self.state.certificate = certificate;
         self.state.listener = record.listener.as_deref().and_then(Listener::named);
         if record.is_anonymous {
@@ -37,7 +37,10 @@ impl<P: Protocol> Connection<P> {
             Some(refusal) => Err(format!("that has moved: {refusal}")),
         };
         match restored {
-            Ok(protocol) => {
+            Ok(mut protocol) => {
+                if let Some(pause) = pause {
+                    (engine.hooks.excuse_pause)(&mut protocol, pause);
+                }
                 match is_spread {
                     true => row.spread.add(1),
                     false => engine.meter.count_hand_off(HandOff::Moved),
@@ -70,7 +73,7 @@ impl<P: Protocol> Connection<P> {
         if engine.giving.is_some() {
             return self.offer_to_give(engine);
         }
-        let is_wanted = self.suits_receivers(engine);
+        let is_wanted = self.suits_receivers(engine) && !engine.is_parking_full;
         if is_wanted {
             self.call(engine, engine.hooks.prepare_to_move);
         }

@@ -72,11 +72,13 @@ pub(super) struct Arrival {
     pub certificate: Option<ClientCertificate>,
     /// Whether it has moved only to even things out.
     pub is_spread: bool,
+    /// For how long it has been parked, if it has.
+    pub pause: Option<std::time::Duration>,
 }
 
 impl From<Record> for Arrival {
     fn from(record: Record) -> Self {
-        Self { record, refusal: None, certificate: None, is_spread: false }
+        Self { record, refusal: None, certificate: None, is_spread: false, pause: None }
     }
 }
 

@@ -46,6 +46,12 @@ impl Http1 {
         if let Mode::Waiting(waiting) = self.mode { Some(waiting) } else { None }
     }
 
+    pub fn excuse_pause(&mut self, pause: std::time::Duration) {
+        if let Mode::Waiting(waiting) = &mut self.mode {
+            waiting.excuse_pause(pause);
+        }
+    }
+
     /// Whether no request has been answered on it.
     pub fn is_unused(&self) -> bool {
         matches!(&self.mode, Mode::Waiting(waiting) if waiting.is_for_first_request())

@@ -29,6 +29,10 @@ impl Waiting {
         !self.has_served && !self.is_kept_alive
     }
 
+    pub fn excuse_pause(&mut self, pause: std::time::Duration) {
+        self.deadline = self.deadline + pause;
+    }
+
     pub fn for_first_request(link: &mut Link<'_, Http>) -> Self {
         Self::until(link.now() + link.settings().header_timeout, false, link)
     }

@@ -54,6 +54,8 @@ pub(super) struct Http2 {
     attachments: Attachments,
     /// The sources whose descriptors come with a move.
     expected: Vec<Source>,
+    /// Set while it is to be parked: new streams wait for the next worker, and the move for the old streams.
+    is_held: bool,
     waker: Waker,
 }
 
@@ -75,7 +77,7 @@ impl Http2 {
 
     pub fn restore(SavedHttp2 { front, attachments: expected }: SavedHttp2) -> Box<Self> {
         let (attachments, waker) = (Attachments::default(), Waker::noop().clone());
-        Box::new(Self { front, instance: None, attachments, expected, waker })
+        Box::new(Self { front, instance: None, attachments, expected, is_held: false, waker })
     }
 
     pub fn resumed(&mut self, link: &mut Link<'_, Http>) {
@@ -108,11 +110,12 @@ impl Http2 {
             // Not in lame duck: a client would come straight back, and be sent away again.
             _ => None,
         };
+        self.is_held &= ending.is_none();
         self.with_wire(link, |http2, wire| {
             http2.front.flush(wire);
             http2.attachments.read(&mut http2.front, wire, &mut Context::from_waker(&http2.waker));
         });
-        let instance_due = self.run_instance(link);
+        let instance_due = if self.is_held { None } else { self.run_instance(link) };
         let unread = unread_in_worker();
         let around = Circumstances {
             settings: link.settings(),
@@ -130,7 +133,8 @@ impl Http2 {
             http2.front.conclude(around, wire)
         });
         self.attachments.write(&mut self.front, &mut Context::from_waker(&self.waker));
-        if self.front.outbox(self.front.current()).is_some_and(|outbox| !outbox.is_empty()) {
+        let outbox = self.front.outbox(self.front.current()).filter(|_| !self.is_held);
+        if outbox.is_some_and(|outbox| !outbox.is_empty()) {
             self.waker.wake_by_ref();
         }
         match step {
@@ -213,6 +217,11 @@ impl Http2 {
 
     /// The instance is left behind even if the move then fails, so that nothing has to be undone.
     pub fn prepare_to_move(&mut self, link: &mut Link<'_, Http>) {
+        self.leave_instance_behind(link);
+        self.is_held = link.is_parking() && self.instance.is_none();
+    }
+
+    fn leave_instance_behind(&mut self, link: &mut Link<'_, Http>) {
         let Some(mut instance) = self.instance.take() else { return };
         let mut pair = None;
         if !instance.can_restart_all() {
@@ -242,11 +251,22 @@ impl Http2 {
         enum Saved<'a> {
             Http2(SavedHttp2<&'a Front>),
         }
-        if self.instance.is_some() || self.front.has_failed() {
+        // Without the front, an old instance could not finish, nor its worker exit.
+        let is_needed = self.is_held
+            && self
+                .attachments
+                .sources()
+                .iter()
+                .any(|source| matches!(source, Source::Instance(_)));
+        if self.instance.is_some() || self.front.has_failed() || is_needed {
             return Save::later();
         }
         let saved = SavedHttp2 { front: &self.front, attachments: self.attachments.sources() };
         Save::now(&Saved::Http2(saved)).farewell(self.front.farewell())
+    }
+
+    pub fn excuse_pause(&mut self, pause: Duration) {
+        self.front.excuse_pause(pause);
     }
 
     /// The descriptors that move with the state.

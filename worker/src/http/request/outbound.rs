@@ -3,20 +3,20 @@
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Method, StatusCode};
 use tine_shared::journal::Causes;
 use tine_shared::{Moment, note};
 
 use super::grpc;
 use crate::Link;
+use crate::http::Http;
 use crate::http::body::{Chunks, Content, Frames};
 use crate::http::request::budget::Account;
 use crate::http::request::tally::Tally;
 use crate::http::response::Response;
 use crate::http::stream::ending::{Endless, Kind};
 use crate::http::syntax::head::content_length;
-use crate::http::{Http, rules};
 
 /// The most frames that are taken in one go, however small they are.
 pub(crate) const FRAME_LIMIT: usize = 256;
@@ -114,14 +114,8 @@ pub(crate) struct Outbound {
 impl Outbound {
     /// `extent` is what its head has said. `account` is that of the request's body.
     pub fn new(response: Response, extent: Extent, verb: Verb, account: Option<Account>) -> Self {
-        let kind = response.value_of(&CONTENT_TYPE).filter(|_| extent == Extent::Unknown);
-        let endless = match kind {
-            Some(kind) if grpc::is_content_type(kind) => Some(Endless::new(Kind::Grpc)),
-            Some(kind) if verb == Verb::Get && rules::is_event_stream(kind) => {
-                Some(Endless::new(Kind::Events))
-            }
-            Some(_) | None => None,
-        };
+        let kind = (extent == Extent::Unknown).then(|| Kind::of(&response, verb));
+        let endless = kind.flatten().map(Endless::new);
         // A stream may last for hours, and need not have kept the request's body.
         let account = account.filter(|_| extent != Extent::Unknown);
         let (extent, at_hand, source) = match response.body.0 {
@@ -144,6 +138,10 @@ impl Outbound {
     /// When it has to be ended, if it is endless and its worker must go.
     pub fn end_at(&mut self, link: &mut Link<'_, Http>) -> Option<Moment> {
         self.endless.as_mut()?.end_at(link)
+    }
+
+    pub fn is_endless(&self) -> bool {
+        self.endless.is_some()
     }
 
     /// How much has been produced, and waits for the client.

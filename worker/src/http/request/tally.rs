@@ -14,7 +14,7 @@ use crate::{Link, Listing, Meter, RouteMeter, Weight, Worker};
 /// What is kept of a request until its response is over.
 #[derive(Clone, Debug)]
 pub(crate) struct Tally {
-    started: Moment,
+    pub started: Moment,
     method: ShortMethod,
     /// How its response counts for or against the release.
     pub weight: Weight,

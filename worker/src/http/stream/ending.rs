@@ -9,13 +9,19 @@
 //!
 //! The last call comes shortly before the deadline, and at once when a reload needs the worker's place. A quiet
 //! stream does not wait for that, since it may be waiting for what only the new worker will hear.
+//!
+//! While a worker parks its connections, all others wait for it. So a WebSocket is closed at once, and a stream that
+//! may be finite has until it is `stream-grace` old.
 
 use std::time::Duration;
 
 use tine_shared::Moment;
 use tine_shared::scoreboard::HandOff;
 
-use crate::http::Http;
+use crate::http::request::grpc;
+use crate::http::request::outbound::Verb;
+use crate::http::response::Response;
+use crate::http::{Http, rules};
 use crate::{Link, Phase};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,19 +31,31 @@ pub(crate) enum Kind {
     Grpc,
 }
 
+impl Kind {
+    /// What a response is, if it has no length.
+    pub fn of(response: &Response, verb: Verb) -> Option<Self> {
+        match response.value_of(&http::header::CONTENT_TYPE)? {
+            kind if grpc::is_content_type(kind) => Some(Self::Grpc),
+            kind if verb == Verb::Get && rules::is_event_stream(kind) => Some(Self::Events),
+            _ => None,
+        }
+    }
+}
+
 /// What could go on for ever.
 #[derive(Debug)]
 pub(crate) struct Endless {
     pub kind: Kind,
     /// To be set when a message passes.
     pub has_message: bool,
+    began: Moment,
     /// Once its worker is on its way out: its turn, as a delay, and since when it has been quiet.
     leaving: Option<(Duration, Moment)>,
 }
 
 impl Endless {
     pub fn new(kind: Kind) -> Self {
-        Self { kind, has_message: false, leaving: None }
+        Self { kind, has_message: false, began: Moment::now(), leaving: None }
     }
 
     pub fn end_at(&mut self, link: &mut Link<'_, Http>) -> Option<Moment> {
@@ -50,7 +68,7 @@ impl Endless {
             *quiet_since = link.now();
         }
         let (after_quiet, last) =
-            (|patience| *quiet_since + patience + *turn, link.streams_end_at());
+            (|patience| *quiet_since + patience + *turn, last_call(self.began, link));
         match (self.kind, link.phase()) {
             // Its client needs the time that is left to answer the close.
             (Kind::WebSocket, _) if last.is_some() => Some(link.now()),
@@ -59,14 +77,19 @@ impl Endless {
                 last.into_iter().chain([after_quiet(link.settings().drain_timeout)]).min()
             }
             (Kind::Events, _) => last,
-            (Kind::Grpc, _) => calls_end_at(link),
+            (Kind::Grpc, _) => call_ends_at(self.began, link),
         }
     }
 }
 
-/// When the gRPC calls that are still open have to be ended.
-pub(crate) fn calls_end_at(link: &Link<'_, Http>) -> Option<Moment> {
-    link.streams_end_at().filter(|_| link.phase() == Phase::Retire)
+fn last_call(began: Moment, link: &Link<'_, Http>) -> Option<Moment> {
+    let last = link.streams_end_at()?;
+    Some(if link.is_parking() { last.min(began + link.settings().stream_grace) } else { last })
+}
+
+/// When a gRPC call that is still open has to be ended.
+pub(crate) fn call_ends_at(began: Moment, link: &Link<'_, Http>) -> Option<Moment> {
+    last_call(began, link).filter(|_| link.phase() == Phase::Retire)
 }
 
 /// Counts a response that is broken off because its time has come.

@@ -44,5 +44,7 @@ pub(crate) trait Stream: Any {
     fn save(&self) -> Save {
         Save::never()
     }
+    /// Before [`resumed`](Self::resumed): it has been parked for this long.
+    fn excuse_pause(&mut self, pause: std::time::Duration) {}
     fn resumed(&mut self, link: &mut Link<'_, Http>) {}
 }

@@ -198,6 +198,11 @@ impl LifecycleThread {
             Command::CloseListener { id } => worker.order_all(Order::CloseListener(id)),
             Command::LameDuck => self.enter(Phase::LameDuck),
             Command::Retire(deadline) => self.begin_ending(Phase::Retire, deadline),
+            Command::Park(deadline) => {
+                self.shared.is_parking.store(true, SeqCst);
+                self.begin_ending(Phase::Retire, deadline);
+                self.end_streams(self.ending.map_or(deadline.cut_at, |own| own.break_streams_at()));
+            }
             Command::Drain(deadline) => self.begin_ending(Phase::Drain, deadline),
             Command::EndStreams => self.end_streams(Moment::now()),
             Command::ReopenLog => {

@@ -143,6 +143,7 @@ pub(crate) struct Lifecycle {
     pub must_streams_end: AtomicBool,
     pub broken_streams: AtomicU64,
     pub is_ready: AtomicBool,
+    pub is_parking: AtomicBool,
     hooks: Mutex<Vec<(String, Callback)>>,
     pub runtime: OnceLock<&'static dyn AsyncRuntime>,
 }
@@ -155,6 +156,7 @@ impl Lifecycle {
             must_streams_end: AtomicBool::new(false),
             broken_streams: AtomicU64::new(0),
             is_ready: AtomicBool::new(false),
+            is_parking: AtomicBool::new(false),
             hooks: Mutex::default(),
             runtime: OnceLock::new(),
         })

@@ -59,7 +59,8 @@ impl StuckRequests {
         now: Moment,
     ) -> Moment {
         let is_new = |request: &&Listed| {
-            request.activity != Activity::Responding && self.named_until < request.since
+            !matches!(request.activity, Activity::Responding | Activity::Streaming)
+                && self.named_until < request.since
         };
         let new: Vec<_> = requests.iter().filter(is_new).cloned().collect();
         let count = if now < self.quiet_until {

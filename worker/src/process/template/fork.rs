@@ -94,6 +94,7 @@ fn set_up(
         log,
         publisher,
         bell,
+        parking,
         store: [data, lock_file],
         queue: [sender, receiver],
     } = channels;
@@ -119,6 +120,7 @@ fn set_up(
         queue_sender: Arc::new(sender.into()),
         queue_receiver: Arc::new(receiver.into()),
         broadcast_bell: Arc::new(bell.into()),
+        parking: Arc::new(parking.into()),
         samples: Arc::new(samples.into()),
         listeners: spawn.listeners.into_iter().zip(listeners).collect(),
     });

@@ -23,11 +23,11 @@ use signal_hook::consts::{
 use socket2::Socket;
 use tine_shared::journal::{self, Causes};
 use tine_shared::message::{
-    FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE, ToTemplate,
-    other_protocol,
+    FromTemplate, Plan, RESTART_SIGNAL, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
+    ToTemplate, other_protocol,
 };
 use tine_shared::settings::{Files, Loaded, LogFormat, SystemdSockets};
-use tine_shared::{PROTOCOL, lines, log_file, packet, sys, title};
+use tine_shared::{PROTOCOL, lines, log_file, packet, restart, sys, title};
 
 use crate::process::worker::shorten;
 use crate::{Result, Worker, catch_handler};
@@ -60,6 +60,8 @@ pub enum Role {
     Template(Box<Template>),
     /// To say on the socket whether this build could take over as the master, from the snapshot.
     Trial(Socket, File),
+    /// To say the same of a restart, from its manifest.
+    RestartTrial(Socket, File),
 }
 
 impl Role {
@@ -69,6 +71,9 @@ impl Role {
         let socket = Socket::from(sys::adopt_inherited(descriptor.parse()?)?);
         let mut packet =
             packet::receive(&socket, TEMPLATE_MESSAGE_LIMIT)?.ok_or("the master is gone")?;
+        if let Some(manifest) = packet.descriptors.pop_if(|_| packet.payload == restart::TRIAL[0]) {
+            return Ok(Some(Self::RestartTrial(socket, manifest.into())));
+        }
         if other_protocol(&packet.payload).is_some() {
             // The master says what that means.
             packet::send(
@@ -108,6 +113,9 @@ impl Template {
             let Loaded { settings, .. } = self.prepare(load, release.version)?;
             journal::set_json(settings.log_format == LogFormat::Json);
             install_logger();
+            while self.start.must_wait
+                && !matches!(next_message(&self.socket)?.0, ToTemplate::Proceed)
+            {}
             if let Some(hook) = release.before_release.filter(|_| !self.start.skips_hook) {
                 self.run_hook(hook, &settings)?;
             }
@@ -152,6 +160,7 @@ impl Template {
         {
             signal_hook::flag::register(signal, Arc::default())?;
         }
+        signal_hook::flag::register(RESTART_SIGNAL, Arc::default())?;
         sys::set_variables([(TEMPLATE_VARIABLE, None)])?;
 
         let mut files = std::mem::take(&mut self.start.files).in_template();

@@ -26,6 +26,7 @@ use crate::http::request::upload::{Demand, Upload};
 use crate::http::response::{IntoResponse, Response};
 use crate::http::router::handler::{Action, Blocking};
 use crate::http::router::request::Request;
+use crate::http::stream::ending::Kind;
 use crate::{ActiveRequest, Lane, Link, Listing};
 
 enum Answer {
@@ -271,7 +272,8 @@ impl Exchange {
 
     pub fn respond(&mut self, mut response: Response) {
         self.answer_due = None;
-        self.listing.set(Activity::Responding);
+        let is_endless = Kind::of(&response, self.reply.verb).is_some();
+        self.listing.set(if is_endless { Activity::Streaming } else { Activity::Responding });
         response.vet(self.reply.tally.pattern());
         response.unbuffer_events();
         self.answer = Answer::Known(response);

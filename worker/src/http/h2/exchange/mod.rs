@@ -23,7 +23,7 @@ use crate::http::request::service::Outcome;
 use crate::http::request::tally::Tally;
 use crate::http::request::upload::Upload;
 use crate::http::response::IntoResponse;
-use crate::http::stream::ending::{calls_end_at, count_broken_off};
+use crate::http::stream::ending::{call_ends_at, count_broken_off};
 use crate::http::{Http, rules};
 use crate::{ActiveRequest, Caller, Link, Listing};
 
@@ -254,7 +254,8 @@ impl Exchange {
             false => Poll::Pending,
         };
         // A client that streams its messages may have no response until it has sent the last.
-        let is_streaming = calls_end_at(link).is_some_and(|end| end <= link.now())
+        let is_streaming = call_ends_at(self.tally.started, link)
+            .is_some_and(|end| end <= link.now())
             && self.inbound.as_ref().is_some_and(|inbound| inbound.feed.may_rest());
         let outcome = match polled {
             Poll::Ready(outcome) => outcome,
@@ -302,7 +303,7 @@ impl Exchange {
             Answer::Sent => None,
         };
         let of_body = self.inbound.as_ref().and_then(|inbound| inbound.due);
-        let of_calls = calls_end_at(link).filter(|&end| end > link.now());
+        let of_calls = call_ends_at(self.tally.started, link).filter(|&end| end > link.now());
         [of_answer, of_body, of_calls].into_iter().flatten().min()
     }
 

@@ -66,8 +66,13 @@ impl Exchange {
             self.send_block(&block, !has_body, outlet, link);
         }
         if has_body {
-            self.listing.set(Activity::Responding);
-            self.answer = Answer::Sending(Outbound::new(response, extent, self.verb, account));
+            let body = Outbound::new(response, extent, self.verb, account);
+            self.listing.set(if body.is_endless() {
+                Activity::Streaming
+            } else {
+                Activity::Responding
+            });
+            self.answer = Answer::Sending(body);
         } else {
             self.tally.record(response.status, 0, link);
         }

@@ -154,6 +154,13 @@ impl Front {
         self.streams.is_empty()
     }
 
+    /// It has been parked for this long.
+    pub fn excuse_pause(&mut self, pause: Duration) {
+        self.timeouts.excuse_pause(pause);
+        self.sender.sent_at = self.sender.sent_at + pause;
+        self.streams.iter_mut().for_each(|stream| stream.excuse_pause(pause));
+    }
+
     pub fn has_failed(&self) -> bool {
         self.life == Life::Failed
     }

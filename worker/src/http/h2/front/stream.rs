@@ -115,6 +115,10 @@ impl Stream {
         self.shut_since.map(|since| if self.window > 0 { since.max(sender.sent_at) } else { since })
     }
 
+    pub fn excuse_pause(&mut self, pause: std::time::Duration) {
+        self.shut_since = self.shut_since.map(|since| since + pause);
+    }
+
     /// Returns how much more its instance is to be allowed, so that `share` is held or on its way.
     pub fn lend_up_to(&mut self, share: usize) -> Option<u32> {
         let more = share.saturating_sub(self.credit + self.held.len());

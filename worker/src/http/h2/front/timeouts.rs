@@ -104,6 +104,12 @@ impl Timeouts {
         }
     }
 
+    pub fn excuse_pause(&mut self, pause: Duration) {
+        let Self { opened, goaway_at, stalled_since, quiet_since, head_since, leave_by, .. } = self;
+        let set = [opened, goaway_at, stalled_since, quiet_since].into_iter();
+        set.chain(head_since).chain(leave_by).for_each(|moment| *moment = *moment + pause);
+    }
+
     pub fn on_input(&mut self, now: Moment) {
         self.stir(now);
         if self.goaway == Goaway::Sent {

@@ -265,6 +265,11 @@ impl<S: Session> Stream for Live<S> {
         Save::now(&Saved::Stream(Box::new(saved))).route(*route).farewell(farewell)
     }
 
+    /// The session's own timer is no timeout, and keeps its time.
+    fn excuse_pause(&mut self, pause: std::time::Duration) {
+        self.state.clocks.quiet_since = self.state.clocks.quiet_since + pause;
+    }
+
     fn resumed(&mut self, link: &mut Link<'_, Http>) {
         self.state.request.caller = link.caller();
         self.state.origin = SessionOrigin::Moved;
