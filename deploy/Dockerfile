@@ -7,7 +7,9 @@ RUN cargo build --locked --release --example demo
 
 FROM debian:bookworm-slim
 # Open to any --user. With --read-only, add --tmpfs /run/app.
-RUN install --directory --mode=1777 /run/app
+RUN install --directory --mode=1777 /run/app /releases
+# For a release container; see compose.yaml and statefulset.yaml.
+COPY --from=build /source/deploy/in-place /usr/local/bin/
 COPY --from=build /source/target/release/examples/demo /usr/local/bin/app
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001

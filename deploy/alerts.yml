@@ -37,6 +37,12 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "The new release of {{ $labels.instance }} has errors that may be its own" }
 
+      - alert: TineDiskDiffers
+        expr: tine_disk_state == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "The disk of {{ $labels.instance }} is {{ $labels.state }}: its next start would run another release" }
+
       - alert: TineSessionsFail
         expr: increase(tine_session_errors_total[15m]) > 0
         labels: { severity: warning }

@@ -1,10 +1,11 @@
 //! The command line: a flag for each setting, `--config`, `--check`, and the `ctl` commands.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use tine_master::{Request, View};
-use tine_shared::settings::{Form, KEYS, Key, Settings, WORKER_LIMIT};
+use tine_master::{Deploy, Request, View};
+use tine_shared::settings::{Form, KEYS, Key, Settings, WORKER_LIMIT, parse_time};
 
 const AFTER_HELP: &str = "\
 Each setting can also be a variable (TINE_DRAIN_TIMEOUT=20s) or a line of the --config file \
@@ -51,13 +52,13 @@ pub struct Flags {
 }
 
 /// What the command line asks for.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) enum Task {
     #[default]
     Serve,
     Check,
     Control {
-        request: Request,
+        command: tine_master::Command,
         view: View,
     },
 }
@@ -126,6 +127,11 @@ fn control_command() -> Command {
             Command::new("requests").about("Show the requests in flight, oldest first"),
             Command::new("health")
                 .about("Exit 0 if the server takes clients, for a container's health check"),
+            Command::new("deploy").about("Make a binary the release: try it, and then put it in place").args([
+                Arg::new("PATH").value_parser(value_parser!(PathBuf)).help("By default, the one that runs this command"),
+                switch("canary", "Start only the first new workers, and keep them beside the old ones"),
+                flag("wait").value_name("TIME").value_parser(parse_time).help("Wait this long for a server that is not up yet, or for another deploy"),
+            ]),
             Command::new("reload").about("Roll over to the binary and settings on disk").args([
                 switch(
                     "canary",
@@ -155,7 +161,18 @@ fn control_command() -> Command {
 fn control_task(matches: &ArgMatches) -> Option<Task> {
     let (name, matches) = matches.subcommand_matches("ctl")?.subcommand()?;
     let has = |name| matches.get_flag(&id(name));
+    let view = match name {
+        "health" => View::Health,
+        _ if has("json") => View::Json,
+        _ => View::Table,
+    };
     let request = match name {
+        "deploy" => {
+            let binary = matches.get_one("PATH").cloned();
+            let wait = matches.get_one(&id("wait")).copied().unwrap_or_default();
+            let deploy = Deploy { binary, is_canary: has("canary"), wait };
+            return Some(Task::Control { command: tine_master::Command::Deploy(deploy), view });
+        }
         "status" | "health" => Request::Status,
         "requests" => Request::Requests,
         "reload" if has("canary") => Request::Canary { is_forced: has("force") },
@@ -169,12 +186,7 @@ fn control_task(matches: &ArgMatches) -> Option<Task> {
         "scale" => Request::Scale { workers: (*matches.get_one::<u16>("N")?).into() },
         _ => Request::Stop,
     };
-    let view = match name {
-        "health" => View::Health,
-        _ if has("json") => View::Json,
-        _ => View::Table,
-    };
-    Some(Task::Control { request, view })
+    Some(Task::Control { command: tine_master::Command::Ask(request), view })
 }
 
 fn add_arguments(command: Command, owner: Owner) -> Command {
@@ -219,7 +231,9 @@ impl FromArgMatches for Flags {
             }
         }
         let check = matches.get_flag(&id("check")).then_some(Task::Check);
-        self.task = control_task(matches).or(check).unwrap_or(self.task);
+        if let Some(task) = control_task(matches).or(check) {
+            self.task = task;
+        }
         Ok(())
     }
 }

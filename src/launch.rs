@@ -8,8 +8,8 @@ use std::process::{ExitCode, Termination};
 
 #[cfg(feature = "redis")]
 use tine_fleet::check as check_fleet;
-use tine_master::{Master, Request, View};
-use tine_shared::message::Fleet;
+use tine_master::{Command, Master, View};
+use tine_shared::message::{Fleet, Plan};
 use tine_shared::settings::{
     BufferLimit, Files, Handlers, Loaded, SettingsError, Sources, SystemdSockets,
 };
@@ -84,10 +84,10 @@ pub(crate) fn run(server: Server) -> Exit {
         }
     };
     let loader = Loader::new(&server, &flags, tine_master::systemd_sockets());
-    match flags.task {
+    match &flags.task {
         Task::Serve => run_master(&server, Some(&flags)),
         Task::Check => check(&loader),
-        Task::Control { request, view } => control(&loader, request, view),
+        Task::Control { command, view } => control(&loader, command, *view),
     }
 }
 
@@ -184,11 +184,15 @@ fn run_master(server: &Server, flags: Option<&Flags>) -> Exit {
     let mut files = master.files();
     let loader = flags.map(|flags| Loader::new(server, flags, master.systemd_sockets()));
     // The first template finds the same warnings, and reports them.
-    let loaded = match loader.map(|loader| loader.load(&mut files)).transpose() {
-        Ok(loaded) => loaded,
-        Err(error) => {
-            let exit = Exit::BAD_USAGE.because(&error);
-            master.give_up(&error.to_string());
+    let load = |loader: Loader<'_>| {
+        let plan = Plan::from(&loader.load(&mut files).map_err(|error| error.to_string())?);
+        tine_master::control_group(&plan).map(|_| plan)
+    };
+    let plan = match loader.map(load).transpose() {
+        Ok(plan) => plan,
+        Err(cause) => {
+            let exit = Exit::BAD_USAGE.because(&cause);
+            master.give_up(&cause);
             return exit;
         }
     };
@@ -199,8 +203,8 @@ fn run_master(server: &Server, flags: Option<&Flags>) -> Exit {
     if server.logging != Logging::Never {
         logger::install();
     }
-    let outcome = match loaded {
-        Some(loaded) => master.run(program, (&loaded).into(), files),
+    let outcome = match plan {
+        Some(plan) => master.run(program, plan, files),
         None => master.take_over(program),
     };
     let outcome = outcome.inspect_err(|error| journal::fatal(error));
@@ -226,9 +230,9 @@ fn check(loader: &Loader<'_>) -> Exit {
     }
 }
 
-fn control(loader: &Loader<'_>, request: Request, view: View) -> Exit {
+fn control(loader: &Loader<'_>, command: &Command, view: View) -> Exit {
     let call = |path: &Path| {
-        tine_master::call(path, request, view)
+        tine_master::call(path, command, view)
             .map_or_else(|cause| Exit::FAILURE.because(cause), |()| Exit::SUCCESS)
     };
     match loader.with_sources(|sources| sources.control_path()) {

@@ -16,6 +16,7 @@ use tine_shared::{Moment, count, journal, note, packet, sys};
 
 use crate::exec::exec;
 use crate::inherited::Fd;
+use crate::release::Launch;
 use crate::sockets::close_parked;
 use crate::systemd::{self, ActivatedSocket, Notifier};
 
@@ -79,12 +80,13 @@ impl Carried {
 
     /// What the settings are to be read from, in place of the disk.
     pub fn files(&self) -> Files {
-        let texts = self.process().map(|process| process.previous.files.clone());
-        let files = Files::of_texts(texts.unwrap_or_default());
-        if self.failure.is_some() {
-            files.for_rollback(&files)
-        } else {
-            files.for_next_generation()
+        match self.process() {
+            None => Files::default(),
+            Some(process) if self.failure.is_none() => next_files(process),
+            Some(process) => {
+                let files = Files::of_texts(process.previous.files.clone());
+                files.for_rollback(&files)
+            }
         }
     }
 
@@ -136,6 +138,14 @@ impl Carried {
     }
 }
 
+fn next_files(process: &Process) -> Files {
+    let mut files = Files::of_texts(process.previous.files.clone()).for_next_generation();
+    if let Some(next) = &process.next {
+        Launch::of(process.launch.clone()).redirect_files(&mut files, &next.path);
+    }
+    files
+}
+
 /// Why a server with this plan cannot follow the one that has left `process`, if it cannot.
 pub fn objection(process: &Process, plan: &Plan) -> Result<(), String> {
     if process.identity == (plan.user.clone(), plan.group.clone()) {
@@ -156,7 +166,8 @@ pub fn try_restart(
     })?;
     let process = manifest.process.unwrap_or_default();
     let sockets = systemd::named(process.activated.iter().map(|(name, _)| name.clone()));
-    let files = Files::of_texts(process.previous.files.clone());
-    objection(&process, &load(sockets, &mut files.for_next_generation().in_template())?)?;
+    let plan = load(sockets, &mut next_files(&process).in_template())?;
+    objection(&process, &plan)?;
+    crate::control_group(&plan)?;
     packet::send(socket, restart::TRIAL[1], &[]).map_err(|error| error.to_string())
 }

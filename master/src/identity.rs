@@ -64,15 +64,13 @@ impl Hash {
     pub fn of(binary: &Path) -> Self {
         let hash = Self(Arc::default());
         let result = Arc::clone(&hash.0);
-        let work = |mut file: File| {
+        let work = |file: File| {
             thread::Builder::new().name("hash".into()).spawn(move || {
                 // An upgrade holds signals back on the main thread, so no other may take them.
                 let _ = SigSet::all().thread_block();
-                let mut digest = Sha256::new();
-                let digits =
-                    io::copy(&mut file, &mut digest).map(|_| format!("{:x}", digest.finalize()));
+                let digits = digest(&file);
                 drop(file);
-                let _ = result.set(digits.ok().map(|digits| digits[..HASH_DIGITS].to_owned()));
+                let _ = result.set(digits.ok());
             })
         };
         if binary.is_file() && File::open(binary).and_then(work).is_ok() {
@@ -89,6 +87,13 @@ impl Hash {
     pub fn get(&self) -> Option<String> {
         self.0.get()?.clone()
     }
+}
+
+/// The digits of a [`struct@Hash`], from the file's offset on.
+pub fn digest(mut file: &File) -> io::Result<String> {
+    let mut digest = Sha256::new();
+    io::copy(&mut file, &mut digest)?;
+    Ok(format!("{:x}", digest.finalize())[..HASH_DIGITS].to_owned())
 }
 
 impl From<Option<String>> for Hash {

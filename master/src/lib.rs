@@ -5,6 +5,7 @@
 
 mod carried;
 mod control;
+mod deploy;
 mod exec;
 mod history;
 mod identity;
@@ -20,6 +21,7 @@ mod systemd;
 mod traffic;
 
 pub use carried::try_restart;
-pub use control::{Request, View, call};
+pub use control::{Command, DeployKind, Request, View, call, control_group};
+pub use deploy::Deploy;
 pub use shell::{Master, StartError, try_snapshot};
 pub use systemd::systemd_sockets;

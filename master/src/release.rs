@@ -11,11 +11,12 @@ use std::{env, io};
 
 use serde::{Deserialize, Serialize};
 use tine_shared::restart::{self, FAILURE_VARIABLE, RESTART_VARIABLE};
-use tine_shared::settings::Files;
+use tine_shared::settings::{Files, redirect};
 use tine_shared::singletons::stable_hash;
 use tine_shared::sys;
 
 use crate::carried::{Carried, Descriptors};
+use crate::deploy::FolderSwitch;
 use crate::exec::exec;
 use crate::identity::{Build, Hash, Identity, Placement, Stamp};
 use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
@@ -67,7 +68,8 @@ impl Launch {
         let file: File = carried.copy(kept.binary)?;
         let placement = Placement::new(&self.binary, file.metadata()?.into());
         let build = Build { version: None, hash: Hash::of(&path_of(&file)) };
-        let binary = Binary { path: kept.path.clone(), placement, build, found_in: 1 };
+        let binary =
+            Binary { path: kept.path.clone(), placement, build, found_in: 1, origin: Origin::Disk };
         let directory = kept.directory.map(|index| carried.copy(index)).transpose()?;
         let directory = directory.map_or_else(|| self.open_directory(), Ok);
         Ok(Release { skips_hook: true, ..Release::new(binary, file, directory) })
@@ -82,11 +84,42 @@ impl Launch {
     pub fn resolve<'a>(
         &self,
         generation: u64,
+        known: impl Iterator<Item = &'a Binary>,
+    ) -> Result<Release, String> {
+        self.open(&self.binary, generation, known)
+    }
+
+    /// The same for what they would lead to once `binary` has been put in place.
+    pub fn resolve_deployed<'a>(
+        &self,
+        binary: &Path,
+        generation: u64,
+        known: impl Iterator<Item = &'a Binary>,
+    ) -> Result<Release, String> {
+        let mut release = self.open(binary, generation, known)?;
+        release.binary.origin = Origin::Deploy { over: self.placement() };
+        if let Some(FolderSwitch { link, folder }) =
+            FolderSwitch::find(&self.binary, &release.binary.path)
+            && let Some(directory) = redirect(&self.directory, &link, &folder)
+        {
+            release.directory = Self { directory, ..self.clone() }.open_directory();
+        }
+        Ok(release)
+    }
+
+    /// Has `files` read from the folder of a deployed `binary` what they would read through the link.
+    pub fn redirect_files(&self, files: &mut Files, binary: &Path) {
+        files.redirect = FolderSwitch::find(&self.binary, binary).map(|own| (own.link, own.folder));
+    }
+
+    fn open<'a>(
+        &self,
+        binary: &Path,
+        generation: u64,
         mut known: impl Iterator<Item = &'a Binary>,
     ) -> Result<Release, String> {
         let cannot_open = |path: &Path, error| format!("cannot open {}: {error}", path.display());
-        let path =
-            fs::canonicalize(&self.binary).map_err(|error| cannot_open(&self.binary, error))?;
+        let path = fs::canonicalize(binary).map_err(|error| cannot_open(binary, error))?;
         let file = pin(&path).map_err(|error| cannot_open(&path, error))?;
         let stamp = file.metadata().map_err(|error| cannot_open(&path, error))?.into();
         let hash = match known.find(|binary| binary.placement.stamp == stamp) {
@@ -94,8 +127,8 @@ impl Launch {
             None => Hash::of(&path_of(&file)),
         };
         let placement = Placement::new(&self.binary, stamp);
-        let binary =
-            Binary { path, placement, build: Build { version: None, hash }, found_in: generation };
+        let build = Build { version: None, hash };
+        let binary = Binary { path, placement, build, found_in: generation, origin: Origin::Disk };
         Ok(Release::new(binary, file, self.open_directory()))
     }
 
@@ -114,6 +147,15 @@ pub struct Binary {
     pub build: Build,
     /// The newest generation when it was taken from the disk, which tells the older of two.
     pub found_in: u64,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    /// The path by which the server was launched has led to it.
+    Disk,
+    /// `ctl deploy` has brought it, and has yet to put it in the place of this one.
+    Deploy { over: Option<Placement> },
 }
 
 impl Binary {
@@ -255,6 +297,15 @@ impl Release {
     /// Whether launching the server now would run this binary.
     pub fn is_on_disk(&self, launch: &Launch) -> bool {
         is_same_file(&self.file, &launch.binary)
+    }
+
+    /// Whether it is newer than what launching the server now would run.
+    pub fn is_ahead_of_disk(&self, launch: &Launch) -> bool {
+        matches!(self.binary.origin, Origin::Deploy { over } if over == launch.placement())
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 
     /// Names the very file, whatever is on disk. It is closed by the exec, so a script cannot run by it.

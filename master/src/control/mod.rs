@@ -5,23 +5,27 @@
 mod client;
 #[cfg(test)]
 pub(crate) mod format_1;
+mod group;
+mod remote;
 mod requests;
 mod server;
 mod serving;
 mod status;
 
-pub use client::{View, call};
+pub use client::{Command, View, call};
+pub use group::control_group;
+pub(crate) use remote::{Outcome, Remote};
 pub use requests::RequestStatus;
 use serde::{Deserialize, Serialize};
 pub use server::{Awaited, ControlServer, SavedControl};
 pub use serving::Serving;
 pub use status::{
-    BuildStatus, FleetStatus, GenerationStatus, LastReload, ReloadStatus, Status, StoreStatus,
-    WorkerStatus,
+    BuildStatus, DiskState, FleetStatus, GenerationStatus, LastReload, ReloadStatus, Status,
+    StoreStatus, WorkerStatus,
 };
 
 /// What `ctl` asks of the master.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Request {
     /// Describe the server.
@@ -47,6 +51,15 @@ pub enum Request {
     Upgrade,
     /// Have it start afresh from the binary and settings on disk, and keep the connections.
     Restart,
+    /// Run this binary, which the server's own path does not lead to yet.
+    Deploy {
+        /// An absolute path.
+        binary: std::path::PathBuf,
+        /// How.
+        kind: DeployKind,
+    },
+    /// Send the current generation's binary. The answer is a [packet](tine_shared::packet) with its descriptor.
+    Binary,
     /// Change the number of workers.
     Scale {
         /// The new number.
@@ -59,6 +72,18 @@ pub enum Request {
     Unknown,
 }
 
+/// How a deployed binary comes to serve.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeployKind {
+    /// By a reload.
+    Reload,
+    /// As a canary.
+    Canary,
+    /// By a restart.
+    Restart,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Reply {
@@ -67,6 +92,8 @@ enum Reply {
     Progress {
         text: String,
     },
+    /// The reload is about to fail, since its binary speaks another protocol.
+    NeedsRestart,
     Status {
         status: Box<Status>,
     },

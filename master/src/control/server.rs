@@ -4,6 +4,7 @@ mod passing_on;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,10 +12,10 @@ use mio::net::{UnixListener, UnixStream};
 use mio::{Interest, Registry};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
-use nix::unistd::Uid;
+use nix::unistd::{Gid, Uid};
 pub use passing_on::SavedControl;
-use tine_shared::Moment;
 use tine_shared::lines::{self, LineReader};
+use tine_shared::{Moment, packet, sys};
 
 use super::{Reply, Request, RequestStatus, Serving, Status};
 use crate::owned_file::OwnedFile;
@@ -109,19 +110,37 @@ pub struct ControlServer {
     listener: Option<(UnixListener, OwnedFile)>,
     clients: BTreeMap<usize, Client>,
     accepted: usize,
+    /// That of `control-group`.
+    group: Option<Gid>,
 }
 
 impl ControlServer {
     /// Without a path, the server has no clients.
     pub fn new(path: Option<&Path>, registry: &Registry) -> io::Result<Self> {
         let listener = path.map(|path| listen(path, registry)).transpose()?;
-        Ok(Self { listener, clients: BTreeMap::new(), accepted: 0 })
+        Ok(Self { listener, clients: BTreeMap::new(), accepted: 0, group: None })
+    }
+
+    /// Lets in the members of this group too, or no longer any.
+    pub fn set_group(&mut self, group: Option<Gid>) -> io::Result<()> {
+        self.group = group;
+        self.listener.iter().try_for_each(|(_, file)| Access::for_control(group).grant(file))
+    }
+
+    fn is_welcome(&self, stream: &UnixStream) -> bool {
+        let Ok(peer) = getsockopt(stream, PeerCredentials) else { return false };
+        let is_member = |group: Gid| {
+            let others = sys::peer_groups(stream.as_fd()).unwrap_or_default();
+            peer.gid() == group.as_raw() || others.contains(&group.as_raw())
+        };
+        [0, Uid::effective().as_raw()].contains(&peer.uid()) || self.group.is_some_and(is_member)
     }
 
     /// Listens anew if the socket's file has been deleted.
     pub fn restore(&mut self, registry: &Registry) -> io::Result<()> {
         if let Some(path) = self.listener.as_ref().and_then(|(_, file)| file.lost_path()) {
             self.listener = Some(listen(path, registry)?);
+            self.set_group(self.group)?;
         }
         Ok(())
     }
@@ -135,7 +154,7 @@ impl ControlServer {
         if watch(&stream, self.accepted, registry).is_err() {
             return;
         }
-        let uid = getsockopt(&stream, PeerCredentials).map(|peer| Uid::from_raw(peer.uid()));
+        let is_welcome = self.is_welcome(&stream);
         let state = State::Asking { until: Moment::now() + PATIENCE };
         let mut client =
             Client { reader: LineReader::new(stream, REQUEST_LIMIT), unsent: Vec::new(), state };
@@ -143,9 +162,9 @@ impl ControlServer {
         if self.clients.len() >= CLIENT_LIMIT {
             self.clients.extract_if(.., |_, client| client.deadline().is_some()).next();
         }
-        if !uid.is_ok_and(|uid| uid.is_root() || uid == Uid::effective()) {
+        if !is_welcome {
             client.answer(&failure(
-                "permission denied: only the master's user and root may control it",
+                "permission denied: only the master's user, root and its control-group may control it",
             ));
         } else if self.clients.len() >= CLIENT_LIMIT {
             client.answer(&failure("too many commands are waiting for an outcome"));
@@ -211,6 +230,17 @@ impl ControlServer {
         self.clients.entry(id).and_modify(|client| client.answer(&Reply::Requests { requests }));
     }
 
+    pub fn send_binary(&mut self, id: usize, binary: BorrowedFd<'_>) {
+        if let Some(client) = self.clients.remove(&id) {
+            // The socket's buffer is empty. A client that gets nothing says so.
+            let _ = packet::send(&socket2::SockRef::from(client.reader.stream()), &[], &[binary]);
+        }
+    }
+
+    pub fn tell_of_other_protocol(&mut self) {
+        self.waiting_for(Awaited::Reload).for_each(|client| client.send(&Reply::NeedsRestart));
+    }
+
     pub fn refuse(&mut self, id: usize, cause: &str) {
         self.clients.entry(id).and_modify(|client| client.conclude(false, cause));
     }
@@ -268,7 +298,7 @@ fn watch(stream: &UnixStream, client: usize, registry: &Registry) -> io::Result<
 }
 
 fn listen(path: &Path, registry: &Registry) -> io::Result<(UnixListener, OwnedFile)> {
-    let (socket, file) = bind_unix(path, Access::PRIVATE).map_err(io::Error::other)?;
+    let (socket, file) = bind_unix(path, Access::for_control(None)).map_err(io::Error::other)?;
     Source::ControlListener.watch(registry, &socket)?;
     Ok((UnixListener::from_std(socket.into()), file))
 }

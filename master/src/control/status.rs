@@ -1,12 +1,25 @@
 //! The status of a server, as JSON and as a table.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tine_shared::count;
 use tine_shared::journal::OneLine;
+
+use super::Serving;
+
+/// How a deploy has left the disk apart from what serves.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DiskState {
+    /// The deployed release serves, and has not been put in place.
+    Behind,
+    /// It has been put in place, and then rolled back.
+    Ahead,
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +34,9 @@ pub struct Status {
     pub binary: String,
     /// Whether `binary` is no longer the file that the current generation runs, nor a canary's.
     pub binary_changed: bool,
+    /// Where the current generation's binary was found.
+    pub running: PathBuf,
+    pub disk: Option<DiskState>,
     pub last_reload: Option<LastReload>,
     /// What a reload or a recycling is waiting for, if it is held up.
     pub waiting_for: Option<String>,
@@ -245,7 +261,18 @@ impl fmt::Display for Status {
                 "the master is older than its workers (ctl upgrade has it execute the binary on disk)"
             )?;
         }
-        if self.binary_rejected && self.binary_changed {
+        if let Some(disk) = self.disk {
+            let (state, remedy) = match disk {
+                DiskState::Behind => {
+                    ("behind: the next start would run an older release", "deploy again")
+                }
+                DiskState::Ahead => (
+                    "ahead: the next start would run a release that has been rolled back",
+                    "run ctl rollback",
+                ),
+            };
+            writeln!(out, "warning: the disk is {state}, from {} ({remedy})", self.binary)?;
+        } else if self.binary_rejected && self.binary_changed {
             writeln!(
                 out,
                 "warning: the binary at {} has been rolled back; until it changes, a reload keeps the running one",
@@ -273,6 +300,18 @@ impl fmt::Display for Status {
 }
 
 impl Status {
+    pub fn serving(&self) -> Serving {
+        let build = |role| {
+            self.generations.iter().find(|own| own.role == role).map(|own| own.build.clone())
+        };
+        Serving {
+            generation: self.generation,
+            build: build("current").unwrap_or_default(),
+            verdict: self.verdict.clone(),
+            canary: build("canary"),
+        }
+    }
+
     /// Fails while the server starts, from its stop signal on, and while no worker serves.
     pub fn health(&self) -> Result<(), String> {
         if !matches!(&*self.state, "serving" | "reloading" | "canary" | "restarting") {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use tine_shared::prometheus::Page;
 
 use super::Shell;
-use crate::control::{BuildStatus, GenerationStatus};
+use crate::control::{BuildStatus, DiskState, GenerationStatus};
 use crate::identity::Build;
 use crate::supervisor::{Event, Responses, ServerState, Standing, WorkerId};
 use crate::traffic::Counts;
@@ -37,6 +37,7 @@ impl Shell {
     }
 
     pub(super) fn read_responses(&mut self) {
+        self.follow_disk();
         self.post_metrics();
         let with_pending = |(generation, counts): (u64, Counts)| {
             let own = self.workers.values().filter(|worker| worker.generation == generation);
@@ -103,6 +104,13 @@ impl Shell {
         page.each("verdict", &standings.map(Standing::label), |place| {
             (self.supervisor.standing() == Some(standings[place])).into()
         });
+        page.family(
+            "disk_state",
+            "gauge",
+            "How a deploy has left the disk apart from what serves.",
+        );
+        let (disk, states) = (self.disk_state(), [DiskState::Behind, DiskState::Ahead]);
+        page.each("state", &["behind", "ahead"], |place| (disk == Some(states[place])).into());
         page.family("reload_info", "gauge", "The last few reloads.");
         for reload in self.history.iter() {
             info(

@@ -3,6 +3,7 @@
 mod announce;
 mod broadcaster;
 mod children;
+mod deploys;
 mod figures;
 mod leaving;
 mod logging;
@@ -46,7 +47,7 @@ pub(crate) use self::token::Source;
 use self::watch::Watch;
 use self::worker::Worker;
 use crate::carried::Carried;
-use crate::control::ControlServer;
+use crate::control::{ControlServer, control_group};
 use crate::history::History;
 use crate::owned_file::OwnedFile;
 use crate::release::{Binary, Launch, Release};
@@ -104,6 +105,7 @@ struct Shell {
     history: History,
     /// The release that an upgrade or a restart tries, or has tried.
     successor: Option<Release>,
+    deploys: deploys::Deploys,
     arrival: Option<Arrival>,
     /// Set once all is parked.
     give_way_by: Option<Moment>,
@@ -228,11 +230,18 @@ impl Shell {
 
     fn apply_settings(&mut self) {
         self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
-        if let Err(cause) =
-            Access::of(self.supervisor.plan()).and_then(|access| self.sockets.set_access(access))
-        {
+        let access =
+            Access::of(self.supervisor.plan()).and_then(|access| self.sockets.set_access(access));
+        for cause in [access, self.admit_control_group()].into_iter().filter_map(Result::err) {
             self.warn(&cause);
         }
+    }
+
+    fn admit_control_group(&mut self) -> Result<(), String> {
+        let group = control_group(self.supervisor.plan())?;
+        self.control
+            .set_group(group)
+            .map_err(|error| format!("cannot apply --control-group: {error}"))
     }
 
     fn keep_listeners(&mut self, bindings: &[Binding]) {

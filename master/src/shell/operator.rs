@@ -21,6 +21,7 @@ const REQUESTS_LIMIT: usize = 3000;
 impl Shell {
     pub(super) fn serve_operator(&mut self, client: usize) {
         let Some(request) = self.control.serve(client) else { return };
+        self.follow_disk();
         let reload = |kind| (Awaited::NextReload(kind), Event::Reload(kind));
         let (awaited, event) = match request {
             Request::Status => {
@@ -47,7 +48,20 @@ impl Shell {
             }
             Request::Rollback => (Awaited::Rollback, Event::Rollback),
             Request::Upgrade => (Awaited::Upgrade, Event::Upgrade(UpgradeKind::Upgrade)),
-            Request::Restart => (Awaited::Upgrade, Event::Upgrade(UpgradeKind::Restart)),
+            Request::Restart => {
+                self.deploys.for_restart = None;
+                (Awaited::Upgrade, Event::Upgrade(UpgradeKind::Restart))
+            }
+            Request::Deploy { binary, kind } => match self.accept_deploy(&binary, kind) {
+                Ok(accepted) => accepted,
+                Err(cause) => return self.control.refuse(client, &cause),
+            },
+            Request::Binary => {
+                if let Some(running) = self.releases.get(&self.supervisor.generation()) {
+                    self.control.send_binary(client, running.descriptor());
+                }
+                return;
+            }
             Request::Scale { workers: workers @ 1..=WORKER_LIMIT } => {
                 (Awaited::Scale, Event::Scale(Scale::To(workers)))
             }
@@ -130,6 +144,7 @@ impl Shell {
 
     pub(super) fn status(&mut self) -> Status {
         self.collect_all_counts();
+        self.follow_disk();
         let now = Moment::now();
         let generation = self.supervisor.generation();
         let mut workers: Vec<_> = (self.supervisor.workers())
@@ -158,6 +173,11 @@ impl Shell {
             listener_names: self.sockets.names(&self.supervisor.plan().bindings),
             binary: self.launch.binary.display().to_string(),
             binary_changed: self.is_disk_unused(),
+            running: self
+                .running()
+                .map(|release| release.binary.path.to_string_lossy().into_owned().into())
+                .unwrap_or_default(),
+            disk: self.disk_state(),
             binary_rejected: self.supervisor.is_rejected_binary(self.launch.placement()),
             verdict: self.supervisor.standing().map(|standing| standing.label().to_owned()),
             master: (&self.own.build).into(),

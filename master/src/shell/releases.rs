@@ -5,7 +5,9 @@ use std::time::Duration;
 use tine_shared::Moment;
 
 use super::Shell;
-use crate::release::{Binary, Release};
+use crate::control::DiskState;
+use crate::release::{Binary, Origin, Release};
+use crate::supervisor::ReloadKind;
 
 /// How often the loop looks whether a hash is ready.
 pub(super) const HASH_CHECK: Duration = Duration::from_millis(5);
@@ -19,9 +21,17 @@ impl Shell {
         let Some(previous) =
             self.progress.revives.and_then(|previous| self.releases.get(&previous))
         else {
-            let mut release = self.release_on_disk(generation)?;
+            let mut release = match self.progress.kind {
+                ReloadKind::Deploy | ReloadKind::DeployedCanary => {
+                    self.deploys.for_reload.take().ok_or("another deploy has taken its place")?
+                }
+                _ => self.release_on_disk(generation)?,
+            };
             if let Some(running) = self.running() {
                 release.files = running.files.for_next_generation();
+            }
+            if release.binary.origin != Origin::Disk {
+                self.launch.redirect_files(&mut release.files, &release.binary.path);
             }
             return Ok(release);
         };
@@ -31,19 +41,18 @@ impl Shell {
         Ok(release)
     }
 
-    /// Unless that has been rolled back.
+    /// Unless that has been rolled back, or is older than a deploy that serves.
     pub(super) fn release_on_disk(&mut self, generation: u64) -> Result<Release, String> {
-        if let Some(running) =
-            self.running().filter(|_| self.supervisor.is_rejected_binary(self.launch.placement()))
-        {
-            let release = running.again(&self.launch)?;
-            self.warn(&format!(
-                "keeping the running binary, since the one at {} has been rolled back (put it in place again, or use ctl reload --force)",
-                self.launch.binary.display()
-            ));
-            return Ok(release);
-        }
-        self.launch.resolve(generation, self.known_binaries())
+        let why = match self.disk_state() {
+            Some(DiskState::Behind) => "is older (run ctl deploy again)",
+            _ if self.supervisor.is_rejected_binary(self.launch.placement()) => {
+                "has been rolled back (put it in place again, or use ctl reload --force)"
+            }
+            _ => return self.launch.resolve(generation, self.known_binaries()),
+        };
+        let path = self.launch.binary.display();
+        self.warn(&format!("keeping the running binary, since the one at {path} {why}"));
+        self.running().ok_or("no release runs")?.again(&self.launch)
     }
 
     pub(super) fn known_binaries(&self) -> impl Iterator<Item = &Binary> {

@@ -15,6 +15,7 @@ use super::{Ending, Shell};
 use crate::carried::{Carried, Descriptors};
 use crate::control::Awaited;
 use crate::owned_file::{OwnedFile, pin};
+use crate::release::{Origin, Release};
 use crate::supervisor::{Event, Purpose};
 
 /// How long the outcome of `ctl restart` waits for the connections to arrive, so that it can count them.
@@ -192,20 +193,23 @@ impl Shell {
             log,
             schedules: self.region.singletons.schedules(),
             fleet,
-            process: is_exec.then(|| self.carry_process(home.as_ref(), &mut descriptors)),
+            process: is_exec.then(|| {
+                self.carry_process(home.as_ref(), self.successor.as_ref(), &mut descriptors)
+            }),
         };
         restart::pack(&manifest.write()?, &descriptors.0)
     }
 
     /// For a binary to say whether it could read the real one.
-    pub(super) fn write_trial_manifest(&self) -> io::Result<File> {
-        let process = Some(self.carry_process(None, &mut Descriptors::default()));
+    pub(super) fn write_trial_manifest(&self, next: &Release) -> io::Result<File> {
+        let process = Some(self.carry_process(None, Some(next), &mut Descriptors::default()));
         Manifest { format: FORMAT, process, ..Manifest::default() }.write()
     }
 
     fn carry_process<'a>(
         &'a self,
         home: Option<&'a File>,
+        next: Option<&'a Release>,
         descriptors: &mut Descriptors<'a>,
     ) -> Process {
         let ((control, waiting), plan) = (self.control.carry(descriptors), self.supervisor.plan());
@@ -219,6 +223,9 @@ impl Shell {
             control,
             waiting,
             previous: self.running().map(|release| release.carry(descriptors)).unwrap_or_default(),
+            next: next
+                .filter(|next| next.binary.origin != Origin::Disk)
+                .map(|next| next.carry(descriptors)),
         }
     }
 }

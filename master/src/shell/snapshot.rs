@@ -19,6 +19,7 @@ use tine_shared::{Moment, PROTOCOL, journal, lines, packet, sys};
 use super::announce::Progress;
 use super::broadcaster::SavedBroadcaster;
 use super::children::Groups;
+use super::deploys::Deploys;
 use super::logging::LogSockets;
 use super::memory::SharedFiles;
 use super::template::SavedTemplate;
@@ -26,6 +27,7 @@ use super::worker::SavedWorker;
 use super::{Shell, Signals, Source};
 use crate::control::{Awaited, SavedControl};
 use crate::history::History;
+use crate::identity::Placement;
 use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::SavedFile;
 use crate::release::{Binary, Launch, Release};
@@ -51,6 +53,7 @@ pub(super) struct Snapshot {
     log: LogSockets<Fd>,
     broadcaster: SavedBroadcaster,
     history: History,
+    deployed: Option<Placement>,
     pidfile: Option<SavedFile>,
     control: SavedControl,
 }
@@ -117,6 +120,7 @@ impl Shell {
             log: self.log.save(kept),
             broadcaster: self.broadcaster.save(kept),
             history: self.history.clone(),
+            deployed: self.deploys.placed,
             pidfile: self.pidfile.as_ref().map(|pidfile| pidfile.save(kept)),
             control: self.control.save(kept),
         };
@@ -183,6 +187,7 @@ impl Shell {
             progress: Progress::default(),
             history: saved.history,
             successor: None,
+            deploys: Deploys { placed: saved.deployed, ..Deploys::default() },
             arrival: None,
             give_way_by: None,
             leaving: Default::default(),
@@ -194,6 +199,9 @@ impl Shell {
         journal::set_identity("master", shell.supervisor.generation());
         journal::count_losses_in(&shell.region.scoreboard.header.lost_log_lines);
         shell.log.resume(shell.supervisor.plan());
+        if let Err(cause) = shell.admit_control_group() {
+            shell.warn(&cause);
+        }
         shell.post_metrics();
         let text = format!("upgrade complete: the master is {}", shell.own.build);
         tine_shared::note!(Info, "{text}");

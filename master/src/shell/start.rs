@@ -30,7 +30,7 @@ use crate::control::ControlServer;
 use crate::history::History;
 use crate::inherited::SNAPSHOT_VARIABLE;
 use crate::owned_file::OwnedFile;
-use crate::release::{Launch, Release};
+use crate::release::{Launch, Origin, Release};
 use crate::sockets::Sockets;
 use crate::supervisor::Supervisor;
 use crate::systemd::{self, ActivatedSocket, Notifier, Passed};
@@ -204,7 +204,15 @@ fn first_release(carried: Option<&Carried>) -> io::Result<(Launch, Release)> {
         process.map_or_else(Launch::detect, |process| Ok(Launch::of(process.launch.clone())))?;
     let release = match carried.filter(|carried| carried.failure.is_some()).zip(process) {
         Some((carried, process)) => launch.revive(carried, &process.previous)?,
-        None => launch.resolve(1, [].into_iter()).map_err(io::Error::other)?,
+        None => match carried.zip(process.and_then(|process| process.next.as_ref())) {
+            Some((carried, next)) => {
+                let mut release = launch.revive(carried, next)?;
+                release.binary.origin = Origin::Deploy { over: launch.placement() };
+                release.skips_hook = false;
+                release
+            }
+            None => launch.resolve(1, [].into_iter()).map_err(io::Error::other)?,
+        },
     };
     Ok((launch, release))
 }
@@ -241,7 +249,9 @@ impl Shell {
             }
             None => ControlServer::new(plan.control.as_deref(), poll.registry()),
         };
-        let control = attempt("open the control socket", control)?;
+        let mut control = attempt("open the control socket", control)?;
+        let group = crate::control_group(&plan).map_err(io::Error::other);
+        attempt("apply --control-group", group.and_then(|group| control.set_group(group)))?;
 
         let mut shared = attempt("create the shared memory", SharedFiles::new())?;
         let region: &Region = attempt("map the shared memory", sys::map_shared(&shared.region))?;
@@ -299,6 +309,7 @@ impl Shell {
             progress: Progress::default(),
             history: History::default(),
             successor: None,
+            deploys: Default::default(),
             arrival: None,
             give_way_by: None,
             leaving: Default::default(),

@@ -293,6 +293,7 @@ impl Shell {
         }
         if let Some(version) = other_protocol(payload).filter(|_| is_first) {
             self.supervisor.excuse_binary(generation);
+            self.control.tell_of_other_protocol();
             return Err(format!(
                 "it speaks protocol {version} and the master {PROTOCOL} (use ctl restart to run this release)"
             ));
@@ -334,6 +335,7 @@ impl Shell {
             return Ok(());
         };
         self.supervisor.objection_to(&plan).map_or(Ok(()), Err)?;
+        crate::control_group(&plan)?;
         if plan.log_file != self.supervisor.plan().log_file {
             super::logging::open(&plan)?;
         }

@@ -9,6 +9,7 @@ use tine_shared::message::ToTemplate;
 use tine_shared::{Moment, journal, lines, note, restart};
 
 use super::Shell;
+use crate::control::DiskState;
 use crate::inherited::{Kept, SNAPSHOT_VARIABLE};
 use crate::owned_file::pin;
 use crate::supervisor::{Event, UpgradeKind};
@@ -59,17 +60,28 @@ impl Shell {
                 let snapshot = self.write_snapshot(&release, None, &mut Kept::default());
                 ("upgrading", lines::encode(&ToTemplate::TrySnapshot), snapshot, release)
             }
-            // Even one that has been rolled back: it may be what a reload could not take.
             UpgradeKind::Restart => {
-                let release = self.launch.resolve(newest, self.known_binaries())?;
-                ("restarting", restart::TRIAL[0].to_vec(), self.write_trial_manifest(), release)
+                let release = match self.deploys.for_restart.take() {
+                    Some(deployed) => deployed,
+                    None if self.disk_state() == Some(DiskState::Behind) => {
+                        self.release_on_disk(newest)?
+                    }
+                    // Even one that has been rolled back: it may be what a reload could not take.
+                    None => self.launch.resolve(newest, self.known_binaries())?,
+                };
+                (
+                    "restarting",
+                    restart::TRIAL[0].to_vec(),
+                    self.write_trial_manifest(&release),
+                    release,
+                )
             }
         };
         let path = release.binary.path.display();
         let trial = file.and_then(|file| self.execute_trial(&release, &question, &file));
         self.templates
             .insert(TRIAL, trial.map_err(|error| format!("cannot execute {path}: {error}"))?);
-        self.inform(&if release.is_on_disk(&self.launch) {
+        self.inform(&if release.is_on_disk(&self.launch) || kind == UpgradeKind::Restart {
             format!("{verb}: trying {path}")
         } else {
             format!("{verb}: trying the binary that the workers run")

@@ -1,13 +1,11 @@
 //! `watch`: noticing that the binary on disk has been replaced, and is whole.
 
-use std::fs::File;
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::Path;
 use std::time::Duration;
 
 use tine_shared::{Moment, note};
 
 use super::Shell;
+use crate::deploy::is_whole;
 use crate::identity::Stamp;
 use crate::supervisor::{Event, ReloadKind, ServerState};
 
@@ -45,29 +43,5 @@ impl Shell {
             }
         }
         Some(self.watch.look_at)
-    }
-}
-
-/// A linker puts the section headers last; see elf(5). The kernel itself refuses to execute a file that is
-/// still open for writing.
-fn is_whole(path: &Path) -> bool {
-    let is_executable =
-        |file: &std::fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
-    let Some(metadata) = path.metadata().ok().filter(is_executable) else { return false };
-    let mut header = [0; 64];
-    let _ = File::open(path).and_then(|file| file.read_at(&mut header, 0));
-    let number = |start: usize, length: usize| {
-        header[start..start + length]
-            .iter()
-            .rev()
-            .fold(0, |number, &byte| number << 8 | u64::from(byte))
-    };
-    match header {
-        // With 64 bits, and little-endian.
-        [0x7f, b'E', b'L', b'F', 2, 1, ..] => {
-            number(40, 8).saturating_add(number(58, 2) * number(60, 2)).max(64) <= metadata.len()
-        }
-        [b'#', b'!', ..] => true,
-        _ => metadata.len() >= 64,
     }
 }

@@ -19,8 +19,13 @@ pub struct Access {
 }
 
 impl Access {
-    /// For the server's own user alone.
-    pub const PRIVATE: Self = Self { mode: Some(0o600), group: None };
+    /// For the server's own user, and this group.
+    pub fn for_control(group: Option<nix::unistd::Gid>) -> Self {
+        Self {
+            mode: Some(if group.is_some() { 0o660 } else { 0o600 }),
+            group: group.map(Into::into),
+        }
+    }
 
     pub fn of(plan: &Plan) -> Result<Self, String> {
         let group = plan.socket_group.as_deref().map(|name| find_group(name, "--socket-group"));
@@ -33,7 +38,7 @@ impl Access {
     }
 
     /// Nobody gains a right on the way that they have neither before nor after.
-    pub(super) fn grant(self, file: &OwnedFile) -> io::Result<()> {
+    pub fn grant(self, file: &OwnedFile) -> io::Result<()> {
         if self.mode.is_none() && self.group.is_none() {
             return Ok(());
         }
@@ -47,7 +52,7 @@ impl Access {
         if let Some(group) = self.group.filter(|&group| group != before.gid()) {
             fs::set_permissions(&path, Permissions::from_mode(mode & before.mode()))?;
             chown(&path, None, Some(group)).map_err(|error| {
-                io::Error::other(format!("cannot give it the group {group}: {error} (the server's user must be in --socket-group)"))
+                io::Error::other(format!("cannot give it the group {group}: {error} (the server's user must be in the group that --socket-group or --control-group names)"))
             })?;
         }
         fs::set_permissions(&path, Permissions::from_mode(mode))

@@ -68,13 +68,16 @@ pub enum ReloadKind {
     /// Its probation lasts until a person ends it.
     Canary,
     ForcedCanary,
+    /// These two are of a binary that `ctl deploy` has brought.
+    Deploy,
+    DeployedCanary,
     /// To the release of the generation before. That has proved itself, and nothing may hold it up.
     Return,
 }
 
 impl ReloadKind {
     pub fn is_canary(self) -> bool {
-        matches!(self, Self::Canary | Self::ForcedCanary)
+        matches!(self, Self::Canary | Self::ForcedCanary | Self::DeployedCanary)
     }
 
     pub fn is_forced(self) -> bool {

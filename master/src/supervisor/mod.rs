@@ -111,7 +111,7 @@ pub struct Supervisor {
     reload: Option<Reload>,
     /// It follows a reload that has failed, and the next one waits for it.
     rollback: Option<Rollback>,
-    /// Requests of one kind merge, so it has four at most.
+    /// Requests of one kind merge, so it has six at most.
     requested: VecDeque<ReloadKind>,
     /// Binaries that have been rolled back.
     rejected: Vec<Placement>,

@@ -28,6 +28,7 @@ pub struct Plan {
     pub user: Option<String>,
     pub group: Option<String>,
     pub control: Option<PathBuf>,
+    pub control_group: Option<String>,
     pub pidfile: Option<PathBuf>,
     pub max_error_rate: Option<f64>,
     /// The application's, as given to the builder.
@@ -134,6 +135,7 @@ impl From<&Settings> for Plan {
             user: settings.user.clone(),
             group: settings.group.clone(),
             control: settings.control.clone(),
+            control_group: settings.control_group.clone(),
             pidfile: settings.pidfile.clone(),
             max_error_rate: settings.max_error_rate,
             version: None,

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,9 +25,10 @@ const READ_ONCE: &str = "once ";
 /// The master keeps these, so that a template that dies comes back with what it read the first
 /// time, whatever is on disk by then.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(transparent)]
 pub struct Files {
     texts: BTreeMap<String, String>,
+    /// A link that a deploy has yet to point at this release's folder, and that folder.
+    pub redirect: Option<(PathBuf, PathBuf)>,
     #[serde(skip)]
     is_in_template: bool,
 }
@@ -44,12 +46,12 @@ impl Files {
 
     /// The reverse of [`texts`](Self::texts).
     pub fn of_texts(texts: BTreeMap<String, String>) -> Self {
-        Self { texts, is_in_template: false }
+        Self { texts, ..Self::default() }
     }
 
     /// What a new generation begins with: only what cannot be read again.
     pub fn for_next_generation(&self) -> Self {
-        let mut next = self.clone();
+        let mut next = Self { redirect: None, ..self.clone() };
         next.texts.retain(|name, _| name.starts_with(READ_ONCE));
         next
     }
@@ -94,6 +96,9 @@ impl Files {
                 "a descriptor can be read only at the start (stop and start the server, or name a file)",
             ));
         }
+        let redirected =
+            self.redirect.as_ref().and_then(|(link, folder)| redirect(path, link, folder));
+        let path = redirected.as_deref().unwrap_or(path);
         let bytes = read_bytes(path)?;
         // Outside of its blocks, a PEM file may hold any bytes.
         let text = if is_tls(setting) {
@@ -131,8 +136,16 @@ impl Files {
         let kept = kept.map(|(name, text)| (name.clone(), text.clone()));
         let spares = self.texts.iter().chain(&running.texts).filter(|(name, _)| is_tls(name));
         let spares = spares.map(|(name, text)| (format!("{SPARE}{name}"), text.clone()));
-        Self { texts: kept.chain(spares).collect(), is_in_template: false }
+        Self { texts: kept.chain(spares).collect(), ..Self::default() }
     }
+}
+
+/// What `path` would lead to if `link` led to `folder`, if it passes through that link.
+pub fn redirect(path: &Path, link: &Path, folder: &Path) -> Option<PathBuf> {
+    let identity = |path: &Path| path.symlink_metadata().ok().map(|own| (own.dev(), own.ino()));
+    let link = identity(link)?;
+    let start = path.ancestors().find(|part| identity(part) == Some(link))?;
+    Some(folder.join(path.strip_prefix(start).ok()?))
 }
 
 fn is_tls(setting: &str) -> bool {

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use address::{Address, abstract_name};
-pub use files::Files;
+pub use files::{Files, redirect};
 pub use fleet::FleetUrl;
 pub use lists::split_smoke_path;
 use lists::{KeyPair, List, Target};
@@ -106,6 +106,11 @@ macro_rules! settings {
             show: |settings| <$syntax>::write(&settings.$field),
         },)+)+];
     };
+}
+
+/// Reads a time as a setting is written.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    Span::read(&Written::Text(text.to_owned()), Interfaces::All)
 }
 
 /// The most workers of one generation, and the most event loops that they may have in all.
@@ -268,6 +273,8 @@ settings! {
     "Operating" {
         /// The socket for `ctl`; by default `control.sock` in `$RUNTIME_DIRECTORY`.
         control: Option<PathBuf> as Off<Path> = None,
+        /// A group whose members may use that socket too, and so run code as the server. By default none.
+        control_group: Option<String> as Off<Name> = None,
         /// A locked file with the master's pid; by default `master.pid` in `$RUNTIME_DIRECTORY`.
         pidfile: Option<PathBuf> as Off<Path> = None,
         /// The user that templates and workers run as.

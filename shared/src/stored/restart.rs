@@ -149,6 +149,8 @@ pub struct Process {
     pub waiting: Vec<Index>,
     /// What has run so far, to go back to.
     pub previous: Release,
+    /// What is to run, if a deploy has brought that and `launch` does not lead to it yet.
+    pub next: Option<Release>,
 }
 
 /// A binary with its settings.

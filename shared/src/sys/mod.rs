@@ -19,8 +19,8 @@ pub use process::{
     overwrite_program_name, peek_exited, prepare_child, set_variables,
 };
 pub use socket::{
-    Received, bind_to_interface, peek_descriptor, queued_memory, receive_with_descriptors,
-    unsent_bytes,
+    Received, bind_to_interface, peek_descriptor, peer_groups, queued_memory,
+    receive_with_descriptors, unsent_bytes,
 };
 pub use startup::original_environment;
 pub use terminal::allow_background_writes;

@@ -1,4 +1,4 @@
-//! Socket calls: receiving descriptors, one option, and what is still queued.
+//! Socket calls: receiving descriptors, two options, and what is still queued.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -25,6 +25,25 @@ pub fn receive_with_descriptors(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io
 /// A copy of the descriptor in a socket's first message, which stays where it is.
 pub fn peek_descriptor(socket: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
     Ok(receive(socket, &mut [0], libc::MSG_PEEK | libc::MSG_DONTWAIT)?.descriptors.pop())
+}
+
+/// The supplementary groups that a unix socket's peer had when it connected; see `SO_PEERGROUPS` in unix(7).
+pub fn peer_groups(socket: BorrowedFd<'_>) -> io::Result<Vec<libc::gid_t>> {
+    // NGROUPS_MAX.
+    let mut groups: Vec<libc::gid_t> = vec![0; 65_536];
+    let mut length = size_of_val(&groups[..]) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes, which the vector has.
+    Errno::result(unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERGROUPS,
+            groups.as_mut_ptr().cast(),
+            &mut length,
+        )
+    })?;
+    groups.truncate(length as usize / size_of::<libc::gid_t>());
+    Ok(groups)
 }
 
 fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8], flags: libc::c_int) -> io::Result<Received> {

@@ -2,8 +2,10 @@
 
 mod before_release;
 mod canary;
+mod command;
 mod errors;
 mod going_back;
+mod in_place;
 mod spreading;
 mod upgrade;
 mod verdicts;

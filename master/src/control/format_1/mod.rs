@@ -5,7 +5,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    BuildStatus, GenerationStatus, LastReload, ReloadStatus, Reply, Request, Status, WorkerStatus,
+    BuildStatus, DeployKind, DiskState, GenerationStatus, LastReload, ReloadStatus, Reply, Request,
+    Status, WorkerStatus,
 };
 
 /// Whether `now` is `sample`, but for fields that have been added.
@@ -52,6 +53,8 @@ fn requests() {
     | Rollback
     | Upgrade
     | Restart
+    | Deploy { .. }
+    | Binary
     | Requests
     | Unknown) = values[0];
     assert_pinned(include_str!("requests.jsonl"), &values);
@@ -59,6 +62,10 @@ fn requests() {
     assert_pinned(include_str!("requests_for_deploys.jsonl"), &values);
     assert_pinned(include_str!("requests_for_verdicts.jsonl"), &[ForcedPromote]);
     assert_pinned(include_str!("requests_for_restarts.jsonl"), &[Restart]);
+    let deploy = |kind| Deploy { binary: "/srv/.app.deploying".into(), kind };
+    let kinds = [DeployKind::Reload, DeployKind::Canary, DeployKind::Restart];
+    let values = [&kinds.map(deploy)[..], &[Binary]].concat();
+    assert_pinned(include_str!("requests_for_binaries.jsonl"), &values);
 }
 
 #[test]
@@ -97,6 +104,7 @@ fn replies() {
     // A new kind does not compile until it is named here. Give it a sample too.
     let (Reply::Accepted
     | Reply::Progress { .. }
+    | Reply::NeedsRestart
     | Reply::Status { .. }
     | Reply::Requests { .. }
     | Reply::Done { .. }
@@ -157,5 +165,11 @@ fn replies() {
         include_str!("replies_with_requests.jsonl"),
         &[Reply::Requests { requests: vec![request] }],
     );
+    let with_disk = |disk| {
+        let running = "/srv/releases/2/app".into();
+        Reply::Status { status: Status { running, disk: Some(disk), ..Status::default() }.into() }
+    };
+    let values = [Reply::NeedsRestart, with_disk(DiskState::Behind), with_disk(DiskState::Ahead)];
+    assert_pinned(include_str!("replies_with_disks.jsonl"), &values);
     assert!(matches!(serde_json::from_str(r#"{"type":"later","with":1}"#), Ok(Reply::Unknown)));
 }

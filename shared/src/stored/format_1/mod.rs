@@ -188,6 +188,7 @@ fn the_manifest_of_a_restart() {
             pidfile: Some(pinned("master.pid", 8)),
             control: Some((Index(9), pinned("control.sock", 10))),
             waiting: vec![Index(11)],
+            next: Some(Release { path: "/srv/app/releases/2/app".into(), ..Release::default() }),
             previous: Release {
                 path: "/srv/app/releases/1/app".into(),
                 binary: Index(12),
