@@ -45,6 +45,10 @@ pub use tine_worker::{
     StoreError, StorePage, Subscription, Worker,
 };
 
+/// A JavaScript module for browsers and Node, whose `ResumingSocket` comes back to its session when a host
+/// stops. Serve it as `text/javascript`.
+pub const CLIENT_SCRIPT: &str = include_str!("../client/tine.mjs");
+
 /// Serves an axum router, or any tower service, in place of binding a listener and `axum::serve`. It is for
 /// the body of [`#[tine::main]`](main) or [`Server::main`], once.
 ///

@@ -21,15 +21,15 @@ from .paths import (
 from .progress import Failure, progress
 
 TLS_SECTIONS = set(
-    "https tls-memory tls-download reload-tls reload-http2 hand-off-tls work".split()
+    "https handshake tls-memory tls-download reload-tls reload-http2 hand-off-tls work".split()
 )
 # A program or a file, its Debian package, and the servers or sections that need it (None for all).
 DEBIAN = [
     ("wrk", "wrk", None),
-    ("h2load", "nghttp2-client", {"http2", "grpc", "work"}),
+    ("h2load", "nghttp2-client", {"http2", "grpc", "work", "bodies"}),
     ("valgrind", "valgrind", {"work"}),
     ("strace", "strace", {"work"}),
-    ("redis-server", "redis-server", {"fleet"}),
+    ("redis-server", "redis-server", {"fleet", "store", "resume"}),
     ("openssl", "openssl", TLS_SECTIONS),
     ("nginx", "nginx-light", {"nginx"}),
     ("haproxy", "haproxy", {"haproxy", "haproxy-idle-close"}),
@@ -91,7 +91,10 @@ def build(options):
         if "axum_demo" in options.only:
             axum_demo = "--package tine-axum-demo --example axum_demo -F tower,tine/tls"
             call(*cargo, TARGET, *axum_demo.split())
-        if "fleet" in options.sections:
+        if {"compared", "compared-plain"} & options.only:
+            call(*cargo, TARGET, *"--package tine-axum-demo --bin compared -F bench".split())
+            shutil.copy(TARGET / "release/compared", EXAMPLES)
+        if {"fleet", "resume"}.intersection(options.sections):
             call(*cargo, TARGET, *"--package tine --example chat -F redis".split())
 
 

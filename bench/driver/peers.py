@@ -8,7 +8,7 @@ import string
 from .install import find
 from .paths import BINARIES, CERTIFICATE, KEY, NODE_MODULES, PEERS, VENV
 from .server import Server, free_port
-from .tine import AxumDemo, Demo
+from .tine import AxumDemo, Compared, Demo
 
 
 class RustPeer(Server):
@@ -32,6 +32,13 @@ class Actix(RustPeer):
 
 class Axum(RustPeer):
     label, binary = "axum", "axum"
+
+
+class PlainCompared(Server):
+    label = "`axum::serve`"
+
+    def install(self):
+        return [self.options.examples / "compared", "plain", self.address]
 
 
 class Tungstenite(RustPeer):
@@ -126,6 +133,8 @@ class Gunicorn(Server):
 SERVERS = {
     "tine": Demo,
     "axum_demo": AxumDemo,
+    "compared": Compared,
+    "compared-plain": PlainCompared,
     "bare": Bare,
     "may": May,
     "actix": Actix,

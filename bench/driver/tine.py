@@ -65,6 +65,11 @@ class AxumDemo(Demo):
     example = tls_example = "axum_demo"
 
 
+class Compared(Demo):
+    label = "tine with axum"
+    example = "compared"
+
+
 class Chat(Demo):
     example = "chat"
 

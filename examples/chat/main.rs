@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 use tine::{
-    Client, Event, PublishError, Refusal, Request, Response, Router, Server, Session, StatusCode,
-    Worker, inline,
+    Client, Event, IntoResponse, PublishError, Refusal, Request, Response, Router, Server, Session,
+    StatusCode, Worker, inline,
 };
 
 /// One listener in a room. A session passes what is published on to its client by default.
@@ -67,6 +67,10 @@ fn post(request: Request) -> tine::Result<StatusCode> {
     }
 }
 
+fn script() -> Response {
+    tine::CLIENT_SCRIPT.into_response().header("content-type", "text/javascript")
+}
+
 fn main() -> tine::Exit {
     Server::http_with(routes).run()
 }
@@ -79,6 +83,7 @@ fn routes(worker: Worker) -> tine::Result<Router> {
     };
     Ok(Router::new()
         .get("/", inline(|_request| Response::html(include_str!("page.html"))))
+        .get("/tine.js", inline(|_request| script()))
         .post("/rooms/{room}", post)
         .post("/rooms/{room}/likes", like)
         .websocket("/rooms/{room}/ws", |request| request.param("room").map(|room| Member { room }))
@@ -105,6 +110,20 @@ fn a_member_hears_its_own_room_before_and_after_a_move() {
     app.reload();
     app.worker().publish("tea", "after").unwrap();
     assert_eq!([member.text(), member.text()], ["before", "after"]);
+}
+
+#[test]
+fn a_member_that_comes_back_within_a_minute_of_a_stop_has_missed_nothing() {
+    let app = tine::test::App::http_with(routes);
+    let join = |token: &str| app.websocket(&format!("/rooms/tea/ws?tine-resume={token}"));
+    let [mut prompt, mut late] = ["new"; 2].map(join);
+    app.stop();
+    app.post("/rooms/tea", "meanwhile");
+    assert_eq!([prompt.receive(), late.receive()], [None, None]);
+    let mut back = join(prompt.resume_token().unwrap());
+    assert_eq!([back.text(), back.text()], ["resumed 0", "meanwhile"]);
+    app.advance(std::time::Duration::from_secs(61));
+    assert_eq!(join(late.resume_token().unwrap()).text(), "lost");
 }
 
 #[test]

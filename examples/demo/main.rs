@@ -38,6 +38,12 @@ pub fn routes() -> Router {
         .websocket("/ws/echo", |_request| Echo)
         .sse("/events", Ticker::resuming)
         .get("/live", inline(|_request| Response::html(include_str!("live.html"))))
+        .get(
+            "/tine.js",
+            inline(|_request| {
+                tine::CLIENT_SCRIPT.into_response().header("content-type", "text/javascript")
+            }),
+        )
         .websocket("/live/ws", |_request| Live::default())
 }
 

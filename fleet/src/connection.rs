@@ -78,8 +78,8 @@ impl Connection {
         let mut client = Client::open(url.with_password())?;
         if let ConnectionAddr::TcpTls { .. } = client.get_connection_info().addr() {
             // With two providers in the binary and no default, rustls would panic.
-            #[allow(deprecated)]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            #[cfg(feature = "aws-lc")]
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             if !authorities.is_empty() {
                 let trusted =
                     TlsCertificates { client_tls: None, root_cert: Some(read_all(&authorities)?) };

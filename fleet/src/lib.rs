@@ -12,10 +12,12 @@ mod lease;
 mod member;
 mod outbox;
 mod pool;
+mod sessions;
 mod store;
 mod stream;
 
 pub use connection::check;
 pub use lease::{Lease, Tick};
 pub use member::{Member, SavedMember};
+pub use sessions::RedisSessions;
 pub use store::RedisStore;

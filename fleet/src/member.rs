@@ -184,7 +184,7 @@ impl Member {
         match news {
             News::Appended(outcome) => {
                 if outcome.is_ok() {
-                    self.state.outbox.confirm();
+                    self.cells.note_sent(self.state.outbox.confirm());
                     self.is_sending = false;
                     self.cells.queued.set(self.state.outbox.bytes());
                 }

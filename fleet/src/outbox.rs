@@ -89,10 +89,12 @@ impl Outbox {
             .then(|| (self.serial, self.messages.iter().take(self.sending).cloned().collect()))
     }
 
-    /// Redis has taken the batch.
-    pub fn confirm(&mut self) {
+    /// Redis has taken the batch. Returns the time of its latest message.
+    pub fn confirm(&mut self) -> Moment {
+        let latest = self.messages.iter().take(self.sending).map(|message| message.time).max();
         let taken = self.messages.drain(..std::mem::take(&mut self.sending));
         self.bytes -= taken.map(|message| message.size()).sum::<u64>();
+        latest.unwrap_or_default()
     }
 }
 

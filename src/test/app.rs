@@ -127,6 +127,22 @@ impl App {
         );
     }
 
+    /// Does as if this host stopped and another of its fleet took its place. Every stream ends, and the set-up runs
+    /// again. A session that was opened with `tine-resume=new` is saved: open its URL again, with the
+    /// [token](Stream::resume_token) in place of `new`.
+    #[track_caller]
+    pub fn stop(&self) {
+        self.engine.each(Simulation::drain);
+        let have_ended = || {
+            self.engine.each(|connection| connection.wait(Duration::ZERO));
+            let connections = self.engine.connections.borrow();
+            connections.iter().all(|connection| connection.borrow().is_parting()).then_some(())
+        };
+        expect(self.engine.wait_for(have_ended), "waiting for the streams to end");
+        let context = expect(self.engine.set_up.borrow_mut()(), "the set-up");
+        self.engine.contexts.borrow_mut().push(context);
+    }
+
     /// What would cross a reload for this session. Keep it in a file, for the tests of your next release
     /// to [`restore`](Self::restore).
     #[track_caller]

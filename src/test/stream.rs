@@ -14,6 +14,7 @@ use crate::Message;
 pub struct Stream {
     kind: Kind,
     close_code: Option<u16>,
+    close_reason: String,
     last_event_id: Option<String>,
 }
 
@@ -45,11 +46,15 @@ impl Write for Duplex {
 impl Stream {
     pub(super) fn websocket(connection: Connection) -> Self {
         let socket = WebSocket::from_raw_socket(Duplex(connection), Role::Client, None);
-        Self { kind: Kind::WebSocket(Box::new(socket)), close_code: None, last_event_id: None }
+        Self::new(Kind::WebSocket(Box::new(socket)))
     }
 
     pub(super) fn events(connection: Connection) -> Self {
-        Self { kind: Kind::Events(connection, Vec::new()), close_code: None, last_event_id: None }
+        Self::new(Kind::Events(connection, Vec::new()))
+    }
+
+    fn new(kind: Kind) -> Self {
+        Self { kind, close_code: None, close_reason: String::new(), last_event_id: None }
     }
 
     pub(super) fn pipe(&self) -> &dyn Any {
@@ -83,7 +88,10 @@ impl Stream {
                     Frame::Text(text) => return Some(text.as_str().into()),
                     Frame::Binary(bytes) => return Some(bytes.to_vec().into()),
                     Frame::Close(frame) => {
-                        self.close_code = frame.map(|frame| frame.code.into());
+                        if let Some(frame) = frame {
+                            self.close_code = Some(frame.code.into());
+                            self.close_reason = frame.reason.to_string();
+                        }
                         let _ = socket.flush();
                         return None;
                     }
@@ -127,6 +135,13 @@ impl Stream {
     /// The code with which the server has closed a WebSocket, once [`receive`](Self::receive) has found that.
     pub fn close_code(&self) -> Option<u16> {
         self.close_code
+    }
+
+    /// What a [stop](super::App::stop) has given the client to come back with, once
+    /// [`receive`](Self::receive) has found the end.
+    pub fn resume_token(&self) -> Option<&str> {
+        let of_events = || self.last_event_id()?.strip_prefix("tine-resume=")?.split(':').next();
+        self.close_reason.strip_prefix("resume=").or_else(of_events)
     }
 
     /// The id of the last event that had one.

@@ -27,8 +27,7 @@ impl Site {
     ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(self.path("cert.pem")).unwrap()).unwrap();
-        #[allow(deprecated)]
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
         let builder = ClientConfig::builder_with_provider(Arc::new(provider));
         builder.with_protocol_versions(versions).unwrap().with_root_certificates(roots)
     }

@@ -60,8 +60,8 @@ fn a_kind_of_certificate_or_key_that_cannot_be_served_is_named_with_the_remedy()
     let self_signed = |key: &str| format!("{NEW} {key} -x509 -out cert.pem");
     let cases = [
         (
-            self_signed(&P_256.replace("256", "521")),
-            "key.pem: cannot use this key: P-521 is not supported",
+            self_signed(&P_256.replace("P-256", "secp256k1")),
+            "key.pem: cannot use this key: secp256k1 is not supported",
             "P-256",
         ),
         (self_signed("-newkey rsa:1024"), "key.pem: cannot use this key: its kind or size", "2048"),

@@ -101,15 +101,16 @@ fn waiting_for_a_thread_times_out_but_costs_no_worker() {
 fn a_handler_that_blocks_the_loop_is_listed_and_named_before_and_when_it_is_killed() {
     let server = fixture("").start("--workers 1 --worker-timeout 4s");
     let (old, mut waiting, mut blocking) = (server.workers(), server.connect(), server.connect());
-    // Under tower, that earns the route its place on the loop.
-    (0..200).for_each(|_| _ = blocking.get("/block?ms=0"));
+    // Under tower, that earns the route its place on the loop. A poll that the scheduler holds up sets it back.
+    let mut is_on_loop = || blocking.get("/blocker").text().starts_with("event loop");
+    tine_tests::wait_until("the route to be on the loop", || (0..200).all(|_| is_on_loop()));
     waiting.ask("/hang");
     await_requests(&server, 1);
-    blocking.ask("/block?ms=600000");
+    blocking.ask("/blocker?for-ever");
     assert_eq!(await_requests(&server, 2)[1]["state"], "on_loop");
-    assert_contains(&server.ctl("requests").text, "on_loop     GET      /block\n");
-    server.await_log("a handler keeps every other client waiting: GET /block (");
-    server.await_log("has ended in the middle of GET /block (");
+    assert_contains(&server.ctl("requests").text, "on_loop     GET      /blocker\n");
+    server.await_log("a handler keeps every other client waiting: GET /blocker (");
+    server.await_log("has ended in the middle of GET /blocker (");
     assert_contains(&server.log(), "blocking the event loop), GET /hang (");
     server.await_workers(1, &old);
     await_requests(&server, 0);

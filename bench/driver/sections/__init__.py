@@ -1,6 +1,6 @@
 """The sections, by name. Each takes the options, and returns a Result if it has a server to run."""
 
-from . import cpu, fleet, footprint, growth, reload, replacement, work
+from . import bodies, cpu, fleet, footprint, growth, reload, replacement, survival, work
 
 SECTIONS = {
     "reload": reload.compare,
@@ -9,6 +9,8 @@ SECTIONS = {
     "get": cpu.get,
     "pipelined": cpu.pipelined,
     "connect": cpu.connect,
+    "handshake": bodies.handshake,
+    "bodies": bodies.bodies,
     "pooled": cpu.pooled,
     "axum": cpu.axum,
     "axum-pipelined": cpu.axum_pipelined,
@@ -28,6 +30,9 @@ SECTIONS = {
     "idle": footprint.idle,
     "hand-off": replacement.hand_off,
     "hand-off-tls": replacement.hand_off_tls,
+    "restart": survival.restart,
+    "resume": survival.resume,
+    "store": survival.store,
     "latency": replacement.latency,
     "recovery": replacement.recovery,
     "growth": growth.growth,

@@ -111,7 +111,7 @@ def https(options):
     # Not with wrk, whose handshakes would count in each round.
     samples = compare_saturated(options, ["nginx", "tine"], "/", tls=True)
     title = "`GET /` over TLS 1.3 with AES-256-GCM, 128 connections"
-    return judge(title, samples, "tine", "nginx", lambda ratio: ratio <= 0.7)
+    return judge(title, samples, "tine", "nginx", lambda ratio: ratio <= 0.6)
 
 
 def websocket(options):
@@ -121,12 +121,13 @@ def websocket(options):
     return judge(title, samples, "tine", "tungstenite", lambda ratio: ratio < 1)
 
 
-def compare(options, names, flags=None, **load):
+def compare(options, names, flags=None, tls=False, **load):
     with ExitStack() as stack:
         measures = {}
         for name in names:
             if name in options.only:
-                server = stack.enter_context(SERVERS[name](options, *(flags or {}).get(name, [])))
+                own = (flags or {}).get(name, [])
+                server = stack.enter_context(SERVERS[name](options, *own, tls=tls))
                 measures[name] = with_load(server, **load)
         return interleave(options, measures)
 

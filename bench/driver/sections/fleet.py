@@ -16,16 +16,21 @@ from ..tine import Chat
 PUBLISHERS = 16
 
 
+def start_redis(stack: ExitStack) -> tuple[str, ...]:
+    """Return the flags with which a server joins it."""
+    port = free_port()
+    command = [find("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    redis = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+    stack.callback(redis.kill)
+    return "--fleet", f"redis://127.0.0.1:{port}", "--fleet-name", "bench"
+
+
 def fleet(options: Namespace) -> Result | None:
     """published messages a second, and their delay, with and without --fleet"""
     if "tine" not in options.only:
         return None
     with ExitStack() as stack:
-        port = free_port()
-        command = [find("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-        redis = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
-        stack.callback(redis.kill)
-        joining = "--fleet", f"redis://127.0.0.1:{port}", "--fleet-name", "bench"
+        joining = start_redis(stack)
         alone, first, second = (
             stack.enter_context(Chat(options, *flags, cores=machine.ALL_CORES))
             for flags in ((), joining, joining)

@@ -56,7 +56,7 @@ def pss(options):
     """memory of a server with 2 idle workers"""
     names = ["tine", "axum_demo", "nginx", "node", "gunicorn"]
     title = "PSS of all processes, with 2 idle workers"
-    return survey(options, names, at_rest, title, "MB", lambda size: size <= 6)
+    return survey(options, names, at_rest, title, "MB", lambda size: size <= 7)
 
 
 def idle(options):

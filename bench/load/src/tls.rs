@@ -20,7 +20,7 @@ pub fn config(protocol: &str) -> io::Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     roots.add(certificate).map_err(Error::other)?;
     let cipher_suites = vec![ring::cipher_suite::TLS13_AES_256_GCM_SHA384];
-    #[allow(deprecated)]
+    #[allow(deprecated, reason = "ring offers X25519, which every server here has, and no more")]
     let provider = CryptoProvider { cipher_suites, ..ring::default_provider() };
     let mut config = ClientConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])

@@ -42,6 +42,7 @@ pub fn routes(worker: AsyncWorker) -> Router {
         .route("/panic", get(panic))
         .route("/block", get(block))
         .route("/metrics", get(metrics))
+        .route("/tine.js", get(([("content-type", "text/javascript")], tine::CLIENT_SCRIPT)))
         .route("/live", get(Html(include_str!("../../demo/live.html"))))
         .merge(worker.mount(sessions))
         .with_state(worker)

@@ -51,6 +51,7 @@ async fn app(worker: AsyncWorker) -> tine::Result<Router> {
     let logins = SessionManagerLayer::new(worker.store("logins")?).with_secure(false);
     Ok(Router::new()
         .route("/", get(Html(include_str!("page.html"))))
+        .route("/tine.js", get(([("content-type", "text/javascript")], tine::CLIENT_SCRIPT)))
         .route("/login", post(log_in).get(player_name))
         .route("/rooms/{room}", get(show_room))
         .merge(worker.websocket("/rooms/{room}/ws", quiz.clone(), join, play))
@@ -167,4 +168,23 @@ fn a_player_keeps_login_socket_and_score_over_a_reload() {
     assert!(socket.send("12").text().contains("right"));
     assert!(socket.text().contains(r#""ada":2"#));
     assert_eq!(app.send("GET", "/login", &[("cookie", cookie)], "").body(), "ada");
+}
+
+#[test]
+fn a_player_resumes_on_another_host_but_only_with_a_login() {
+    let app = tine::test::App::tower(app);
+    let login = app.post("/login", "ada");
+    let cookie = login.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let path = |token: &str| format!("/rooms/maths/ws?tine-resume={token}");
+    let mut socket = app.try_websocket(&path("new"), &[("cookie", cookie)]).unwrap();
+    socket.send("5");
+    while !socket.text().contains("wrong") {}
+
+    app.stop();
+    while socket.receive().is_some() {}
+    let path = path(socket.resume_token().unwrap());
+    assert_eq!(app.try_websocket(&path, &[]).unwrap_err().status(), 401);
+    let mut socket = app.try_websocket(&path, &[("cookie", cookie)]).unwrap();
+    assert_eq!(socket.text(), "resumed 1");
+    assert!(socket.send("6").text().contains("right"));
 }

@@ -161,11 +161,34 @@ pub struct FleetCells {
     pub queued: Cell,
     /// How often this server has had to tell its subscribers that messages were lost.
     pub gaps: Cell,
+    /// When the latest message was published, and the latest of those that Redis has taken.
+    published_at: Cell,
+    sent_until: Cell,
+    /// The bytes of the sessions that the workers have saved for other hosts.
+    pub saved: Cell,
 }
 
 impl FleetCells {
     /// With so many bytes [`queued`](Self::queued), publishing fails.
     pub const QUEUE_LIMIT: u64 = 8 << 20;
+
+    /// A worker has given the master a message of this time.
+    pub fn note_published(&self, time: Moment) {
+        if self.host.get() != 0 {
+            self.published_at.0.fetch_max(time.0, Relaxed);
+        }
+    }
+
+    /// Redis has taken a message of this time, and all before it.
+    pub fn note_sent(&self, time: Moment) {
+        self.sent_until.0.fetch_max(time.0, Relaxed);
+    }
+
+    /// Returns a test of whether Redis has all that has been published by now.
+    pub fn watch_published(&self) -> impl Fn() -> bool {
+        let latest = self.published_at.get();
+        move || self.sent_until.get() >= latest
+    }
 }
 
 impl Header {

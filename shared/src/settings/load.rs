@@ -240,6 +240,7 @@ impl Sources<'_> {
         }
         if self.under_kubernetes() {
             settings.drain_delay = Duration::from_secs(5);
+            settings.close_spread = Duration::from_secs(3);
         }
         // systemd separates several directories with colons.
         if let Some(directory) =

@@ -174,7 +174,7 @@ settings! {
         cleanup_timeout: Duration as Span = Duration::from_secs(4),
         /// How long a worker that has drained waits for tokio tasks that its requests have left behind.
         task_grace: Duration as Span = Duration::from_secs(5),
-        /// Close the WebSockets and event streams that do not move evenly over this time.
+        /// Close the WebSockets and event streams that do not move evenly over this time; by default 3s under Kubernetes.
         close_spread: Duration as Span = Duration::ZERO,
         /// At a stop, how long a connection without a request may still send one.
         idle_grace: Duration as Span = Duration::from_millis(500),
@@ -269,6 +269,8 @@ settings! {
         fleet_name: String as OptionalName = String::new(),
         /// How long a singleton's holder keeps the others out once it has fallen silent.
         fleet_lease: Duration as Timeout = Duration::from_secs(10),
+        /// For how long the sessions of a host that has stopped can be resumed on another; or `off`.
+        resume_window: Option<Duration> as Off<Timeout> = Some(Duration::from_secs(60)),
     }
     "Operating" {
         /// The socket for `ctl`; by default `control.sock` in `$RUNTIME_DIRECTORY`.

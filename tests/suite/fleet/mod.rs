@@ -3,6 +3,7 @@
 mod outages;
 mod redis;
 mod released;
+mod resuming;
 mod singletons;
 mod store;
 

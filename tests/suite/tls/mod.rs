@@ -66,6 +66,33 @@ fn await_end(mut connection: Connection) -> Vec<u8> {
 }
 
 #[test]
+fn the_key_exchange_is_post_quantum_and_no_two_workers_draw_the_same_numbers() {
+    let server = start("--workers 1");
+    let mut seen = std::collections::BTreeSet::new();
+    for _ in 0..3 {
+        let mut connection = shake_hands(server.target).unwrap();
+        let group = session(&mut connection).negotiated_key_exchange_group().unwrap();
+        assert_eq!(group.name(), rustls::NamedGroup::X25519MLKEM768);
+        // The same template forks the next worker, which then makes the same calls.
+        let old = server.workers();
+        old[0].signal(SIGKILL);
+        server.await_workers(1, &old);
+        let (mut client, mut socket) = (
+            ClientConnection::new(
+                server.site.tls_client(&[&TLS13]).with_no_client_auth().into(),
+                "localhost".try_into().unwrap(),
+            )
+            .unwrap(),
+            std::net::TcpStream::connect(server.target.address).unwrap(),
+        );
+        client.write_tls(&mut socket).unwrap();
+        let mut hello = [0; 43];
+        socket.read_exact(&mut hello).unwrap();
+        assert!(seen.insert(hello[11..].to_vec()), "ServerHello.random has repeated");
+    }
+}
+
+#[test]
 fn a_rollback_keeps_todays_certificate_even_if_its_files_are_gone() {
     for are_gone in [false, true] {
         let server = start("");

@@ -5,6 +5,7 @@ mod leased;
 mod publish;
 mod schedule;
 mod serial;
+pub(crate) mod shelf;
 mod singleton;
 mod subscription;
 
@@ -40,6 +41,7 @@ pub(crate) struct Cluster {
     /// The fencing number and the token of each singleton that this worker has held on a lease.
     leases: Mutex<BTreeMap<String, (u64, StopToken)>>,
     pub stores: Stores,
+    pub shelf: shelf::Shelf,
 }
 
 enum Publisher {
@@ -66,6 +68,7 @@ impl Cluster {
             singletons: Mutex::default(),
             singleton_names: Mutex::default(),
             stores: Stores::new(store),
+            shelf: shelf::Shelf::default(),
         })
     }
 

@@ -55,7 +55,10 @@ impl Worker {
         };
         let datagram = broadcast::encode(topic, payload, began);
         loop {
-            let Err(error) = packet::send(socket, &datagram, &[]) else { return Ok(()) };
+            let Err(error) = packet::send(socket, &datagram, &[]) else {
+                self.scoreboard().header.fleet.note_published(began);
+                return Ok(());
+            };
             match error
                 .raw_os_error()
                 .map(Errno::from_raw)

@@ -1,12 +1,14 @@
 //! Taking a connection on: from the intake, or one that was begun elsewhere in the worker.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use socket2::Socket;
 
 use super::state::{Handshake, PeerKind};
 use super::transport::{Stream, Transport};
 use super::{ClientCertificate, Link, Protocol, Reactor};
+use crate::cluster::shelf::ResumeRequest;
 use crate::intake::Purpose;
 use crate::{Incoming, Intake, Listener, Seat};
 
@@ -32,6 +34,8 @@ pub struct Caller {
     pub is_anonymous: bool,
     /// Whether `tls-client-ca` is set, and the client has come by a plain listener.
     pub lacks_certificate: bool,
+    /// Set for a request that has come with `tine-resume`.
+    pub(crate) resume: Option<Arc<ResumeRequest>>,
 }
 
 impl Adoptee {

@@ -187,6 +187,14 @@ impl<P: Protocol> Link<'_, P> {
         Some(MessageId { number: next.number.saturating_sub(1), ..next })
     }
 
+    /// The topics, and the id to [resume after](Self::resume_after) on another host.
+    pub(crate) fn portable_subscriptions(&self) -> (Vec<String>, MessageId) {
+        let Some(subscriber) = &self.state.subscriber else { return Default::default() };
+        let Subscriptions { topics, resume, .. } = &subscriber.subscriptions;
+        let place = resume.map(|(id, _)| id).or_else(|| self.broadcast_place());
+        (topics.iter().map(|(topic, _)| topic.clone()).collect(), place.unwrap_or_default())
+    }
+
     /// Ends a subscription.
     pub fn unsubscribe(&mut self, topic: &str) {
         if let Some(subscriber) = &mut self.state.subscriber {

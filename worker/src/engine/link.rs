@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tine_shared::Moment;
 use tine_shared::scoreboard::ConnectionKind;
 use tine_shared::settings::Settings;
@@ -16,6 +17,9 @@ use super::pool::{Lane, Ticket};
 use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility, PeerKind};
 use super::{Adoptee, Caller, ClientCertificate, Protocol};
 use crate::{Listener, Meter, Phase, Result, RouteMeter, Seat, Weight, Worker, catch_handler};
+
+/// Less is cheaper to copy.
+const LEAST_LENT: usize = 16 << 10;
 
 /// A protocol's means to act on its connection, during one callback.
 pub struct Link<'a, P: Protocol> {
@@ -89,6 +93,7 @@ impl<P: Protocol> Link<'_, P> {
             listener,
             is_anonymous: peer_kind == PeerKind::Anonymous,
             lacks_certificate: self.state.lacks_certificate(self.settings()),
+            resume: None,
         }
     }
 
@@ -229,6 +234,16 @@ impl<P: Protocol> Link<'_, P> {
     #[inline]
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
         self.output().extend_from_slice(bytes.as_ref());
+    }
+
+    /// Like [`send`](Self::send), but a large piece is written from where it lies. TLS has to copy it anyway.
+    #[inline]
+    pub(crate) fn lend(&mut self, bytes: &Bytes) {
+        if bytes.len() < LEAST_LENT || self.state.is_tls {
+            self.send(bytes);
+        } else {
+            self.state.output.push(bytes.clone());
+        }
     }
 
     /// The queue of bytes for the client, to append to.
@@ -379,6 +394,12 @@ impl<P: Protocol> Link<'_, P> {
     pub(crate) fn waker(&self) -> Waker {
         let mailbox = Arc::clone(&self.engine.mailbox);
         Arc::new(ConnectionWaker { to: self.state.id, mailbox, is_posted: false.into() }).into()
+    }
+
+    /// Has every [`Remote`] fail from now on. What they have sent comes before any later completion.
+    pub(crate) fn close_remotes(&mut self) {
+        let _gate = self.engine.mailbox.close_gate();
+        self.state.remotes.take().inspect(|remotes| remotes.close());
     }
 
     /// A handle through which any thread of this worker can reach the connection.

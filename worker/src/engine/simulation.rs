@@ -44,6 +44,10 @@ impl Transport for Client {
         if length == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(length) }
     }
 
+    fn send_plain(&mut self, parts: &[io::IoSlice<'_>]) -> io::Result<usize> {
+        self.send(&parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat(), false)
+    }
+
     fn backlog(&self) -> u32 {
         0
     }
@@ -170,6 +174,11 @@ impl<P: Protocol> Simulation<P> {
     /// Whether the server has ended its output.
     pub fn is_closed(&self) -> bool {
         self.client.is_closed
+    }
+
+    /// Whether the server has ended its stream, though the client may not have answered that.
+    pub fn is_parting(&self) -> bool {
+        self.connection.state.is_parting || !self.connection.is_in_use()
     }
 
     fn enter(&mut self, phase: Phase) {

@@ -40,7 +40,7 @@ impl Stores {
     }
 
     /// The clock of expiries on one host: nanoseconds since it has booted.
-    pub(super) fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         ((Moment::now() - Moment::default()).as_nanos() as u64)
             .saturating_add(self.skipped.load(Relaxed))
     }

@@ -17,13 +17,9 @@ const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";
 
-/// Kinds of key that ring cannot sign with, by the identifier of their algorithm or curve.
-const UNSUPPORTED_KEYS: [(&str, &str); 4] = [
-    ("1.3.132.0.35", "P-521"),
-    ("1.3.132.0.10", "secp256k1"),
-    ("1.3.101.113", "Ed448"),
-    ("1.2.840.10040.4.1", "DSA"),
-];
+/// Kinds of key that rustls cannot sign with, by the identifier of their algorithm or curve.
+const UNSUPPORTED_KEYS: [(&str, &str); 3] =
+    [("1.3.132.0.10", "secp256k1"), ("1.3.101.113", "Ed448"), ("1.2.840.10040.4.1", "DSA")];
 
 /// One block of a PEM file (RFC 7468).
 pub(super) struct Block<'a> {

@@ -12,9 +12,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
-use ring::hmac;
-use ring::rand::{self, SystemRandom};
+use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::hmac;
+use aws_lc_rs::rand::{self, SystemRandom};
 use rustls::server::ProducesTickets;
 use tine_shared::{Secret, sys};
 
@@ -70,7 +70,7 @@ impl Tickets {
     fn key(self, name: &Name, issued: u64) -> Option<(LessSafeKey, Nonce)> {
         let secret = hmac::Key::new(hmac::HMAC_SHA256, &self.secret(issued / PERIOD_SECONDS)?);
         let key = UnboundKey::new(&CHACHA20_POLY1305, hmac::sign(&secret, name).as_ref()).ok()?;
-        Some((LessSafeKey::new(key), Nonce::assume_unique_for_key(Default::default())))
+        Some((LessSafeKey::new(key), Nonce::assume_unique_for_key([0; 12])))
     }
 
     fn seal(self, plain: &[u8], now: u64) -> Option<Vec<u8>> {

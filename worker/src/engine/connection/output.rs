@@ -1,11 +1,14 @@
-//! A connection's unsent output, of which subscribers keep one copy between them.
+//! A connection's unsent output, in which large bodies are not copied, and subscribers keep one copy between them.
 //!
 //! Each session frames a broadcast for itself, and may change it. So the copies are found by their
 //! bytes, and only where a client is slow enough to leave some unsent. That also finds them in the
 //! records of a hand-off.
 
 use std::collections::VecDeque;
-use std::rc::{Rc, Weak};
+use std::io::IoSlice;
+use std::sync::{Arc, Weak};
+
+use bytes::{Buf, Bytes};
 
 use super::buffer::Buffer;
 
@@ -18,16 +21,19 @@ const MOST_PRIVATE: usize = 68 << 10;
 const REMEMBERED: usize = 64;
 const BLOCK: usize = 1024;
 
-/// The end of some bytes, which other connections may have yet to send as well.
-#[derive(Debug)]
-struct Piece {
-    bytes: Rc<Vec<u8>>,
-    start: usize,
+/// Bytes that other connections may have yet to send as well.
+struct Shared(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 #[derive(Debug, Default)]
 struct Pieces {
-    queue: VecDeque<Piece>,
+    /// None is empty.
+    queue: VecDeque<Bytes>,
     length: usize,
 }
 
@@ -53,28 +59,49 @@ impl Output {
     #[inline]
     pub fn front(&self) -> &[u8] {
         match self.pieces.as_ref().and_then(|pieces| pieces.queue.front()) {
-            Some(piece) => &piece.bytes[piece.start..],
+            Some(piece) => piece,
             None => self.own.as_slice(),
         }
     }
 
-    /// Drops some or all of the [`front`](Self::front).
+    fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        let pieces = self.pieces.iter().flat_map(|pieces| &pieces.queue);
+        pieces.map(|piece| &piece[..]).chain([self.own.as_slice()])
+    }
+
+    /// The first bytes, for one system call.
+    pub fn first_parts(&self) -> [IoSlice<'_>; 16] {
+        let mut parts = self.parts();
+        std::array::from_fn(|_| IoSlice::new(parts.next().unwrap_or_default()))
+    }
+
+    /// Drops bytes that have been written.
     #[inline]
-    pub fn consume(&mut self, count: usize) {
-        let Some(pieces) = &mut self.pieces else { return self.own.consume(count) };
-        pieces.length -= count;
-        pieces.queue.pop_front_if(|piece| {
-            piece.start += count;
-            piece.start == piece.bytes.len()
-        });
-        self.pieces.take_if(|pieces| pieces.queue.is_empty());
+    pub fn consume(&mut self, mut count: usize) {
+        if let Some(pieces) = &mut self.pieces {
+            while let Some(piece) = pieces.queue.front_mut().filter(|_| count > 0) {
+                let taken = count.min(piece.len());
+                piece.advance(taken);
+                pieces.length -= taken;
+                count -= taken;
+                pieces.queue.pop_front_if(|piece| piece.is_empty());
+            }
+            self.pieces.take_if(|pieces| pieces.queue.is_empty());
+        }
+        self.own.consume(count);
+    }
+
+    /// Appends bytes without copying them.
+    pub fn push(&mut self, bytes: Bytes) {
+        let earlier = Bytes::copy_from_slice(self.own.as_slice());
+        self.own.consume(earlier.len());
+        let pieces = self.pieces.get_or_insert_default();
+        pieces.length += earlier.len() + bytes.len();
+        pieces.queue.extend([earlier, bytes].into_iter().filter(|piece| !piece.is_empty()));
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        let pieces = self.pieces.iter().flat_map(|pieces| &pieces.queue);
-        let parts: Vec<_> =
-            pieces.map(|piece| &piece.bytes[piece.start..]).chain([self.own.as_slice()]).collect();
-        parts.concat()
+        self.parts().collect::<Vec<_>>().concat()
     }
 
     /// Gives up the bytes of its own that another connection has too, or offers them to the next.
@@ -88,14 +115,14 @@ impl Output {
         }
         let own = std::mem::take(&mut self.own);
         let found = shared.find(own.as_slice());
-        let common = found.as_ref().map_or(0, |piece| piece.bytes.len() - piece.start);
-        let private = Rc::new(own.as_slice()[..own.len() - common].to_vec());
+        let common = found.as_ref().map_or(0, Bytes::len);
+        let private = Arc::new(own.as_slice()[..own.len() - common].to_vec());
         if found.is_none() {
             shared.remember(&private);
         }
         let pieces = self.pieces.get_or_insert_default();
         pieces.length += own.len();
-        let private = (!private.is_empty()).then_some(Piece { bytes: private, start: 0 });
+        let private = (!private.is_empty()).then(|| Bytes::from_owner(Shared(private)));
         pieces.queue.extend(private.into_iter().chain(found));
     }
 }
@@ -112,16 +139,17 @@ pub(in crate::engine) struct SharedOutputs(Vec<Weak<Vec<u8>>>);
 
 impl SharedOutputs {
     /// A piece that is the same as all but the beginning of `bytes`.
-    fn find(&self, bytes: &[u8]) -> Option<Piece> {
+    fn find(&self, bytes: &[u8]) -> Option<Bytes> {
         self.0.iter().rev().filter_map(Weak::upgrade).find_map(|other| {
             let blocks = bytes.rchunks_exact(BLOCK).zip(other.rchunks_exact(BLOCK));
             let common = BLOCK * blocks.take_while(|(ours, theirs)| ours == theirs).count();
             let is_enough = common >= LEAST_SHARED && bytes.len() - common <= MOST_PRIVATE;
-            is_enough.then(|| Piece { start: other.len() - common, bytes: other })
+            let start = other.len() - common;
+            is_enough.then(|| Bytes::from_owner(Shared(other)).slice(start..))
         })
     }
 
-    fn remember(&mut self, bytes: &Rc<Vec<u8>>) {
+    fn remember(&mut self, bytes: &Arc<Vec<u8>>) {
         self.0.retain(|other| other.strong_count() > 0);
         let length = |place: &usize| self.0[*place].upgrade().map(|other| other.len());
         if let Some(shortest) =
@@ -129,7 +157,7 @@ impl SharedOutputs {
         {
             self.0.remove(shortest);
         }
-        self.0.push(Rc::downgrade(bytes));
+        self.0.push(Arc::downgrade(bytes));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Writing a connection's output, and how long its client may leave that unread.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::Connection;
@@ -31,6 +31,19 @@ impl<P: Protocol> Connection<P> {
         self.written > FIRST_SEGMENT && transport.backlog() > 0
     }
 
+    /// Returns how much the transport has taken, and how much it was offered.
+    #[inline]
+    fn send(&self, transport: &mut impl Transport) -> io::Result<(usize, usize)> {
+        let (output, front) = (&self.state.output, self.state.output.front());
+        let is_all = front.len() == output.len();
+        if is_all || self.state.is_tls {
+            let is_last = is_all && matches!(self.state.life, Life::Closing { .. });
+            return Ok((transport.send(front, is_last)?, front.len()));
+        }
+        let parts = output.first_parts();
+        Ok((transport.send_plain(&parts)?, parts.iter().map(|part| part.len()).sum()))
+    }
+
     #[inline]
     pub(super) fn write(&mut self, transport: &mut impl Transport, engine: &mut EngineState<P>) {
         if !self.has_unsent(transport)
@@ -43,12 +56,9 @@ impl<P: Protocol> Connection<P> {
         } else {
             engine.worker.settings().body_timeout
         };
-        let front = self.state.output.front();
-        let is_last = matches!(self.state.life, Life::Closing { .. })
-            && front.len() == self.state.output.len();
-        match self.may_write.then(|| transport.send(front, is_last)) {
-            Some(Ok(written)) => {
-                self.may_write = written == front.len() && !transport.has_unsent();
+        match self.may_write.then(|| self.send(transport)) {
+            Some(Ok((written, offered))) => {
+                self.may_write = written == offered && !transport.has_unsent();
                 self.state.output.consume(written);
                 self.written = self.written.saturating_add(written.try_into().unwrap_or(u16::MAX));
                 if !self.has_unsent(transport) {

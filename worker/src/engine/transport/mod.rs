@@ -2,7 +2,7 @@
 
 mod proxy_header;
 
-use std::io::{self, Read};
+use std::io::{self, IoSlice, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 
@@ -43,6 +43,9 @@ pub(super) trait Transport {
     /// Taking less than `bytes` means that there is no more room for now. The next call must
     /// begin with the rest. `is_last` says that nothing will follow.
     fn send(&mut self, bytes: &[u8], is_last: bool) -> io::Result<usize>;
+
+    /// The same for several parts, on a connection without TLS.
+    fn send_plain(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize>;
 
     /// Whether it has bytes of its own to [send](Self::send).
     fn has_unsent(&self) -> bool {
@@ -180,6 +183,10 @@ impl Transport for Stream {
             Some(tls) => tls.send(write, bytes, is_last),
             None => write(bytes, is_last),
         }
+    }
+
+    fn send_plain(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.socket.send_vectored_with_flags(parts, MSG_NOSIGNAL)
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use tine_shared::in_flight::Activity;
 use super::decode::Decoder;
 use super::exchange::Exchange;
 use super::inbound::Purpose;
-use super::parts::to_parts;
+use super::parts::{to_parts, without_resume};
 use super::reply::{After, Reply};
 use super::sending::PIECE_SIZE;
 use super::{Http1, Mode, Waiting};
@@ -18,13 +18,14 @@ use crate::http::body::Content;
 use crate::http::refusal::Refusal;
 use crate::http::request::admission::{Admission, Arrival, health_answer};
 use crate::http::request::call::Call;
+use crate::http::request::resume;
 use crate::http::request::service::{Outcome, Service};
 use crate::http::response::{IntoResponse, Response};
 use crate::http::router::handler::Action;
 use crate::http::router::request::Request;
 use crate::http::rules::SKIP_LIMIT;
 use crate::http::syntax::field::has_element;
-use crate::http::syntax::head::{Framing, Head};
+use crate::http::syntax::head::{self, Framing, Head};
 use crate::http::{Http, rules};
 use crate::{Caller, Link};
 
@@ -39,6 +40,19 @@ impl Http1 {
         link: &mut Link<'_, Http>,
     ) {
         let (app, mut caller) = (link.context(), link.caller());
+        let (stripped, reparsed);
+        let (mut head, mut at_hand) = (head, at_hand);
+        if head.line.has_query()
+            && let Some((bytes, token)) = without_resume(head)
+        {
+            stripped = bytes;
+            reparsed = head::parse(&stripped);
+            if let Ok(Some(rest)) = &reparsed {
+                caller.resume = Some(resume::request(rest, &caller, token));
+                at_hand = at_hand - head.bytes.len() + rest.bytes.len();
+                head = rest;
+            }
+        }
         let (admission, tally) = app.admit(head, arrival, &mut caller);
         let mut reply = Reply::to(head, at_hand, tally);
         let routed = match (admission, &app.responder) {
@@ -185,9 +199,11 @@ impl Http1 {
             // The hot path: the whole response at once, and no state to keep.
             Content::Whole(body) if body.len() <= PIECE_SIZE => {
                 let (extent, after) = reply.write_head(&response, false, &mut self.pipelined, link);
-                let body = if extent.has_body(reply.verb) { &body[..] } else { &[] };
-                link.send(body);
-                reply.tally.record(response.status, body.len() as u64, link);
+                let length = if extent.has_body(reply.verb) { body.len() } else { 0 };
+                if length > 0 {
+                    link.lend(body);
+                }
+                reply.tally.record(response.status, length as u64, link);
                 self.carry_on(after, link);
             }
             Content::Whole(_) | Content::Stream(_) | Content::Polled(_) => {

@@ -7,6 +7,7 @@ use http::{HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
 
 use crate::http::refusal::Refusal;
 use crate::http::request::admission::RequestHead;
+use crate::http::request::resume;
 use crate::http::syntax::head;
 use crate::http::syntax::head::Head;
 
@@ -25,6 +26,10 @@ impl RequestHead for Head<'_> {
         self.line.target(self.bytes)
     }
 
+    fn host(&self) -> Option<&[u8]> {
+        self.line.authority(self.bytes).or_else(|| self.values("host").next())
+    }
+
     fn version(&self) -> &'static str {
         if self.line.is_http_10 { "HTTP/1.0" } else { "HTTP/1.1" }
     }
@@ -32,6 +37,28 @@ impl RequestHead for Head<'_> {
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         head::values(self.bytes, name)
     }
+}
+
+/// If a head has `tine-resume`: its bytes as the application is to see them, and its token, if any.
+#[inline(never)]
+pub(super) fn without_resume(head: &Head<'_>) -> Option<(Vec<u8>, Option<String>)> {
+    let (target, mut token) = resume::split_target(head.line.whole_target(head.bytes))?;
+    let mut bytes =
+        [head.line.method.as_str().as_bytes(), &target, head.version().as_bytes()].join(&b' ');
+    for (name, mut value) in head::fields(head.bytes) {
+        if name.eq_ignore_ascii_case(resume::EVENT_ID.as_bytes())
+            && let Some((own, found)) = resume::split_event_id(value)
+        {
+            token = Some(found);
+            if own.is_empty() {
+                continue;
+            }
+            value = own;
+        }
+        bytes.extend([b"\r\n", name, b": ", value].concat());
+    }
+    bytes.extend(b"\r\n\r\n");
+    Some((bytes, token))
 }
 
 /// A head whose target and header values all share one copy of its bytes.

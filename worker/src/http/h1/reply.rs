@@ -10,6 +10,7 @@ use super::encode::{CONTINUE, Delimiter, Persistence, VERSION};
 use crate::Link;
 use crate::http::Http;
 use crate::http::request::outbound::{Extent, Verb};
+use crate::http::request::resume;
 use crate::http::request::tally::Tally;
 use crate::http::response::Response;
 use crate::http::syntax::head::{Framing, Head};
@@ -79,6 +80,8 @@ impl Reply {
                 input[..input.len().min(GARBAGE_LIMIT)].split(|byte| b" \r\n".contains(byte));
             let method = words.next().and_then(|word| Method::from_bytes(word).ok());
             let target = words.next().unwrap_or_default();
+            let stripped = resume::split_target(target);
+            let target = stripped.as_ref().map_or(target, |(rest, _)| rest);
             AccessLine::new(
                 link.peer(),
                 method.as_ref().map_or("-", Method::as_str),

@@ -2,6 +2,7 @@
 
 use std::task::Waker;
 
+use bytes::Bytes;
 use http::HeaderName;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
@@ -14,12 +15,14 @@ use crate::http::request::outbound::{Extent, FRAME_LIMIT, Outbound, Piece};
 use crate::http::response::Response;
 use crate::http::stream::ending::count_broken_off;
 use crate::http::stream::session::COMMENT;
-use crate::http::syntax::chunk::write_piece;
+use crate::http::syntax::chunk::write_size;
 use crate::http::{Http, rules};
 use crate::{DUPLEX_OUTPUT, Lane, Link, Ticket};
 
 /// So much of a body is put into the connection's output at a time.
 pub(super) const PIECE_SIZE: usize = 128 << 10;
+/// Or so much of one piece, if that is not copied.
+const LENT_SIZE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Progress {
@@ -106,14 +109,16 @@ impl Sending {
             _ if reply.is_request_unread => DUPLEX_OUTPUT,
             _ => PIECE_SIZE,
         };
+        let is_lent = room == PIECE_SIZE && self.body.may_lend() && !link.is_tls();
         for _ in 0..FRAME_LIMIT {
             // Its client may send the next request now, however long the body takes to end.
             if self.body.has_given_its_length() {
                 return Progress::Done;
             }
-            match self.body.next(room, &self.waker, &mut reply.tally) {
+            let limit = if is_lent && room > 0 { LENT_SIZE } else { room };
+            match self.body.next(limit, &self.waker, &mut reply.tally) {
                 Piece::Data(piece) => {
-                    room -= piece.len();
+                    room = room.saturating_sub(piece.len());
                     self.write(&piece, link);
                 }
                 Piece::Pending => return self.wait(link),
@@ -132,8 +137,19 @@ impl Sending {
         self.wait(link)
     }
 
-    fn write(&mut self, piece: &[u8], link: &mut Link<'_, Http>) {
-        write_piece(link.output(), piece, self.is_chunked());
+    fn write(&mut self, piece: &Bytes, link: &mut Link<'_, Http>) {
+        let is_chunk = self.is_chunked() && !piece.is_empty();
+        if is_chunk {
+            write_size(link.output(), piece.len());
+        }
+        if self.body.may_lend() {
+            link.lend(piece)
+        } else {
+            link.send(piece)
+        }
+        if is_chunk {
+            link.send("\r\n");
+        }
         if let (Probe::Comment { is_between_lines }, Some(last)) = (&mut self.probe, piece.last()) {
             *is_between_lines = *last == b'\n';
         }

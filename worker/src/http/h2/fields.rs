@@ -1,5 +1,7 @@
 //! Between header fields and the heads of requests and responses (RFC 9113, section 8).
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::{
     CONNECTION, CONTENT_LENGTH, DATE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE,
@@ -9,10 +11,13 @@ use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 
 use super::hpack;
+use crate::Caller;
+use crate::cluster::shelf::ResumeRequest;
 use crate::http::refusal::Refusal;
 use crate::http::request::admission::RequestHead;
 use crate::http::request::date::Date;
 use crate::http::request::outbound::Extent;
+use crate::http::request::resume;
 use crate::http::response::Response;
 use crate::http::syntax::head;
 use crate::http::syntax::head::content_length;
@@ -30,6 +35,28 @@ pub(super) struct Request {
     pub verdict: Result<bool, Refusal>,
 }
 
+impl Request {
+    /// Removes `tine-resume`, which the application is not to see, and returns what that has asked for.
+    pub fn take_resume(&mut self, caller: &Caller) -> Option<Arc<ResumeRequest>> {
+        let (target, mut token) = resume::split_target(&self.target)?;
+        self.target = target.into();
+        let mut uri = self.head.uri.clone().into_parts();
+        uri.path_and_query = PathAndQuery::from_maybe_shared(self.target.clone()).ok();
+        self.head.uri = Uri::from_parts(uri).unwrap_or_default();
+        let headers = &mut self.head.headers;
+        let id = headers.get(resume::EVENT_ID).cloned();
+        if let Some((own, found)) = id.as_ref().and_then(|id| resume::split_event_id(id.as_bytes()))
+        {
+            token = Some(found);
+            match HeaderValue::from_bytes(own) {
+                Ok(own) if !own.is_empty() => headers.insert(resume::EVENT_ID, own),
+                _ => headers.remove(resume::EVENT_ID),
+            };
+        }
+        Some(resume::request(self, caller, token))
+    }
+}
+
 impl RequestHead for Request {
     fn method(&self) -> &Method {
         &self.head.method
@@ -41,6 +68,11 @@ impl RequestHead for Request {
 
     fn target(&self) -> &str {
         str::from_utf8(&self.target).unwrap_or_default()
+    }
+
+    fn host(&self) -> Option<&[u8]> {
+        let authority = self.head.uri.authority().map(|authority| authority.as_str().as_bytes());
+        authority.or_else(|| self.values("host").next())
     }
 
     fn version(&self) -> &'static str {

@@ -17,6 +17,7 @@ pub(crate) trait RequestHead {
     fn path(&self) -> &str;
     /// The path and the query.
     fn target(&self) -> &str;
+    fn host(&self) -> Option<&[u8]>;
     /// As the access log names it.
     fn version(&self) -> &'static str;
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]>;

@@ -7,6 +7,7 @@ pub mod date;
 mod forwarded;
 pub mod grpc;
 pub mod outbound;
+pub mod resume;
 pub mod service;
 pub mod tally;
 pub mod upload;

@@ -108,7 +108,7 @@ pub(crate) struct Outbound {
     pub endless: Option<Endless>,
     at_hand: Bytes,
     source: Source,
-    _account: Option<Account>,
+    account: Option<Account>,
 }
 
 impl Outbound {
@@ -124,15 +124,12 @@ impl Outbound {
             Content::Stream(chunks) => (extent, Bytes::new(), Source::Resting(chunks)),
             Content::Polled(frames) => (extent, Bytes::new(), Source::Polled(frames)),
         };
-        Self {
-            status: response.status,
-            sent: 0,
-            extent,
-            endless,
-            at_hand,
-            source,
-            _account: account,
-        }
+        Self { status: response.status, sent: 0, extent, endless, at_hand, source, account }
+    }
+
+    /// Whether its pieces may outlive it. They could keep memory that `max-buffered` counts only until then.
+    pub fn may_lend(&self) -> bool {
+        self.account.is_none()
     }
 
     /// When it has to be ended, if it is endless and its worker must go.

@@ -31,6 +31,11 @@ impl Line {
         or_root(str::from_utf8(&head[self.path_start..self.path_end]).ok())
     }
 
+    #[inline]
+    pub fn has_query(&self) -> bool {
+        self.path_end < self.target_end
+    }
+
     pub fn query<'a>(&self, head: &'a [u8]) -> &'a str {
         head.get(self.path_end + 1..self.target_end)
             .and_then(|query| str::from_utf8(query).ok())

@@ -19,6 +19,7 @@ use pin_project_lite::pin_project;
 use tine_shared::journal::Causes;
 use tine_shared::{Moment, note};
 use tonic::Status;
+#[cfg(feature = "grpc")]
 use tonic::transport::server::TcpConnectInfo;
 use tower_service::Service;
 
@@ -177,6 +178,7 @@ impl<A: Application> service::Service for Gateway<A> {
         link: &Link<'_, Http>,
     ) -> service::Responding {
         let (grpc, listener, mut route) = (Resemblance::of(&head), caller.listener, None);
+        #[cfg(feature = "grpc")]
         if grpc != Resemblance::None {
             head.extensions.insert(TcpConnectInfo { local_addr: None, remote_addr: caller.peer });
         }
@@ -246,6 +248,9 @@ fn add_caller(extensions: &mut Extensions, caller: Caller) {
     }
     if let Some(listener) = caller.listener {
         extensions.insert(listener);
+    }
+    if let Some(resume) = caller.resume {
+        extensions.insert(resume);
     }
 }
 

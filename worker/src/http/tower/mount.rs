@@ -100,6 +100,7 @@ fn open_at_home(
         peer,
         certificate: head.extensions.get().cloned(),
         listener: head.extensions.get().copied(),
+        resume: head.extensions.get().cloned(),
         ..Caller::default()
     };
     let Outcome { response, stream, .. } = app.open_mounted(mount, head, params, caller);

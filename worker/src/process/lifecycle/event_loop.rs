@@ -348,6 +348,7 @@ impl LifecycleThread {
     fn clean_up(&mut self, ending: Ending) -> ! {
         let until = Moment::now() + ending.deadline.cleanup;
         let Cut { requests: cut_requests, connections: cut_connections } = self.cut();
+        self.worker.0.cluster.shelf.report();
         let mut failures = std::mem::take(&mut self.failures);
         failures.extend(self.running_tasks.iter().map(|name| format!("{name} was cut")));
         if let jobs @ 1.. = self.jobs() {

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use ring::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use ring::hkdf::{self, KeyType, Prk};
+use aws_lc_rs::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::hkdf::{self, KeyType, Prk};
 use serde::{Deserialize, Serialize};
 use tine_shared::Secret;
 

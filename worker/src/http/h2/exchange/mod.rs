@@ -84,12 +84,13 @@ impl Exchange {
     ) -> Option<Self> {
         let is_whole =
             |request: &Request| !frame.has(END_STREAM) || request.length.unwrap_or(0) == 0;
-        let Some(request) = fields::read_request(&frame.payload).ok().filter(is_whole) else {
+        let Some(mut request) = fields::read_request(&frame.payload).ok().filter(is_whole) else {
             outlet.reset(frame.stream, Code::PROTOCOL_ERROR, link);
             return None;
         };
         let (app, mut caller, signal) =
             (link.context(), shared.caller.clone(), Signal::new(shared));
+        caller.resume = request.take_resume(&caller);
         let began_after_stop = app.worker.is_server_stopping();
         let arrival = Arrival { now: link.now(), weight: link.weigh_request(), began_after_stop };
         let (admission, tally) = app.admit(&request, arrival, &mut caller);

@@ -150,7 +150,7 @@ impl<S: Session> Client<'_, S> {
         match self.state.ending {
             _ if is_held => self.link.pause(),
             Ending::Open | Ending::Leaving { .. } | Ending::Closing { .. } => self.link.resume(),
-            Ending::Draining { .. } => {}
+            Ending::Saving { .. } | Ending::Draining { .. } => {}
         }
     }
 

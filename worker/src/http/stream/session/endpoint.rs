@@ -3,6 +3,7 @@
 use std::fmt;
 
 use http::Method;
+use tine_shared::settings::Settings;
 
 use super::live::{Live, SavedStream};
 use super::stream_state::{Clocks, Framing, StreamState};
@@ -13,7 +14,7 @@ use crate::http::response::Response;
 use crate::http::router::handler::{Action, Erased, Handler};
 use crate::http::router::request::Request;
 use crate::http::stream::Stream;
-use crate::{Error, Result, catch_handler, decode_whole};
+use crate::{Error, Result, State, catch_handler, decode_whole};
 
 /// What the function that opens a session may return: a [`Session`], or a `Result` of one.
 ///
@@ -100,6 +101,19 @@ impl<S: Session> Endpoint<S> {
     pub fn subprotocols(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { subprotocols: names.into_iter().map(Into::into).collect(), ..self }
     }
+
+    /// Rebuilds a session that another worker has saved.
+    pub(super) fn decode(
+        &self,
+        state: &State,
+        was_websocket: bool,
+        settings: &Settings,
+    ) -> Result<S> {
+        if self.is_websocket != was_websocket {
+            return Err("it has changed between WebSocket and SSE".into());
+        }
+        if settings.allow_state_loss { state.decode() } else { decode_whole(state) }
+    }
 }
 
 impl<S: Session<Context: SharedByLoops>> Handler for Endpoint<S> {}
@@ -168,15 +182,10 @@ impl<S: Session<Context: SharedByLoops>> Opener for Endpoint<S> {
         route: &'static str,
         saved: SavedStream,
     ) -> Result<Box<dyn Stream>> {
-        if self.is_websocket != matches!(saved.framing, Framing::WebSocket { .. }) {
-            return Err("it has changed between WebSocket and SSE".into());
-        }
-        let session = match request.worker().settings().allow_state_loss {
-            true => saved.session.decode()?,
-            false => decode_whole(&saved.session)?,
-        };
+        let was_websocket = matches!(saved.framing, Framing::WebSocket { .. });
+        let session = self.decode(&saved.session, was_websocket, request.worker().settings())?;
         let state = StreamState::new(request, route, saved.framing, saved.clocks);
-        let state = StreamState { place: saved.place, ..state };
+        let state = StreamState { place: saved.place, resumable: saved.resumable, ..state };
         Ok(Box::new(Live::<S> { session, endpoint: self, state }))
     }
 }

@@ -9,6 +9,7 @@ use tine_shared::scoreboard::ConnectionKind;
 
 use super::mounting::Placement;
 use super::place::Place;
+use super::resuming::Resumable;
 use super::sse::COMMENT;
 use super::stream_state::{Clocks, Ending, Framing, StreamState};
 use super::websocket::Incoming;
@@ -17,7 +18,7 @@ use crate::http::Http;
 use crate::http::connection::Saved;
 use crate::http::stream::Stream;
 use crate::process::SessionOrigin;
-use crate::{Link, Phase, Save, State, catch_handler};
+use crate::{Link, Phase, Result, Save, State, catch_handler};
 
 /// What crosses a reload. This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(crate) struct SavedStream {
     pub(super) listener: Option<String>,
     #[serde(default, skip_serializing_if = "Place::is_unused")]
     pub(super) place: Place,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) resumable: Option<Box<Resumable>>,
 }
 
 pub(super) struct Live<S: Session> {
@@ -67,10 +70,36 @@ impl<S: Session> Live<S> {
             self.state.close_now(Closed::new(Closed::INTERNAL_ERROR, "internal error"), link);
         }
         self.tell_place(link);
-        if let (Ending::Draining { code }, 0) = (&self.state.ending, self.state.jobs) {
-            self.state.close(Closed::departure(*code), link);
+        match (&self.state.ending, self.state.jobs) {
+            (Ending::Draining { code }, 0) => self.state.close(Closed::departure(*code), link),
+            (Ending::Saving { .. }, 0) if !self.is_busy() => self.shelve(link),
+            _ => {}
         }
         self.state.arm(link);
+    }
+
+    /// Makes the first callback on a new connection.
+    pub fn start(&mut self, first: fn(&mut S, &mut Client<'_, S>), link: &mut Link<'_, Http>) {
+        self.call(link, first);
+        if let Some(mounted) = &mut self.state.request.mounted {
+            mounted.extensions = Extensions::new();
+        }
+        if link.phase() >= Phase::Drain || (link.phase() == Phase::Retire && link.is_ending()) {
+            self.drain(link);
+        }
+    }
+
+    pub fn begin_drain(&mut self, code: u16, link: &mut Link<'_, Http>) {
+        self.state.ending = Ending::Draining { code };
+        self.state.place.refresh();
+        self.call(link, S::drain);
+    }
+
+    /// The session's state, unless it cannot move.
+    pub fn encode(&self) -> Result<Option<State>> {
+        catch_handler(|| {
+            self.session.is_movable().then(|| State::encode(&self.session)).transpose()
+        })?
     }
 
     /// The same for a message, a broadcast or the timer.
@@ -101,6 +130,9 @@ impl<S: Session> Live<S> {
             (Incoming::Message(_), Ending::Closing { closed, .. })
                 if **closed != Closed::departure(closed.code) => {}
             (Incoming::Message(message), _) => {
+                if let Some(own) = &mut self.state.resumable {
+                    own.taken += 1;
+                }
                 self.on_event(link, |session, client| session.message(message, client))
             }
             (Incoming::Ping(_), Ending::Closing { .. }) | (Incoming::Pong, _) => {}
@@ -122,12 +154,8 @@ impl<S: Session> Stream for Live<S> {
     fn begin(&mut self, link: &mut Link<'_, Http>) {
         link.set_peer(self.state.request.peer());
         self.state.clocks.quiet_since = link.now();
-        self.call(link, S::open);
-        if let Some(mounted) = &mut self.state.request.mounted {
-            mounted.extensions = Extensions::new();
-        }
-        if link.phase() >= Phase::Drain || (link.phase() == Phase::Retire && link.is_ending()) {
-            self.drain(link);
+        if !self.claim(link) {
+            self.start(S::open, link);
         }
     }
 
@@ -168,7 +196,9 @@ impl<S: Session> Stream for Live<S> {
 
     #[inline]
     fn woken(&mut self, link: &mut Link<'_, Http>) {
-        if let Some(polling) = &self.endpoint.polling {
+        if !self.state.is_running() {
+            self.poll_shelf(link);
+        } else if let Some(polling) = &self.endpoint.polling {
             self.call(link, polling.poll);
         }
     }
@@ -177,15 +207,22 @@ impl<S: Session> Stream for Live<S> {
         let now = link.now();
         match self.state.ending {
             Ending::Closing { until, .. } if until.is_some_and(|until| until <= now) => {
-                link.close_without_linger()
+                // A reset could destroy a token that the client has yet to read.
+                if self.state.is_elsewhere() { link.close() } else { link.close_without_linger() }
             }
-            Ending::Closing { .. } | Ending::Draining { .. } => {}
+            Ending::Saving { until: Some(until) } if until <= now => {
+                self.give_up_saving("the fleet's Redis has not answered in time", link)
+            }
+            Ending::Closing { .. } | Ending::Saving { .. } | Ending::Draining { .. } => {}
             Ending::Leaving { at, code } if at <= now => {
-                self.state.ending = Ending::Draining { code };
                 // Or a chatty session would always have work on the pool.
                 link.pause();
-                self.state.place.refresh();
-                self.call(link, S::drain);
+                if self.is_to_be_saved(code, link) {
+                    self.state.ending = Ending::Saving { until: None };
+                    self.call(link, |_, _| ());
+                } else {
+                    self.begin_drain(code, link);
+                }
             }
             Ending::Open | Ending::Leaving { .. } => {
                 self.state.ping_if_due(link);
@@ -213,7 +250,8 @@ impl<S: Session> Stream for Live<S> {
     }
 
     fn drain(&mut self, link: &mut Link<'_, Http>) {
-        if let Ending::Open = self.state.ending {
+        // One that has yet to start looks at the phase then.
+        if matches!(self.state.ending, Ending::Open) && self.state.is_running() {
             let code = Closed::code_for(link.phase());
             self.state.ending = Ending::Leaving { at: link.now() + link.next_close_delay(), code };
             self.state.arm(link);
@@ -222,10 +260,9 @@ impl<S: Session> Stream for Live<S> {
 
     fn closed(&mut self, link: &mut Link<'_, Http>) {
         let closed = match &self.state.ending {
+            _ if self.state.is_elsewhere() => return,
             Ending::Closing { closed, .. } => Closed::clone(closed),
-            Ending::Open | Ending::Leaving { .. } | Ending::Draining { .. } => {
-                Closed::new(Closed::ABNORMAL, "")
-            }
+            _ => Closed::new(Closed::ABNORMAL, ""),
         };
         self.state.ending = Ending::Closing { closed: Box::new(closed.clone()), until: None };
         self.call(link, |session, client| session.close(closed, client));
@@ -236,14 +273,10 @@ impl<S: Session> Stream for Live<S> {
         else {
             return Save::later();
         };
-        if self.is_busy() {
+        if self.is_busy() || !self.state.is_running() {
             return Save::later();
         }
-        let session = match catch_handler(|| {
-            self.session.is_movable().then(|| State::encode(&self.session)).transpose()
-        })
-        .flatten()
-        {
+        let session = match self.encode() {
             Ok(Some(session)) => session,
             Ok(None) => return Save::never(),
             Err(error) => {
@@ -261,6 +294,7 @@ impl<S: Session> Stream for Live<S> {
             placement: request.mounted.as_ref().map(|mounted| mounted.placement.clone()),
             listener: request.listener().map(str::to_owned),
             place: self.state.place,
+            resumable: self.state.resumable.as_deref().map(Resumable::copy),
         };
         Save::now(&Saved::Stream(Box::new(saved))).route(*route).farewell(farewell)
     }

@@ -9,6 +9,7 @@ mod live;
 mod message;
 mod mounting;
 mod place;
+mod resuming;
 mod sse;
 mod stream_state;
 #[cfg(test)]
@@ -71,7 +72,8 @@ pub trait Session: Serialize + DeserializeOwned + 'static {
         client.close(1013, &format!("missed {count} messages"));
     }
 
-    /// The session has arrived in this worker. The client has noticed nothing.
+    /// The session has arrived in this worker: with its connection, or with a client that has come back from a
+    /// host that has stopped.
     fn resumed(&mut self, client: &mut Client<'_, Self>) {}
 
     /// tine is about to close the stream, because the server stops (code 1001) or because the

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
 
 use super::place::Place;
+use super::resuming::Resumable;
 use super::sse::COMMENT;
 use super::websocket::{CLOSE_PATIENCE, Decoder};
 use super::{Closed, Event, Message, websocket};
@@ -63,6 +64,10 @@ pub(super) enum Ending {
         at: Moment,
         code: u16,
     },
+    /// It gets no more events, and is saved for another host once its work is back. Redis has until then.
+    Saving {
+        until: Option<Moment>,
+    },
     /// The session has had its `drain`. It is closed as soon as its work is back.
     Draining {
         code: u16,
@@ -82,6 +87,8 @@ pub(super) struct StreamState {
     pub clocks: Clocks,
     pub place: Place,
     pub ending: Ending,
+    /// Set if its client has asked to resume.
+    pub resumable: Option<Box<Resumable>>,
     /// The session's work that is on the pool.
     pub jobs: u32,
     pub origin: SessionOrigin,
@@ -98,6 +105,7 @@ impl StreamState {
     ) -> Self {
         request.head.shrink();
         Self {
+            resumable: request.caller.resume.take().map(|asked| Resumable::new(&asked, &request)),
             request,
             route,
             framing,
@@ -139,6 +147,9 @@ impl StreamState {
                 self.clocks.quiet_since = link.now();
                 self.place.on_event(event.id.as_deref(), || link.broadcast_place());
                 self.framing.write_events(link.output(), event.to_string().as_bytes());
+                if let Some((own, id)) = self.resumable.as_mut().zip(event.id) {
+                    own.last_id = id;
+                }
             }
         }
     }
@@ -151,8 +162,16 @@ impl StreamState {
             && let Some(id) = link.broadcast_place()
         {
             self.place = Place::Known;
-            self.framing.write_events(link.output(), format!("id: {id}\n\n").as_bytes());
+            self.write_id(&id.to_string(), link);
+            if let Some(own) = &mut self.resumable {
+                own.last_id = id.to_string();
+            }
         }
+    }
+
+    /// Gives an event stream's client an id without an event.
+    pub fn write_id(&self, id: &str, link: &mut Link<'_, Http>) {
+        self.framing.write_events(link.output(), format!("id: {id}\n\n").as_bytes());
     }
 
     /// Begins the closing handshake, or ends an event stream.
@@ -192,7 +211,7 @@ impl StreamState {
             Ending::Open => [self.clocks.timer, self.ping_at(link), None],
             Ending::Leaving { at, .. } => [self.clocks.timer, self.ping_at(link), Some(at)],
             Ending::Draining { .. } => [None; 3],
-            Ending::Closing { until, .. } => [until, None, None],
+            Ending::Saving { until } | Ending::Closing { until, .. } => [until, None, None],
         };
         link.set_timer(due.into_iter().flatten().min());
     }
