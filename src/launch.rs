@@ -133,7 +133,14 @@ impl<'a> Loader<'a> {
     }
 
     fn load(&self, files: &mut Files) -> Result<Loaded, SettingsError> {
-        let mut loaded = self.with_sources(|sources| sources.load(files))?;
+        let loaded = self.with_sources(|sources| sources.load(files));
+        let mut loaded = loaded.map_err(|error| match error {
+            // Mending the rest would be in vain.
+            SettingsError::Invalid { place, .. } if place == "--fleet" && !HAS_REDIS => {
+                SettingsError::Invalid { place, cause: NO_REDIS.to_owned() }
+            }
+            other => other,
+        })?;
         loaded.warnings.extend(load_tls(&loaded.settings, files)?);
         if let Some(fleet) = Fleet::of(&loaded.settings) {
             check_fleet(&fleet)
@@ -143,9 +150,12 @@ impl<'a> Loader<'a> {
     }
 }
 
+const HAS_REDIS: bool = cfg!(feature = "redis");
+const NO_REDIS: &str = "this binary has no Redis client (build it with tine's feature `redis`)";
+
 #[cfg(not(feature = "redis"))]
 fn check_fleet(_: &Fleet) -> Result<(), String> {
-    Err("this binary has no Redis client (build it with tine's feature `redis`)".to_owned())
+    Err(NO_REDIS.to_owned())
 }
 
 #[cfg(not(feature = "tls"))]

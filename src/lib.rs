@@ -94,7 +94,7 @@ mod manual {
         releasing: "../docs/releasing.md",
         writing: "../docs/writing.md",
         shutdown: "../docs/shutdown.md",
-        fork_safety: "../docs/fork-safety.md",
+        start_up: "../docs/start-up.md",
         fleet: "../docs/fleet.md",
     }
 }

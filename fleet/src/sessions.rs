@@ -15,6 +15,9 @@ static TAKE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(include_str!("prelude.lua"), include_str!("sessions.lua")))
 });
 
+/// A session, if it was there, and how much of its window was left.
+type Taken = (Option<Vec<u8>>, Duration);
+
 /// One worker's way to the saved sessions.
 pub struct RedisSessions {
     pool: Pool,
@@ -37,8 +40,8 @@ impl RedisSessions {
         self.pool.call(Effect::Repeatable, Moment::now() + PATIENCE, |redis| commands.exec(redis))
     }
 
-    /// Removes the session of each name. Returns it if it was there, and how much of its window was left.
-    pub fn take(&self, names: &[&str]) -> Result<Vec<(Option<Vec<u8>>, Duration)>, Failure> {
+    /// Removes the session of each name.
+    pub fn take(&self, names: &[&str]) -> Result<Vec<Taken>, Failure> {
         let call =
             TAKE.key(names.iter().map(|name| self.prefix.clone() + name).collect::<Vec<_>>());
         let taken: Vec<(Option<Vec<u8>>, u64)> =

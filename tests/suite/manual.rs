@@ -72,12 +72,10 @@ fn each_page_with_rust_on_it_is_compiled() {
         include_str!("../../examples/axum_demo/tests/quiz.rs"),
     ]
     .concat();
-    let example = include_str!("../../examples/database/app/main.rs");
     for page in fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap()) {
         let text = String::from_utf8_lossy(&fs::read(page.path()).unwrap()).into_owned();
         for block in text.split("```rust").skip(1).map(|rest| rest.split("```").next().unwrap()) {
-            let is_compiled = doctests.contains(&format!("docs/{}\"", page.file_name().display()))
-                || example.contains(block);
+            let is_compiled = doctests.contains(&format!("docs/{}\"", page.file_name().display()));
             assert!(is_compiled && !block.starts_with(",ignore"), "{page:?}: {block}");
         }
     }

@@ -40,7 +40,7 @@ pub use store::{Store, StoreError, StorePage, advance_store_clock, as_event_loop
 
 pub use self::http::app::App;
 pub use self::http::body::Body;
-#[cfg(all(fuzzing, feature = "tower"))]
+#[cfg(feature = "fuzzing")]
 pub use self::http::h2::front::check::check as check_http_2;
 pub use self::http::refusal::Refusal;
 pub use self::http::response::{IntoResponse, Json, Response};

@@ -94,5 +94,6 @@ fn each_block_of_the_tutorial_is_in_the_example() {
     let blocks: Vec<_> =
         page.split("```rust\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let (_, code) = include_str!("../quiz/main.rs").split_once("\n\n").unwrap();
+    let (code, _further_test) = code.rsplit_once("\n#[test]").unwrap();
     assert_eq!(blocks.join("\n"), code);
 }

@@ -1,4 +1,4 @@
-//! axum with SeaORM, as in docs/databases.md. Run it in its folder, with `DATABASE_URL=postgres://… cargo run`.
+//! axum with SeaORM. Run it in its folder, with `DATABASE_URL=postgres://… cargo run`.
 
 use axum::Router;
 use axum::extract::State;

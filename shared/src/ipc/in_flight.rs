@@ -256,7 +256,7 @@ mod tests {
         let words = [&slot.since, &slot.method, &slot.route, &slot.activity, &table.owners[0]];
         assert_eq!(
             words.map(|word| word.load(Relaxed)),
-            [7, u64::from_le_bytes(*b"PROPPATC"), 8, 14, 6]
+            [7, u64::from_le_bytes(*b"PROPPATC"), 8, 10, 6]
         );
         assert_eq!([4, 5].map(|wanted| table.list(|row| row == wanted).len()), [0, 1]);
         table.vacate(5);

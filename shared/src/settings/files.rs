@@ -26,8 +26,11 @@ const READ_ONCE: &str = "once ";
 /// time, whatever is on disk by then.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Files {
+    /// Flat, so that a binary with another protocol reads far enough to say that.
+    #[serde(flatten)]
     texts: BTreeMap<String, String>,
     /// A link that a deploy has yet to point at this release's folder, and that folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redirect: Option<(PathBuf, PathBuf)>,
     #[serde(skip)]
     is_in_template: bool,

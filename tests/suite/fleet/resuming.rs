@@ -223,6 +223,9 @@ fn a_fresh_event_stream_sees_the_applications_own_last_id() {
     redis.ask::<()>(&format!("DEL {}", redis.ask::<Vec<String>>("KEYS *resume*")[0]));
     let fresh: Vec<_> = listen(&second, &id).take(2).collect();
     assert_eq!(fresh, ["id: 1", r#"data: opened "" Some("1")"#]);
+    let in_firefox: Vec<_> =
+        listen(&second, &format!("{id}\r\nUser-Agent: Gecko Firefox/140.0")).take(3).collect();
+    assert_eq!(in_firefox, ["id: 1", "event: tine-id", "data:"]);
 }
 
 #[test]

@@ -180,6 +180,9 @@ fn await_published(worker: Worker) {
     }
 }
 
+/// A session, if it was there, and how much of its window was left.
+type Taken = (Option<Vec<u8>>, Duration);
+
 enum Backend {
     #[cfg(feature = "redis")]
     Redis(tine_fleet::RedisSessions),
@@ -210,7 +213,7 @@ impl Backend {
         }
     }
 
-    fn take(&mut self, names: &[&str]) -> Result<Vec<(Option<Vec<u8>>, Duration)>, String> {
+    fn take(&mut self, names: &[&str]) -> Result<Vec<Taken>, String> {
         match self {
             #[cfg(feature = "redis")]
             Self::Redis(redis) => redis.take(names).map_err(describe),

@@ -1,6 +1,6 @@
 //! TLS: rustls does each handshake, and a record layer that can move carries the connection.
 //!
-//! This file has what a generation loads once, and its workers inherit.
+//! This file has what a generation loads once, and its workers inherit. `keys.md` says where a connection's keys can be.
 
 mod certificates;
 mod chain;
@@ -20,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use certificates::Certificates;
 pub(crate) use clients::verify as verify_client;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub use records::check::check as check_records;
 use rustls::ServerConfig;
 use rustls::server::NoServerSessionStorage;

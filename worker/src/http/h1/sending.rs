@@ -21,8 +21,8 @@ use crate::{DUPLEX_OUTPUT, Lane, Link, Ticket};
 
 /// So much of a body is put into the connection's output at a time.
 pub(super) const PIECE_SIZE: usize = 128 << 10;
-/// Or so much of one piece, if that is not copied.
-const LENT_SIZE: usize = 1 << 20;
+/// Or so much, where its large pieces are not copied.
+const LENT_SIZE: usize = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Progress {
@@ -107,18 +107,17 @@ impl Sending {
         let mut room = match link.unsent() {
             1.. if self.body.sent > 0 => 0,
             _ if reply.is_request_unread => DUPLEX_OUTPUT,
+            _ if self.body.may_lend() && !link.is_tls() => LENT_SIZE,
             _ => PIECE_SIZE,
         };
-        let is_lent = room == PIECE_SIZE && self.body.may_lend() && !link.is_tls();
         for _ in 0..FRAME_LIMIT {
             // Its client may send the next request now, however long the body takes to end.
             if self.body.has_given_its_length() {
                 return Progress::Done;
             }
-            let limit = if is_lent && room > 0 { LENT_SIZE } else { room };
-            match self.body.next(limit, &self.waker, &mut reply.tally) {
+            match self.body.next(room, &self.waker, &mut reply.tally) {
                 Piece::Data(piece) => {
-                    room = room.saturating_sub(piece.len());
+                    room -= piece.len();
                     self.write(&piece, link);
                 }
                 Piece::Pending => return self.wait(link),

@@ -8,6 +8,14 @@
 //!
 //! The front is all that moves. An instance is the connection's requests in one worker, which cannot.
 //! This file is the shell between them.
+//!
+//! | problem | what the front does |
+//! |---|---|
+//! | A new instance has not seen the client's HPACK table | It passes each request's fields on decoded |
+//! | Two instances would both fill the client's table | It allows them none |
+//! | SETTINGS must be acknowledged once, and an old worker may be frozen | It answers settings and pings itself, and waits for no instance |
+//! | Instances share the client's window | It lends each only the room that there is, and holds what does not fit |
+//! | A move must not refill what a flooding client has used up | It has one allowance for frames that ask for nothing, which moves |
 
 mod attachments;
 mod exchange;

@@ -2,7 +2,7 @@
 //!
 //! It has no `Clone`: two copies that both encrypted for the wire would use a nonce twice.
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod check;
 mod control;
 mod keys;

@@ -4,7 +4,7 @@
 //! needs to know of another, and none is waited for.
 
 mod allowance;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod check;
 mod from_client;
 mod from_sources;

@@ -171,7 +171,11 @@ impl StreamState {
 
     /// Gives an event stream's client an id without an event.
     pub fn write_id(&self, id: &str, link: &mut Link<'_, Http>) {
-        self.framing.write_events(link.output(), format!("id: {id}\n\n").as_bytes());
+        // Firefox forgets an id that has no data with it. So it gets an event, of a type that no page listens to.
+        let is_firefox =
+            self.request.header("user-agent").is_some_and(|own| own.contains("Firefox/"));
+        let filler = if is_firefox { "event: tine-id\ndata:\n" } else { "" };
+        self.framing.write_events(link.output(), format!("id: {id}\n{filler}\n").as_bytes());
     }
 
     /// Begins the closing handshake, or ends an event stream.
