@@ -221,3 +221,22 @@ fn clients_in_the_backlog_of_a_listener_that_is_removed_still_have_their_header_
     server.reload();
     assert_eq!(waiting.reply().unwrap().json()["client"], "192.0.2.1");
 }
+
+#[test]
+fn a_new_worker_serves_a_listener_that_its_reload_removes_as_the_old_one_did() {
+    let site = fixture("");
+    site.write(
+        "tine.toml",
+        "bind = ['127.0.0.1:0', 'edge=unix:edge.sock']\nproxy-protocol = 'edge'",
+    );
+    let flags = "--config tine.toml --workers 1 --trusted-proxies unix";
+    let server = site.spawn(site.app(flags).env_remove("TINE_BIND")).ready();
+    site.write("tine.toml", "bind = '127.0.0.1:0'");
+    assert_eq!(server.ctl("reload --canary").code, 0);
+    wait_until("the canary to answer there", || {
+        let mut client = Connection::open_unix(&site.path("edge.sock")).unwrap();
+        let answer = client.send(HEADER).get("/whoami").json();
+        assert_eq!([&answer["client"], &answer["listener"]], ["192.0.2.1", "edge"]);
+        answer["generation"] == 2
+    });
+}

@@ -19,7 +19,7 @@ pub use parked::close_parked;
 use parked::{Flow, Parked};
 pub use saved::SavedSockets;
 use socket2::Socket;
-use tine_shared::message::{Binding, LISTENER_LIMIT, ListenerInfo};
+use tine_shared::message::{Binding, LISTENER_LIMIT, ListenerInfo, ProxyHeader};
 use tine_shared::settings::{Address, SystemdSockets};
 use tine_shared::{Moment, note, packet};
 
@@ -113,12 +113,19 @@ impl Sockets {
 
     /// The sockets that a new worker of a generation with these `bindings` inherits.
     pub fn for_worker(&self, bindings: &[Binding]) -> (Vec<ListenerInfo>, Vec<BorrowedFd<'_>>) {
-        let listeners = self.listeners.iter().zip(self.names(bindings));
-        listeners
-            .map(|(listener, name)| {
-                (ListenerInfo { name, ..listener.info.clone() }, listener.socket.as_fd())
-            })
-            .unzip()
+        let describe = |(Listener { binding, info, .. }, name): (&Listener, Option<String>)| {
+            if info.inherited || bindings.iter().any(|wanted| wanted.matches(binding)) {
+                return ListenerInfo { name, ..info.clone() };
+            }
+            // Until the reload is confirmed and closes it, its clients are served as before.
+            let proxy_header =
+                if binding.has_proxy_header { ProxyHeader::Expected } else { ProxyHeader::Absent };
+            ListenerInfo { proxy_header, ..info.clone() }
+        };
+        (
+            self.listeners.iter().zip(self.names(bindings)).map(describe).collect(),
+            self.listeners.iter().map(|listener| listener.socket.as_fd()).collect(),
+        )
     }
 
     /// The sending and the receiving side of the hand-off queue.
@@ -258,8 +265,13 @@ impl Sockets {
             .find(is_free)
             .ok_or_else(|| BindError::TooMany(binding.address.clone()))?;
         let inherited = matches!(binding.address, Address::Systemd(_));
-        let info =
-            ListenerInfo { id, is_plain: binding.is_plain, inherited, name: binding.name.clone() };
+        let info = ListenerInfo {
+            id,
+            is_plain: binding.is_plain,
+            inherited,
+            name: binding.name.clone(),
+            proxy_header: ProxyHeader::AsSet,
+        };
         let listener = Listener { binding, info, socket, file, replaced_in: None };
         let name = listener.info.name.as_ref().map(|name| format!(" ({name})"));
         note!(Info, "listening on {}{}", listener.location(), name.unwrap_or_default());

@@ -11,7 +11,8 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use tine_master::Request;
 use tine_shared::message::{
-    Command, Deadline, FromTemplate, ListenerInfo, Report, Restart, Spawn, Summary, ToTemplate,
+    Command, Deadline, FromTemplate, ListenerInfo, ProxyHeader, Report, Restart, Spawn, Summary,
+    ToTemplate,
 };
 use tine_shared::settings::{Address, Settings};
 use tine_shared::{Moment, lines};
@@ -24,8 +25,13 @@ fn messages(text: &str, number: u64) -> [Vec<u8>; 8] {
     settings.user = Some(cause());
     settings.probation = cleanup;
     let (plan, files) = (Box::new((&settings).into()), Default::default());
-    let listener =
-        ListenerInfo { id: number as u8, is_plain: true, inherited: false, name: Some(cause()) };
+    let listener = ListenerInfo {
+        id: number as u8,
+        is_plain: true,
+        inherited: false,
+        name: Some(cause()),
+        proxy_header: ProxyHeader::AsSet,
+    };
     let summary = Summary { cut_requests: number, failures: vec![cause()], ..Summary::default() };
     [
         lines::encode(&Report::Adopted { pid: number as i32 }),

@@ -187,6 +187,19 @@ pub struct ListenerInfo {
     pub inherited: bool,
     /// Its name in the worker's generation.
     pub name: Option<String>,
+    /// Whether its clients begin with one.
+    pub proxy_header: ProxyHeader,
+}
+
+/// Whether a listener's clients begin with a PROXY header.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProxyHeader {
+    /// As the worker's settings say. They say nothing of a listener that its generation removes.
+    AsSet,
+    /// They do.
+    Expected,
+    /// They do not.
+    Absent,
 }
 
 /// From a template to the master.

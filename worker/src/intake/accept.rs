@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use socket2::Socket;
+use tine_shared::message::ProxyHeader;
 use tine_shared::queue::Moving;
 use tine_shared::{Moment, note, port};
 
@@ -41,7 +42,11 @@ impl Intake {
             let _ = socket.set_tcp_nodelay(true);
         }
         self.worker.0.row.accepted.add(1);
-        let has_proxy_header = self.worker.settings().expects_proxy_header(info.name.as_deref());
+        let has_proxy_header = match info.proxy_header {
+            ProxyHeader::AsSet => self.worker.settings().expects_proxy_header(info.name.as_deref()),
+            ProxyHeader::Expected => true,
+            ProxyHeader::Absent => false,
+        };
         let listener = info.name.as_deref().and_then(Listener::named);
         self.admit(
             socket,
