@@ -132,9 +132,12 @@ impl Intake {
         Ok(intake)
     }
 
-    fn mark_ready(&self) {
+    fn mark_ready(&mut self) {
         if self.common.ready.answer(self.worker) {
             self.worker.0.lifecycle.mark_ready(self.worker);
+            // The report makes an old worker retire. By then the siblings must know to leave its connections to this one.
+            self.advertise(Moment::now());
+            self.worker.report(&Report::Ready);
         }
     }
 
@@ -187,6 +190,8 @@ impl Intake {
             if let Some(event) = self.events.pop_front() {
                 return Some(event);
             }
+            // Only now has the engine restored and counted the last batch, which the master's summary waits for.
+            self.worker.0.row.arriving.set(0);
             let streak = self.streak.filter(|&streak| streak < STREAK_LIMIT).unwrap_or_else(|| {
                 if self.sources.poll() {
                     self.forget_taken();

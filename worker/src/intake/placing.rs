@@ -68,7 +68,6 @@ impl Intake {
             self.place(batch, room, is_hopeless);
             Ok(())
         });
-        self.worker.0.row.arriving.set(0);
         reserve.refill(&self.supply.queue_receiver);
         placed
     }

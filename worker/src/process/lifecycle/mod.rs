@@ -18,7 +18,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{Resource, getrlimit};
 use tine_shared::journal::Causes;
-use tine_shared::message::{Report, Transfer};
+use tine_shared::message::Transfer;
 use tine_shared::scoreboard::Stage;
 use tine_shared::{Moment, sys};
 pub(crate) use token::Latch;
@@ -190,7 +190,6 @@ impl Lifecycle {
             worker.0.rows.iter().for_each(|row| row.set_stage(Stage::Serving));
         }
         worker.loops().for_each(|each| each.0.orders.ring());
-        worker.report(&Report::Ready);
     }
 }
 
