@@ -29,7 +29,7 @@ DEBIAN = [
     ("h2load", "nghttp2-client", {"http2", "grpc", "work", "bodies"}),
     ("valgrind", "valgrind", {"work"}),
     ("strace", "strace", {"work"}),
-    ("redis-server", "redis-server", {"fleet", "store", "resume"}),
+    ("redis-server", "redis-server", {"fleet", "store", "resume", "defaults"}),
     ("openssl", "openssl", TLS_SECTIONS),
     ("nginx", "nginx-light", {"nginx"}),
     ("haproxy", "haproxy", {"haproxy", "haproxy-idle-close"}),

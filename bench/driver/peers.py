@@ -36,9 +36,10 @@ class Axum(RustPeer):
 
 class PlainCompared(Server):
     label = "`axum::serve`"
+    runtime = "plain"
 
     def install(self):
-        return [self.options.examples / "compared", "plain", self.address]
+        return [self.options.examples / "compared", self.runtime, self.address]
 
 
 class Tungstenite(RustPeer):

@@ -37,6 +37,8 @@ class Server:
     is_proxy = False
     # What runs the command, if anything does.
     wrapper = ""
+    # What its environment has, beside PATH and HOME.
+    variables = {}
     reload_signal = signal.SIGHUP
     # What the log says once the broken release has been tried.
     complaint = "broken"
@@ -81,7 +83,7 @@ class Server:
         self.cleanup.close()
 
     def environment(self):
-        return {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
+        return {"PATH": os.environ["PATH"], "HOME": str(self.folder), **self.variables}
 
     def kill(self):
         for pid in self.pids():

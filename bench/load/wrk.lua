@@ -5,8 +5,8 @@ function init(arguments)
   request = function() return batch end
 end
 
-function done(summary)
+function done(summary, latency)
   local e = summary.errors
-  print(string.format('{"requests": %d, "seconds": %f, "errors": %d}', summary.requests,
-    summary.duration / 1e6, e.connect + e.read + e.write + e.status + e.timeout))
+  print(string.format('{"requests": %d, "seconds": %f, "p99": %f, "errors": %d}', summary.requests,
+    summary.duration / 1e6, latency:percentile(99) / 1e6, e.connect + e.read + e.write + e.status + e.timeout))
 end

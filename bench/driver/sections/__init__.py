@@ -1,6 +1,6 @@
 """The sections, by name. Each takes the options, and returns a Result if it has a server to run."""
 
-from . import bodies, cpu, fleet, footprint, growth, reload, replacement, survival, work
+from . import bodies, cpu, defaults, fleet, footprint, growth, reload, replacement, survival, work
 
 SECTIONS = {
     "reload": reload.compare,
@@ -11,6 +11,7 @@ SECTIONS = {
     "connect": cpu.connect,
     "handshake": bodies.handshake,
     "bodies": bodies.bodies,
+    "defaults": defaults.defaults,
     "pooled": cpu.pooled,
     "axum": cpu.axum,
     "axum-pipelined": cpu.axum_pipelined,

@@ -1,5 +1,6 @@
 """Broadcast within one server, and from one server to another through Redis."""
 
+import socket
 import subprocess
 from argparse import Namespace
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from contextlib import ExitStack
 from .. import machine
 from ..install import find
 from ..loads import Load
+from ..progress import wait_until
 from ..report import Result
 from ..rounds import interleave, spread
 from ..server import free_port
@@ -16,12 +18,18 @@ from ..tine import Chat
 PUBLISHERS = 16
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def start_redis(stack: ExitStack) -> tuple[str, ...]:
     """Return the flags with which a server joins it."""
     port = free_port()
     command = [find("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     redis = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
     stack.callback(redis.kill)
+    wait_until("Redis to start", lambda: is_listening(port))
     return "--fleet", f"redis://127.0.0.1:{port}", "--fleet-name", "bench"
 
 
