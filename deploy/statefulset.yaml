@@ -63,7 +63,8 @@ spec:
           image: app:1
           command: [in-place, release]
           resources:
-            requests: { cpu: 10m, memory: 16Mi }
+            # On a busy node it gets no more than this, and it has to copy and hash each release.
+            requests: { cpu: 100m, memory: 16Mi }
           securityContext: *hardened
           volumeMounts: *shared
       volumes:
