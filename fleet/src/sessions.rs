@@ -7,16 +7,13 @@ use std::time::Duration;
 use redis::Script;
 use tine_shared::Moment;
 use tine_shared::message::Fleet;
-use tine_shared::store::{Failure, PATIENCE};
+use tine_shared::store::{Failure, PATIENCE, TakenSession};
 
 use crate::pool::{Effect, Pool};
 
 static TAKE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(include_str!("prelude.lua"), include_str!("sessions.lua")))
 });
-
-/// A session, if it was there, and how much of its window was left.
-type Taken = (Option<Vec<u8>>, Duration);
 
 /// One worker's way to the saved sessions.
 pub struct RedisSessions {
@@ -41,7 +38,7 @@ impl RedisSessions {
     }
 
     /// Removes the session of each name.
-    pub fn take(&self, names: &[&str]) -> Result<Vec<Taken>, Failure> {
+    pub fn take(&self, names: &[&str]) -> Result<Vec<TakenSession>, Failure> {
         let call =
             TAKE.key(names.iter().map(|name| self.prefix.clone() + name).collect::<Vec<_>>());
         let taken: Vec<(Option<Vec<u8>>, u64)> =

@@ -53,7 +53,9 @@ fn sessions_on_every_loop_hear_a_broadcast_and_move() {
     }
     wait_until("the moves", || hand_offs(&server, "moved") >= 80.0);
     server.master.signal(tine_tests::Signal::SIGTERM);
-    sockets.into_iter().for_each(|mut socket| assert_eq!(socket.close_code(), 1001));
+    for mut socket in sockets {
+        assert_eq!(socket.close_code(), 1001);
+    }
     assert_eq!(server.exit_code(), 0);
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tine_shared::message::Summary;
 use tine_shared::{Moment, count, note};
 
-use super::Shell;
+use super::{Ending, Shell};
 use crate::supervisor::Notice;
 
 /// Redis has so long even if the drain has used up its time.
@@ -39,8 +39,8 @@ impl Shell {
         }
     }
 
-    /// Returns whether the stop was clean, once it is over.
-    pub(super) fn try_to_leave(&mut self, now: Moment) -> Option<bool> {
+    /// Says how the stop has ended, once it has.
+    pub(super) fn try_to_leave(&mut self, now: Moment) -> Option<Ending> {
         self.leaving.summary.as_ref()?;
         let unsent = self.broadcaster.unsent(self.poll.registry());
         let is_over = unsent == 0 || self.leaving.until <= Some(now);
@@ -51,7 +51,7 @@ impl Shell {
         }
         let is_clean = summary.is_clean();
         self.announce(&Notice::Stopped(summary));
-        Some(is_clean)
+        Some(Ending::Stopped { is_clean })
     }
 
     /// When [`try_to_leave`](Self::try_to_leave) gives up on Redis.

@@ -120,9 +120,9 @@ impl Shell {
         let mut ready = Events::with_capacity(256);
         loop {
             self.dispatch(Event::Tick);
-            if let Some(is_clean) = self.try_to_leave(Moment::now()) {
+            if let Some(ending) = self.try_to_leave(Moment::now()) {
                 self.control.deliver_outcomes(None);
-                return Ok(Ending::Stopped { is_clean });
+                return Ok(ending);
             }
             self.answer_scale_requests();
             let now = Moment::now();

@@ -15,6 +15,9 @@ pub const SWEEP_LIMIT: usize = 1000;
 /// How long a call waits for the writer's lock, or for each step with Redis.
 pub const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A saved session, if it was there, and how much of its window was left.
+pub type TakenSession = (Option<Vec<u8>>, Duration);
+
 /// A change of one entry.
 #[derive(Debug)]
 pub struct Write {

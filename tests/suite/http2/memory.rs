@@ -31,7 +31,9 @@ fn a_thousand_unread_responses_harm_no_bystander() {
     for ask in [Peer::ask, Peer::call] {
         let server = capped_at_1_gib("");
         let (mut hoarder, worker) = (Peer::open(&server), server.workers()[0]);
-        streams(1000).into_iter().for_each(|stream| ask(&mut hoarder, stream, "/medium"));
+        for stream in streams(1000) {
+            ask(&mut hoarder, stream, "/medium");
+        }
         hoarder.ping();
         assert_eq!(server.get("/medium").body.len(), 3 << 20);
         assert_eq!(Peer::open(&server).worker(1), worker);
@@ -47,7 +49,9 @@ fn bodies_whose_echoes_are_unread_stay_within_max_buffered() {
     ] {
         let server = capped_at_1_gib("--max-buffered 32MiB");
         let (mut hoarder, worker) = (Peer::open(&server), server.workers()[0]);
-        streams(200).into_iter().for_each(|stream| begin(&mut hoarder, stream, path));
+        for stream in streams(200) {
+            begin(&mut hoarder, stream, path);
+        }
         assert!(hoarder.upload(&streams(200), &message(3 << 20), HELD_BACK) < 20);
         assert_eq!(server.connect().post("/echo", &[0; 3 << 20]).unwrap().status, 200);
         assert!(worker.peak_memory() < 150 << 20, "{}", worker.peak_memory());

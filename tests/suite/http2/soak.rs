@@ -44,7 +44,9 @@ fn multiplexer(over_http1: Connection, client: &mut Client) -> io::Result<()> {
 
 #[test]
 fn with_everything_on_nothing_is_lost_and_memory_and_descriptors_stay_flat() {
-    LOOPS.into_iter().for_each(soak);
+    for loops in LOOPS {
+        soak(loops);
+    }
 }
 
 fn soak(shape: &str) {

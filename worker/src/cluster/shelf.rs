@@ -10,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
+use tine_shared::store::TakenSession;
 use tine_shared::{Moment, count, note};
 
 use super::Publisher;
@@ -180,9 +181,6 @@ fn await_published(worker: Worker) {
     }
 }
 
-/// A session, if it was there, and how much of its window was left.
-type Taken = (Option<Vec<u8>>, Duration);
-
 enum Backend {
     #[cfg(feature = "redis")]
     Redis(tine_fleet::RedisSessions),
@@ -213,7 +211,7 @@ impl Backend {
         }
     }
 
-    fn take(&mut self, names: &[&str]) -> Result<Vec<Taken>, String> {
+    fn take(&mut self, names: &[&str]) -> Result<Vec<TakenSession>, String> {
         match self {
             #[cfg(feature = "redis")]
             Self::Redis(redis) => redis.take(names).map_err(describe),

@@ -324,11 +324,12 @@ impl<P: Protocol> Link<'_, P> {
         self.engine.streams_closed = self.engine.streams_closed.wrapping_add(1);
         let own_loop = self.worker().index() * self.worker().loops().len() + self.worker().0.number;
         let number = f64::from(self.engine.streams_closed) + 1000.0 * own_loop as f64;
-        let settings = self.settings();
-        settings
-            .close_spread
-            .min(settings.drain_timeout / 10 * 9)
-            .mul_f64((number * GOLDEN_RATIO).fract())
+        self.close_spread().mul_f64((number * GOLDEN_RATIO).fract())
+    }
+
+    /// `close-spread`, as far as it leaves the last stream time to close.
+    pub(crate) fn close_spread(&self) -> Duration {
+        self.settings().close_spread.min(self.settings().drain_timeout / 10 * 9)
     }
 
     /// Runs `work` on the pool, where it may block, and then `done` on the event loop. `done`

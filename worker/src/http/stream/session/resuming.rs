@@ -197,9 +197,8 @@ impl<S: Session> Live<S> {
         match self.send_to_shelf(link) {
             Ok(Some(step)) => {
                 // Enough of the drain is left to close it in the usual way.
-                let settings = link.settings();
-                let spread = settings.close_spread.min(settings.drain_timeout / 10 * 9);
-                let own = link.now() + PATIENCE.min((settings.drain_timeout - spread) / 2);
+                let rest = link.settings().drain_timeout - link.close_spread();
+                let own = link.now() + PATIENCE.min(rest / 2);
                 let until = link.streams_end_at().map_or(own, |end| end.min(own));
                 self.state.ending = Ending::Saving { until: Some(until) };
                 self.state.set_step(step);
