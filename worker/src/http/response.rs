@@ -95,6 +95,13 @@ impl Response {
     /// Replaces a response that could not be made, or cannot be sent, with a 500.
     #[inline]
     pub(crate) fn vet(&mut self, route: &str) {
+        if self.rare.is_some() || self.status.is_informational() {
+            self.vet_unusual(route);
+        }
+    }
+
+    #[cold]
+    fn vet_unusual(&mut self, route: &str) {
         let failure = self.rare.as_ref().and_then(|rare| rare.failure.as_deref());
         let interim =
             self.status.is_informational().then_some("a 1xx status cannot end an exchange");

@@ -122,7 +122,7 @@ impl Reply {
 
     /// Writes the response's head. `pipelined` is the connection's field. `reads_on` says that what is
     /// unread of the request will yet be read.
-    #[inline]
+    #[inline(always)]
     pub fn write_head(
         &self,
         response: &Response,

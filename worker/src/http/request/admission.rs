@@ -44,7 +44,7 @@ pub(crate) enum Admission {
 
 impl App {
     /// Makes the request's real client the `caller`'s peer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &self,
         head: &impl RequestHead,
@@ -63,6 +63,7 @@ impl App {
         let response = if is_health_path(path, settings)
             && matches!(*head.method(), Method::GET | Method::HEAD | Method::OPTIONS)
         {
+            std::hint::cold_path();
             tally.route = Some(worker.route_meter(path));
             tally.mark_as_health_check(worker);
             if !worker.is_server_stopping() {
@@ -95,7 +96,7 @@ pub(crate) fn health_answer(worker: Worker, path: &str, own: u64) -> Response {
 
 #[inline]
 fn is_health_path(path: &str, settings: &Settings) -> bool {
-    [&settings.health_path, &settings.live_path].iter().any(|own| own.as_deref() == Some(path))
+    settings.health_path.as_deref() == Some(path) || settings.live_path.as_deref() == Some(path)
 }
 
 /// A browser's `EventSource` gives up for good at any status but 200, and tries again after a

@@ -214,7 +214,7 @@ impl Router {
     }
 
     /// The error is the 404 or the 405.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, method: &Method, path: &str) -> Result<Found<'_>, Box<Response>> {
         let Ok(matched) = self.paths.at(path) else {
             let not_found = || Box::new(rules::not_found().into_response());
