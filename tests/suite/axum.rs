@@ -176,3 +176,12 @@ fn a_retiring_worker_sleeps_once_its_sessions_have_moved() {
 fn the_applications_tls_clients_find_a_default_provider() {
     assert_eq!(fixture("").start("").get("/tls-provider").text(), "true");
 }
+
+/// Its handler is ready at the second poll, before the loop has been woken for that.
+#[test]
+fn a_request_that_is_pipelined_behind_one_that_has_only_just_finished_is_answered() {
+    let server = fixture("").start("--workers 2 --loops 1");
+    let mut client = server.connect();
+    client.send("GET /yield HTTP/1.1\r\nHost: test\r\n\r\n".repeat(3));
+    assert_eq!([(); 3].map(|()| client.reply().unwrap().status), [200; 3]);
+}

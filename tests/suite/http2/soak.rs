@@ -1,4 +1,4 @@
-//! The chaos test with everything on at once: axum, TLS, HTTP/2, overload, canaries and upgrades.
+//! The chaos test with everything on at once: axum, several loops, the store, TLS, HTTP/2, overload and restarts.
 //!
 //! `CHAOS_SECONDS=600` makes it a soak.
 
@@ -13,7 +13,7 @@ use crate::chaos::havoc::{self, GRACEFUL, Havoc};
 use crate::chaos::traffic::{Client, Traffic};
 use crate::chaos::{LOOPS, assert_all_moved, pressure, seeded, sizes, variable};
 
-const FLAGS: &str = "--max-requests 200 --threads 3 --max-connections 34 --max-body 700KiB \
+const FLAGS: &str = "--max-requests 200 --threads 3 --max-connections 35 --max-body 700KiB \
     --max-buffered 1MiB --request-timeout 1m --access-log --log-format json";
 /// For the connections that come and go.
 const SPARE_DESCRIPTORS: usize = 40;
@@ -42,6 +42,17 @@ fn multiplexer(over_http1: Connection, client: &mut Client) -> io::Result<()> {
     Ok(())
 }
 
+/// Each request adds one to a number in the store.
+fn storer(mut connection: Connection, client: &mut Client) -> io::Result<()> {
+    let mut count = 0;
+    while client.rest(20) {
+        count += 1;
+        assert_eq!(connection.post("/store", b"")?.text(), count.to_string());
+        client.succeed();
+    }
+    Ok(())
+}
+
 #[test]
 fn with_everything_on_nothing_is_lost_and_memory_and_descriptors_stay_flat() {
     for loops in LOOPS {
@@ -57,7 +68,7 @@ fn soak(shape: &str) {
         Some(crate::tls::offering(&server, &rustls::version::TLS13, &["h2"]));
     let traffic = Traffic::start(
         server.target,
-        &[&pressure::ALL[..], &[("multiplexer", 3, multiplexer)]].concat(),
+        &[&pressure::ALL[..], &[("multiplexer", 3, multiplexer), ("storer", 1, storer)]].concat(),
         &mut random,
     );
     let stages = (seconds / 60).max(2);

@@ -65,8 +65,14 @@ impl Http1 {
 
     #[inline]
     pub fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
-        let Mode::Waiting(waiting) = &mut self.mode else {
-            return self.step(link, |exchange, link| exchange.receive(input, link));
+        let waiting = match &mut self.mode {
+            Mode::Waiting(waiting) => waiting,
+            // This is what follows its request. A step could end the exchange, and the 0 that is returned would
+            // then say that all this is too little for the next.
+            Mode::Exchange(exchange) if exchange.has_all_input() => {
+                return exchange.receive(input, link);
+            }
+            _ => return self.step(link, |exchange, link| exchange.receive(input, link)),
         };
         // RFC 9112, section 2.2: empty lines before a request are ignored.
         if let blank @ 1.. = input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count() {

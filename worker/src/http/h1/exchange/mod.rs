@@ -285,6 +285,10 @@ impl Exchange {
         }
     }
 
+    pub fn has_all_input(&self) -> bool {
+        matches!(self.inbound, Inbound::Over)
+    }
+
     pub fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
         let taken = self.inbound.receive(input, link);
         let consumed = match taken {
