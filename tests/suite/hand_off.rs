@@ -201,11 +201,13 @@ fn fill_the_queue() -> (Server, Vec<WebSocket>, Vec<Process>) {
     let mut sockets = counting_sockets(&server, 6000);
     server.master.signal(SIGTTOU);
     server.await_log("the hand-off queue is full");
-    assert_eq!(
-        sockets.pop().unwrap().send("").counted().1,
-        workers[1].0,
-        "the last is served where it is"
-    );
+    // Spreading may have changed the order in which they leave.
+    let held = workers[1].client_ports();
+    let is_held = |socket: &WebSocket| {
+        held.contains(&socket.0.get_ref().local_addr().unwrap().as_socket().unwrap().port())
+    };
+    let mut left_behind = sockets.remove(sockets.iter().rposition(is_held).unwrap());
+    assert_eq!(left_behind.send("").counted().1, workers[1].0, "it is served where it is");
     (server, sockets, workers)
 }
 
