@@ -15,6 +15,10 @@ TARGETS = {
         "one axum binary under both servers",
         "`GET /` at most 0.90 ×, other HTTP/1.1 1.0 ×, and HTTP/2 1.10 × `axum::serve`",
     ),
+    "defaults": (
+        "the same, each with its defaults",
+        "a ready handler at most 1.0 ×, one that waits 1.1 ×, and p99 beside a slow one 1.0 ×",
+    ),
     "pooled": ("`GET /pooled`", "at most 1.5 × `GET /`"),
     "axum": ("`axum_demo`", "at most 0.90 × `axum::serve`"),
     "axum-pipelined": ("the same, 16 pipelined", "at most 0.35 × `axum::serve`"),
