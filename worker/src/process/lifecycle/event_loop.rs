@@ -244,8 +244,9 @@ impl LifecycleThread {
     fn enter(&mut self, phase: Phase) {
         if phase > self.phase {
             self.phase = phase;
-            self.worker.order_all(Order::Enter(phase));
+            // First, since what follows the end of the loops asks the runtime for the phase.
             self.shared.runtime.get().inspect(|runtime| runtime.enter(phase));
+            self.worker.order_all(Order::Enter(phase));
             let stage = match phase {
                 Phase::Serving | Phase::LameDuck => return,
                 Phase::Retire => Stage::Retiring,
