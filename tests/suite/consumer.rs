@@ -11,14 +11,12 @@ const MANIFEST: &str = "
 name = 'consumer'
 edition = '2024'
 
-[features]
-axum = ['dep:axum', 'tine/tower']
-
 [profile.dev]
 debug = false
 
 [dependencies]
-axum = { version = '0.8', default-features = false, optional = true }
+axum = { version = '0.8', default-features = false }
+tine.features = ['tower']
 ";
 
 #[test]
@@ -35,13 +33,13 @@ fn a_crate_elsewhere_builds_hello_and_an_axum_app_from_a_git_url() {
 
     let mut samples = include_str!("../../docs/axum.md").split("```rust,no_run");
     let axum_app = samples.find(|sample| sample.contains("#[tine::main]")).unwrap();
-    for (source, features, answer) in [
-        (include_str!("../../examples/hello.rs"), "", "Hello, World!"),
-        (axum_app.split("```").next().unwrap(), "axum", "Hello"),
+    for (source, answer) in [
+        (include_str!("../../examples/hello.rs"), "Hello, World!"),
+        (axum_app.split("```").next().unwrap(), "Hello"),
     ] {
         fs::write(outside.path().join("src/main.rs"), source).unwrap();
         let build = Command::new(env!("CARGO"))
-            .args(["build", "--quiet", "--features", features, "--target-dir"])
+            .args(["build", "--quiet", "--target-dir"])
             .arg(target)
             .current_dir(&outside)
             .status();
