@@ -63,6 +63,7 @@ impl Parked {
             }
         }
         self.flow = Flow::None;
+        tine_shared::sys::trim_heap();
     }
 
     fn next_message(&mut self) -> Option<(Secret, Vec<OwnedFd>)> {

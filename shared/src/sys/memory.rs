@@ -63,3 +63,10 @@ pub fn wipe(bytes: &mut Vec<u8>) {
     // SAFETY: a `Vec` owns `capacity` bytes behind its pointer, and zero is a valid `u8`.
     unsafe { nix::libc::explicit_bzero(bytes.as_mut_ptr().cast(), bytes.capacity()) }
 }
+
+/// Gives the heap's free pages back to the kernel. After large buffers, glibc would keep them.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and touches only memory that is free.
+    let _ = unsafe { nix::libc::malloc_trim(0) };
+}
