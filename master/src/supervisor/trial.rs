@@ -52,7 +52,7 @@ impl Supervisor {
         let misfit = misfit.map(|misfit| {
             format!(
                 "a live state does not fit the new code: {misfit} (make the type compatible, or set \
-                 allow-state-loss to close such connections)"
+                 allow-state-loss, and such connections are closed and such entries stay unreadable)"
             )
         });
         if self.is_refilling() {
