@@ -42,6 +42,8 @@ pub(in crate::engine) struct Departures {
     /// Connections that have yet to be asked whether they can move.
     waiting: VecDeque<usize>,
     batch: Vec<(usize, Record)>,
+    /// Whether the worker was parking before any of the batch was saved. That can begin at any moment.
+    is_for_parking: bool,
     retry_at: Option<Moment>,
     /// Those that have found the queue full, and have been counted for it.
     delayed: HashSet<ConnectionId>,
@@ -51,6 +53,7 @@ impl<P: Protocol> Reactor<P> {
     /// Unless it `asks_all`, a connection is asked only when it is next served.
     pub(in crate::engine) fn begin_departures(&mut self, asks_all: bool) {
         self.engine.is_moving = true;
+        self.departures.is_for_parking = self.engine.worker.is_parking();
         self.engine.receivers_features = self.engine.worker.scoreboard().common_features();
         for slot in if asks_all { self.slots() } else { Vec::new() } {
             self.await_departure(slot);
@@ -113,6 +116,7 @@ impl<P: Protocol> Reactor<P> {
         if self.has_given_enough(self.departures.waiting.is_empty()) {
             self.end_giving(intake);
         }
+        self.departures.is_for_parking = self.engine.worker.is_parking();
         self.show_departures();
     }
 
@@ -189,11 +193,11 @@ impl<P: Protocol> Reactor<P> {
         let batch: io::Result<Vec<_>> = slots.iter().zip(records).map(pack).collect();
         let sockets: Vec<_> =
             slots.iter().map(|&slot| self.entries[slot].stream.socket.as_fd()).collect();
-        intake.send(batch.or(Err(HandOffError::Full))?, &sockets)
+        intake.send(batch.or(Err(HandOffError::Full))?, &sockets, self.departures.is_for_parking)
     }
 
     fn stay(&mut self, slots: Vec<usize>, error: HandOffError) {
-        if error == HandOffError::Closed && self.engine.worker.is_parking() {
+        if error == HandOffError::Closed && self.departures.is_for_parking {
             self.engine.is_parking_full = true;
             for slot in slots {
                 self.look_again(slot);

@@ -285,7 +285,9 @@ impl Intake {
         }
         let current = board.header.generation.get();
         let is_current = current == self.worker.generation();
+        // What is on the queue when parking begins may be the front that an instance of HTTP/2 here needs to finish.
         let reads_queue = self.phase == Phase::Drain
+            || (self.phase == Phase::Retire && self.worker.is_parking())
             || ((is_current || self.is_receiver()) && self.phase < Phase::Retire);
         let queue = u64::from(reads_queue && !self.has_queue_ended) << QUEUE_SOURCE;
         let has_room = self.connections() < self.capacity.limit

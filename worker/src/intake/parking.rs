@@ -51,7 +51,7 @@ impl Intake {
         match own.as_ref().map(|queue| queue::put_back(queue, &batch, sockets)) {
             Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
             Some(outcome) => return outcome,
-            // It reads the hand-off queue no more, and may have no other descriptor.
+            // It may have no other descriptor.
             None => lock(&self.common.reserve).release(),
         }
         *own = None;

@@ -40,16 +40,19 @@ impl Intake {
             records.len() == sockets.len() && records.len() <= BATCH,
             "one record per socket, up to a batch"
         );
-        self.send(records.iter().cloned().map(Moving::from).collect(), sockets)
+        let batch = records.iter().cloned().map(Moving::from).collect();
+        self.send(batch, sockets, self.worker.is_parking())
     }
 
     /// Like [`hand_off`](Self::hand_off), for connections that may have TLS or attachments.
+    /// They are parked only if they were saved `for_parking`.
     pub(crate) fn send(
         &self,
         batch: Vec<Moving>,
         sockets: &[BorrowedFd<'_>],
+        for_parking: bool,
     ) -> Result<(), HandOffError> {
-        if self.worker.is_parking() {
+        if for_parking {
             return self.park(batch, sockets);
         }
         queue::send(&self.supply.queue_sender, &batch, sockets).map_err(classify)
