@@ -11,9 +11,9 @@ mod threads;
 
 pub use descriptors::{are_last_unused, copy_open_sockets};
 pub use lmdb::open_lmdb;
-pub use memory::{Shareable, map_shared, shared_file, trim_heap, wipe};
 #[cfg(test)]
 pub use memory::private;
+pub use memory::{Shareable, map_shared, shared_file, trim_heap, wipe};
 pub use process::{
     Fork, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,
     overwrite_program_name, peek_exited, prepare_child, set_variables,
