@@ -64,11 +64,9 @@ def defaults(options: Namespace) -> Result | None:
 
     with ExitStack() as stack:
         _, url, *_ = start_redis(stack)
-        servers = {
-            "axum": PlainCompared(options, cores=machine.ALL_CORES),
-            "tine": Compared(options, cores=machine.ALL_CORES),
-        }
-        servers["axum"].runtime = "default"
+        plain = PlainCompared(options, cores=machine.ALL_CORES)
+        plain.runtime = "default"
+        servers = {"axum": plain, "tine": Compared(options, cores=machine.ALL_CORES)}
         for server in servers.values():
             server.variables = {"REDIS_URL": url}
             stack.enter_context(server)
