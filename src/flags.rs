@@ -64,9 +64,9 @@ pub(crate) enum Task {
 }
 
 impl Flags {
-    pub(crate) fn parse(program: &str) -> Result<Self, clap::Error> {
-        let command = Command::new(program.to_owned())
-            .bin_name(program)
+    pub(crate) fn parse() -> Result<Self, clap::Error> {
+        let command = Command::new(program())
+            .bin_name(program())
             .max_term_width(100)
             .args_override_self(true);
         let command = add_arguments(command, Owner::Tine)
@@ -74,6 +74,12 @@ impl Flags {
             .after_help(AFTER_HELP);
         Self::from_arg_matches(&command.try_get_matches()?)
     }
+}
+
+/// The name by which this process was run.
+pub(crate) fn program() -> String {
+    let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_name().map_or("tine".into(), |name| name.to_string_lossy().into_owned())
 }
 
 /// Whose parser tine's arguments go into.

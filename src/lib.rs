@@ -19,6 +19,7 @@
 
 mod flags;
 mod launch;
+mod loader;
 mod logger;
 mod server;
 pub mod test;

@@ -2,19 +2,17 @@
 
 use std::fmt;
 
-use tine_shared::settings::Handlers;
 #[cfg(feature = "tower")]
 use tine_worker::tower::{run_main, run_service};
 use tine_worker::{App, Engine, Release, install_recorder, serve, serve_http};
 
+use crate::loader::Loader;
 #[cfg(feature = "tower")]
 use crate::tower::{Application, AsyncWorker, MainOutput};
 use crate::{Exit, Flags, Handler, Protocol, Result, Router, Settings, StopToken, Worker};
 
 /// The longest version that is kept, in bytes.
 const VERSION_LIMIT: usize = 128;
-
-pub(crate) type Configure = Box<dyn Fn(&mut Settings)>;
 
 /// A server that is ready to [`run`](Self::run).
 ///
@@ -24,11 +22,8 @@ pub(crate) type Configure = Box<dyn Fn(&mut Settings)>;
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
     pub(crate) release: Release,
-    pub(crate) changes: Vec<Configure>,
-    /// `None` if tine is to parse the command line.
-    pub(crate) flags: Option<Flags>,
+    pub(crate) loader: Loader,
     pub(crate) logging: Logging,
-    pub(crate) handlers: Handlers,
 }
 
 /// When templates and workers get tine's logger, if they have no other by then.
@@ -149,14 +144,14 @@ impl Server {
     /// # ;
     /// ```
     pub fn configure(mut self, change: impl Fn(&mut Settings) + 'static) -> Self {
-        self.changes.push(Box::new(change));
+        self.loader.changes.push(Box::new(change));
         self
     }
 
     /// Takes tine's flags from the application's own clap parser. `Flags::default()` turns them
     /// off, and leaves the environment.
     pub fn flags(self, flags: Flags) -> Self {
-        Self { flags: Some(flags), ..self }
+        Self { loader: Loader { flags: Some(flags), ..self.loader }, ..self }
     }
 
     /// Installs no logger. For an application that installs its own only in `preload` or in each
@@ -169,11 +164,17 @@ impl Server {
     pub fn run(self) -> Exit {
         crate::launch::run(self)
     }
+
+    #[cfg(feature = "tower")]
+    fn for_tower(mut self) -> Self {
+        self.loader.handlers = tine_shared::settings::Handlers::Tower;
+        self
+    }
 }
 
 impl fmt::Debug for Server {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Server").field("flags", &self.flags).finish_non_exhaustive()
+        out.debug_struct("Server").field("flags", &self.loader.flags).finish_non_exhaustive()
     }
 }
 
@@ -207,7 +208,7 @@ impl<T: 'static> Preload<T> {
         A: Application,
     {
         let engine = |loaded, worker| run_service(worker, |worker| set_up(loaded, worker));
-        Server { handlers: Handlers::Tower, ..self.engine(engine) }
+        self.engine(engine).for_tower()
     }
 
     /// See [`Server::main`].
@@ -217,7 +218,7 @@ impl<T: 'static> Preload<T> {
         F: Future<Output: MainOutput>,
     {
         let engine = |loaded, worker| run_main(worker, |worker| body(loaded, worker));
-        Server { handlers: Handlers::Tower, logging: Logging::OnceServing, ..self.engine(engine) }
+        Server { logging: Logging::OnceServing, ..self.engine(engine).for_tower() }
     }
 
     /// See [`Server::engine`].
@@ -228,10 +229,8 @@ impl<T: 'static> Preload<T> {
         };
         Server {
             release: Release { version: None, before_release: None, preload: Box::new(prepare) },
-            changes: Vec::new(),
-            flags: None,
+            loader: Loader::default(),
             logging: Logging::AtOnce,
-            handlers: Handlers::Native,
         }
     }
 }

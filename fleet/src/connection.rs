@@ -1,12 +1,13 @@
 //! A connection to Redis that is made when it is needed, and made again after any failure.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, io};
 
 use redis::{Client, ConnectionAddr, RedisResult, TlsCertificates};
 use tine_shared::message::Fleet;
+use tine_shared::{Moment, lock};
 
 /// Says what is wrong with a fleet's address, without connecting.
 pub fn check(fleet: &Fleet) -> Result<(), String> {
@@ -25,11 +26,11 @@ impl Address {
     }
 
     pub fn get(&self) -> Fleet {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.0).clone()
     }
 
     pub fn set(&self, fleet: Fleet) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = fleet;
+        *lock(&self.0) = fleet;
     }
 
     pub fn key(&self, name: &str) -> String {
@@ -70,6 +71,19 @@ impl Connection {
             } else {
                 error.to_string()
             }
+        })
+    }
+
+    /// For commands that may be sent twice. Redis may have closed a connection that was idle, which is no outage.
+    /// But one that has timed out is not worth a second wait.
+    pub fn call_with_retry<T>(
+        &mut self,
+        commands: impl Fn(&mut redis::Connection) -> RedisResult<T>,
+    ) -> Result<T, String> {
+        let (was_open, until) = (self.is_open(), Moment::now() + self.timeout / 2);
+        self.call(&commands).or_else(|cause| match was_open && Moment::now() < until {
+            true => self.call(commands),
+            false => Err(cause),
         })
     }
 

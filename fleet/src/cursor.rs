@@ -1,10 +1,9 @@
 //! How far this host has copied the stream, and whether what comes next follows on from that.
 
-use serde::{Deserialize, Serialize};
 use tine_shared::subscriptions::MessageId;
 
 /// The last entry that was copied. The default is before any.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Cursor {
     pub id: MessageId,
     /// Its host and serial number, by which an entry that has taken its id is told from it.

@@ -3,7 +3,6 @@
 //! A holder trusts its lease only for part of its length, counted from before it asked. So it stops by its
 //! own clock before Redis can give the lease to another, whatever the network does.
 
-use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -118,11 +117,5 @@ impl Lease {
         }
         call.arg((action, self.host, self.length.as_millis() as u64)).arg(arguments);
         self.connection.call(|redis| call.invoke(redis))
-    }
-}
-
-impl fmt::Debug for Lease {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Lease").field("name", &self.name).finish_non_exhaustive()
     }
 }

@@ -6,6 +6,9 @@
 //!
 //! Hosts run different releases at once, so the keys, the scripts' effects and the entries are a stored format.
 
+// Redis' connections have no `Debug`, and no application sees these types.
+#![allow(missing_debug_implementations)]
+
 mod connection;
 mod cursor;
 mod lease;
@@ -18,6 +21,6 @@ mod stream;
 
 pub use connection::check;
 pub use lease::{Lease, Tick};
-pub use member::{Member, SavedMember};
+pub use member::Member;
 pub use sessions::RedisSessions;
 pub use store::RedisStore;

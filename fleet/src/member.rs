@@ -6,53 +6,26 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use nix::sys::eventfd::{EfdFlags, EventFd};
-use serde::{Deserialize, Serialize};
+use nix::sys::eventfd::EventFd;
 use tine_shared::broadcast::{self, Writer};
 use tine_shared::message::Fleet;
-use tine_shared::restart::Membership;
+use tine_shared::restart::{Membership, Message};
 use tine_shared::scoreboard::FleetCells;
-use tine_shared::{Moment, Throttle, note, record};
+use tine_shared::{Moment, Throttle, note, sys};
 
 use crate::connection::Address;
 use crate::cursor::{Break, Cursor};
-use crate::outbox::{Batch, Message, Outbox};
+use crate::outbox::{Batch, Outbox};
 use crate::stream::{Entry, News, Setup};
-
-/// What crosses an upgrade of the master.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SavedMember {
-    host: u64,
-    outbox: Outbox,
-    cursor: Cursor,
-    /// Set after a restart, until that has succeeded. If the old build came back, it would send the same again.
-    #[serde(skip)]
-    is_held: bool,
-}
-
-fn new_host() -> u64 {
-    RandomState::new().hash_one(Moment::now()) | 1
-}
-
-impl SavedMember {
-    /// Goes on after a restart. It needs the old identity only to send a batch again.
-    pub fn resume(carried: &Membership) -> Self {
-        let ((id, origin), is_held) = (carried.cursor.clone(), !carried.unsent.is_empty());
-        let host = if is_held { carried.host } else { new_host() };
-        Self { host, outbox: Outbox::resume(carried), cursor: Cursor { id, origin }, is_held }
-    }
-
-    /// Adds what [`Member::save_queue`] has given.
-    pub fn restore_queue(&mut self, queue: &[u8]) -> io::Result<()> {
-        self.outbox.messages = record::decode(queue)?;
-        Ok(())
-    }
-}
 
 /// Its methods never wait for Redis.
 #[derive(Debug)]
 pub struct Member {
-    state: SavedMember,
+    host: u64,
+    outbox: Outbox,
+    cursor: Cursor,
+    /// Set after a restart, until that has succeeded. If the old build came back, it would send the same again.
+    is_held: bool,
     address: Address,
     cells: &'static FleetCells,
     batches: Sender<Batch>,
@@ -66,26 +39,26 @@ pub struct Member {
 }
 
 impl Member {
-    /// Joins a fleet, or goes on where the master before has left off.
+    /// Goes on where the master before has left off. With the default `past` it joins as a new host.
     pub fn join(
         fleet: Fleet,
-        saved: Option<SavedMember>,
+        past: Membership,
+        is_held: bool,
         cells: &'static FleetCells,
     ) -> io::Result<Self> {
-        let fresh = || SavedMember {
-            host: new_host(),
-            is_held: false,
-            outbox: Outbox::default(),
-            cursor: Cursor::default(),
-        };
-        let (state, address) = (saved.unwrap_or_else(fresh), Address::new(fleet));
+        let Membership { host, unsent, sending, serial, cursor: (id, origin), .. } = past;
+        let host = if host == 0 { RandomState::new().hash_one(Moment::now()) | 1 } else { host };
+        let (cursor, address) = (Cursor { id, origin }, Address::new(fleet));
         let ((batches, to_append), (tell, news)) = (bounded(1), bounded(2));
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        Setup { address: address.clone(), host: state.host, news: tell, bell: Arc::clone(&bell) }
-            .spawn(to_append, state.cursor.clone())?;
-        cells.host.set(state.host);
+        let bell = Arc::new(sys::bell()?);
+        Setup { address: address.clone(), host, news: tell, bell: Arc::clone(&bell) }
+            .spawn(to_append, cursor.clone())?;
+        cells.host.set(host);
         let mut member = Self {
-            state,
+            host,
+            outbox: Outbox::resume(unsent, sending, serial),
+            cursor,
+            is_held,
             address,
             cells,
             batches,
@@ -100,33 +73,22 @@ impl Member {
         Ok(member)
     }
 
-    /// For the master that takes over: all but the messages that wait.
-    pub fn save(&self) -> SavedMember {
-        let SavedMember { outbox, cursor, .. } = &self.state;
-        SavedMember { outbox: outbox.without_messages(), cursor: cursor.clone(), ..self.state }
-    }
-
-    /// What a restart carries.
+    /// For the next master, at an upgrade or a restart.
     pub fn copy_out(&self) -> Membership {
-        let SavedMember { host, ref outbox, cursor: Cursor { id, ref origin }, .. } = self.state;
-        let ((unsent, sending, serial), fleet) = (outbox.copy_out(), self.address.get().identity());
-        Membership { fleet, host, unsent, sending, serial, cursor: (id, origin.clone()) }
+        let (unsent, sending, serial) = self.outbox.copy_out();
+        let (fleet, Cursor { id, origin }) = (self.address.get().identity(), self.cursor.clone());
+        Membership { fleet, host: self.host, unsent, sending, serial, cursor: (id, origin) }
     }
 
     /// The restart has succeeded.
     pub fn release(&mut self) {
-        self.state.is_held = false;
+        self.is_held = false;
         self.send();
-    }
-
-    /// Those messages, if there are any. As JSON they would keep the master busy for seconds.
-    pub fn save_queue(&self) -> io::Result<Option<Vec<u8>>> {
-        (self.queued() > 0).then(|| record::encode(&self.state.outbox.messages)).transpose()
     }
 
     /// How many messages Redis has yet to take.
     pub fn queued(&self) -> usize {
-        self.state.outbox.len()
+        self.outbox.len()
     }
 
     /// Why Redis does not take or give messages.
@@ -143,7 +105,7 @@ impl Member {
 
     /// Workers stop publishing at half of this. Only what was on its way by then comes on top.
     pub fn has_room(&self) -> bool {
-        self.state.outbox.bytes() < 2 * FleetCells::QUEUE_LIMIT
+        self.outbox.bytes() < 2 * FleetCells::QUEUE_LIMIT
     }
 
     /// Queues what a worker has published.
@@ -151,12 +113,8 @@ impl Member {
         if let Some((topic, payload, time)) = broadcast::decode(datagram)
             && let Ok(topic) = str::from_utf8(topic)
         {
-            self.state.outbox.push(Message {
-                topic: topic.to_owned(),
-                payload: payload.to_vec(),
-                time,
-            });
-            self.cells.queued.set(self.state.outbox.bytes());
+            self.outbox.push(Message { topic: topic.to_owned(), payload: payload.to_vec(), time });
+            self.cells.queued.set(self.outbox.bytes());
         }
     }
 
@@ -173,8 +131,8 @@ impl Member {
 
     fn send(&mut self) {
         if !self.is_sending
-            && !self.state.is_held
-            && let Some(batch) = self.state.outbox.batch()
+            && !self.is_held
+            && let Some(batch) = self.outbox.batch()
         {
             self.is_sending = self.batches.try_send(batch).is_ok();
         }
@@ -184,9 +142,9 @@ impl Member {
         match news {
             News::Appended(outcome) => {
                 if outcome.is_ok() {
-                    self.cells.note_sent(self.state.outbox.confirm());
+                    self.cells.note_sent(self.outbox.confirm());
                     self.is_sending = false;
-                    self.cells.queued.set(self.state.outbox.bytes());
+                    self.cells.queued.set(self.outbox.bytes());
                 }
                 self.outcomes[0] = Some(outcome);
             }
@@ -206,9 +164,7 @@ impl Member {
     }
 
     fn copy(&mut self, Entry { cursor, messages, .. }: Entry, log: &mut Writer) {
-        if let Some(Break { first, missing }) =
-            self.state.cursor.advance(cursor, messages.len() as u64)
-        {
+        if let Some(Break { first, missing }) = self.cursor.advance(cursor, messages.len() as u64) {
             // A server that could not reach Redis at first may have come too late even for its own time.
             let is_late = first.number > 1
                 && messages.first().is_some_and(|oldest| self.joined_at < oldest.time);

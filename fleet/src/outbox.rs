@@ -5,34 +5,22 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
-use tine_shared::restart::{self, Membership};
+use tine_shared::restart::Message;
 
 /// A batch ends once it has this many bytes.
 const BATCH_SIZE: u64 = 256 << 10;
 /// What a message counts for beside its topic and payload.
 const OVERHEAD: u64 = 128;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Message {
-    pub topic: String,
-    #[serde(with = "serde_bytes")]
-    pub payload: Vec<u8>,
-    /// When it was published, by its own host's clock.
-    pub time: Moment,
+fn size_of(message: &Message) -> u64 {
+    (message.topic.len() + message.payload.len()) as u64 + OVERHEAD
 }
 
-impl Message {
-    fn size(&self) -> u64 {
-        (self.topic.len() + self.payload.len()) as u64 + OVERHEAD
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Outbox {
     /// The first `sending` of them are the batch of this `serial`.
-    pub messages: VecDeque<Message>,
+    messages: VecDeque<Message>,
     sending: usize,
     serial: u64,
     bytes: u64,
@@ -43,27 +31,19 @@ pub(crate) type Batch = (u64, Vec<Message>);
 
 impl Outbox {
     pub fn push(&mut self, message: Message) {
-        self.bytes += message.size();
+        self.bytes += size_of(&message);
         self.messages.push_back(message);
     }
 
     /// The messages, how many of them are under way, and the serial number of that batch.
-    pub fn copy_out(&self) -> (Vec<restart::Message>, usize, u64) {
-        let copy = |Message { topic, payload, time }| restart::Message { topic, payload, time };
-        (self.messages.iter().cloned().map(copy).collect(), self.sending, self.serial)
+    pub fn copy_out(&self) -> (Vec<Message>, usize, u64) {
+        (self.messages.iter().cloned().collect(), self.sending, self.serial)
     }
 
-    pub fn resume(carried: &Membership) -> Self {
-        let (sending, serial) = (carried.sending.min(carried.unsent.len()), carried.serial);
-        let mut outbox = Self { sending, serial, ..Self::default() };
-        for restart::Message { topic, payload, time } in &carried.unsent {
-            outbox.push(Message { topic: topic.clone(), payload: payload.clone(), time: *time });
-        }
-        outbox
-    }
-
-    pub fn without_messages(&self) -> Self {
-        Self { messages: VecDeque::new(), ..*self }
+    /// The reverse.
+    pub fn resume(messages: Vec<Message>, sending: usize, serial: u64) -> Self {
+        let (sending, bytes) = (sending.min(messages.len()), messages.iter().map(size_of).sum());
+        Self { messages: messages.into(), sending, serial, bytes }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -79,8 +59,8 @@ impl Outbox {
         if self.sending == 0 && !self.messages.is_empty() {
             let mut size = 0;
             let has_room = |message: &&Message| {
-                size += message.size();
-                size - message.size() < BATCH_SIZE
+                size += size_of(message);
+                size - size_of(message) < BATCH_SIZE
             };
             self.sending = self.messages.iter().take_while(has_room).count();
             self.serial += 1;
@@ -93,7 +73,7 @@ impl Outbox {
     pub fn confirm(&mut self) -> Moment {
         let latest = self.messages.iter().take(self.sending).map(|message| message.time).max();
         let taken = self.messages.drain(..std::mem::take(&mut self.sending));
-        self.bytes -= taken.map(|message| message.size()).sum::<u64>();
+        self.bytes -= taken.map(|message| size_of(&message)).sum::<u64>();
         latest.unwrap_or_default()
     }
 }

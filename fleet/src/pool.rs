@@ -1,12 +1,12 @@
 //! Connections to Redis for any number of threads, whose calls fail at once while it is away.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use redis::RedisResult;
-use tine_shared::Moment;
 use tine_shared::message::Fleet;
 use tine_shared::store::{Failure, PATIENCE};
+use tine_shared::{Moment, lock};
 
 use crate::connection::{Address, Connection};
 
@@ -42,10 +42,6 @@ impl Pool {
         Self { address: Address::new(fleet), state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn call<T>(
         &self,
         effect: Effect,
@@ -60,10 +56,11 @@ impl Pool {
             outcome => outcome.map(Ok),
         };
         let answer = match effect {
-            Effect::Repeatable => with_retry(&mut connection, send).map_err(away)?,
+            Effect::Repeatable => connection.call_with_retry(send).map_err(away)?,
             Effect::Once => {
                 if Moment::now() - answered_at > FRESH {
-                    with_retry(&mut connection, |redis| redis::cmd("PING").exec(redis))
+                    connection
+                        .call_with_retry(|redis| redis::cmd("PING").exec(redis))
                         .map_err(away)?;
                 }
                 connection
@@ -78,7 +75,7 @@ impl Pool {
     }
 
     fn take(&self, deadline: Moment) -> Result<(Connection, Moment), Failure> {
-        let (mut state, now) = (self.state(), Moment::now());
+        let (mut state, now) = (lock(&self.state), Moment::now());
         match &mut state.outage {
             Some((cause, retry_at)) if now < *retry_at => {
                 return Err(Failure::Unavailable(cause.clone()));
@@ -96,7 +93,7 @@ impl Pool {
     }
 
     fn put_back(&self, connection: Connection) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.outage = None;
         if state.idle.len() < IDLE_LIMIT {
             state.idle.push((connection, Moment::now()));
@@ -105,20 +102,8 @@ impl Pool {
 
     fn note_outage(&self, cause: &str) -> String {
         let cause = format!("the fleet's Redis is away: {cause}");
-        *self.state() =
+        *lock(&self.state) =
             State { idle: Vec::new(), outage: Some((cause.clone(), Moment::now() + REST)) };
         cause
     }
-}
-
-/// A connection from the pool may have been closed long ago. But one that has timed out is not worth a second wait.
-fn with_retry<T>(
-    connection: &mut Connection,
-    commands: impl Fn(&mut redis::Connection) -> RedisResult<T>,
-) -> Result<T, String> {
-    let (was_open, until) = (connection.is_open(), Moment::now() + PATIENCE / 2);
-    connection.call(&commands).or_else(|cause| match was_open && Moment::now() < until {
-        true => connection.call(commands),
-        false => Err(cause),
-    })
 }

@@ -1,6 +1,5 @@
 //! The sessions that hosts have saved as they stopped. Each is a string that expires, at `resume:NAME`.
 
-use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -44,11 +43,5 @@ impl RedisSessions {
         let taken: Vec<(Option<Vec<u8>>, u64)> =
             self.pool.call(Effect::Once, Moment::now() + PATIENCE, |redis| call.invoke(redis))?;
         Ok(taken.into_iter().map(|(saved, left)| (saved, Duration::from_millis(left))).collect())
-    }
-}
-
-impl fmt::Debug for RedisSessions {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("RedisSessions").field("prefix", &self.prefix).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
 //! The store of a fleet. Each call is one run of `store.lua`.
 
-use std::fmt;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -116,11 +115,5 @@ impl Backend for RedisStore {
 
     fn reads_at_once(&self) -> bool {
         false
-    }
-}
-
-impl fmt::Debug for RedisStore {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("RedisStore").field("keys", &self.keys).finish_non_exhaustive()
     }
 }

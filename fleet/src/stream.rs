@@ -8,15 +8,15 @@ use std::{io, thread};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use nix::sys::eventfd::EventFd;
-use nix::sys::signal::SigSet;
 use redis::{Script, ScriptInvocation};
 use tine_shared::broadcast::MESSAGE_LIMIT;
+use tine_shared::restart::Message;
 use tine_shared::subscriptions::MessageId;
-use tine_shared::{Moment, record};
+use tine_shared::{Moment, record, spawn_without_signals};
 
 use crate::connection::{Address, Connection};
 use crate::cursor::Cursor;
-use crate::outbox::{Batch, Message};
+use crate::outbox::Batch;
 
 static SCRIPT: LazyLock<Script> =
     LazyLock::new(|| Script::new(concat!(include_str!("prelude.lua"), include_str!("stream.lua"))));
@@ -58,8 +58,8 @@ pub(crate) struct Setup {
 impl Setup {
     pub fn spawn(self, batches: Receiver<Batch>, cursor: Cursor) -> io::Result<()> {
         let appender = self.clone();
-        spawn("fleet writer", move || appender.append_all(&batches))?;
-        spawn("fleet reader", move || self.read_all(cursor))
+        spawn_without_signals("fleet writer", move || appender.append_all(&batches))?;
+        spawn_without_signals("fleet reader", move || self.read_all(cursor))
     }
 
     /// Returns `false` once the member is gone. After a failure it pauses.
@@ -128,24 +128,8 @@ impl Setup {
 
 /// Runs a script that writes. In a full Redis that first makes room, and then is run again.
 fn write(call: &ScriptInvocation<'_>, connection: &mut Connection) -> Result<(), String> {
-    loop {
-        // Redis may have closed a connection that was idle, which is no outage.
-        let is_fresh = !connection.is_open();
-        match connection.call(|redis| call.invoke(redis)) {
-            Ok(true) => return Ok(()),
-            Err(cause) if is_fresh => return Err(cause),
-            Ok(false) | Err(_) => {}
-        }
-    }
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    let body = || {
-        // An upgrade holds signals back on the main thread, so no other may take them.
-        let _ = SigSet::all().thread_block();
-        work();
-    };
-    thread::Builder::new().name(name.into()).spawn(body).map(drop)
+    while !connection.call_with_retry(|redis| call.invoke::<bool>(redis))? {}
+    Ok(())
 }
 
 struct Reader {

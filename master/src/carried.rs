@@ -11,14 +11,14 @@ use std::{env, io};
 use socket2::Socket;
 use tine_shared::message::Plan;
 use tine_shared::restart::{self, FAILURE_VARIABLE, Index, Manifest, Process, RESTART_VARIABLE};
-use tine_shared::settings::{Files, SystemdSockets};
+use tine_shared::settings::Files;
 use tine_shared::{Moment, count, journal, note, packet, sys};
 
 use crate::exec::exec;
-use crate::inherited::Fd;
+use crate::inherited::{Kept, take_named};
 use crate::release::Launch;
 use crate::sockets::close_parked;
-use crate::systemd::{self, ActivatedSocket, Notifier};
+use crate::systemd::{ActivatedSocket, Notifier};
 
 /// A start that fails under systemd lets go of connections that have been parked for longer.
 const PARKING_LIMIT: Duration = Duration::from_secs(60);
@@ -54,17 +54,17 @@ impl Carried {
 
     /// What the master that has executed this process has left for it, if one has.
     pub fn from_exec() -> io::Result<Option<Self>> {
-        let Ok(number) = env::var(RESTART_VARIABLE) else { return Ok(None) };
+        let Some(socket) = take_named(RESTART_VARIABLE)? else { return Ok(None) };
         let failure = env::var(FAILURE_VARIABLE).ok();
-        sys::set_variables([(RESTART_VARIABLE, None), (FAILURE_VARIABLE, None)])?;
-        let carried = Self::open(Fd(number.parse().map_err(io::Error::other)?).adopt()?)?;
+        sys::set_variables([(FAILURE_VARIABLE, None)])?;
+        let carried = Self::open(socket)?;
         Ok(carried.map(|carried| Self { failure, ..carried }))
     }
 
-    pub fn copy<T: From<OwnedFd>>(&self, Index(index): Index) -> io::Result<T> {
+    pub fn copy<T: From<OwnedFd>>(&self, Index(index): Index) -> io::Result<Kept<T>> {
         let descriptor = self.descriptors.get(index);
         let descriptor = descriptor.ok_or_else(|| io::Error::other("a descriptor is missing"))?;
-        descriptor.try_clone().map(T::from)
+        descriptor.try_clone().map(|copy| Kept(copy.into()))
     }
 
     pub fn process(&self) -> Option<&Process> {
@@ -121,13 +121,13 @@ impl Carried {
     ) -> io::Result<Infallible> {
         note!(Warn, "restart failed: going back to the binary and settings that ran before");
         journal::flush();
-        let (binary, socket): (File, _) = (self.copy(previous.binary)?, self.pack()?);
+        let (binary, socket): (Kept<File>, _) = (self.copy(previous.binary)?, self.pack()?);
         let directory = previous.directory.map(|index| self.copy::<File>(index)).transpose()?;
         let variables = [
             (RESTART_VARIABLE, socket.as_raw_fd().to_string()),
             (FAILURE_VARIABLE, cause[..cause.floor_char_boundary(CAUSE_LIMIT)].replace('\0', "")),
         ];
-        exec(&binary, directory.as_ref(), &variables, &[socket.as_fd()])
+        exec(&binary, directory.as_deref(), &variables, socket.as_fd())
     }
 
     pub fn close_connections(&self, why: &str) {
@@ -158,16 +158,16 @@ pub fn objection(process: &Process, plan: &Plan) -> Result<(), String> {
 pub fn try_restart(
     socket: &Socket,
     manifest: &File,
-    load: impl FnOnce(SystemdSockets, &mut Files) -> Result<Plan, String>,
-) -> Result<(), String> {
-    sys::require_one_thread(sys::Checkpoint::BeforeRun).map_err(|error| error.to_string())?;
+    load: impl FnOnce(&[String], &mut Files) -> crate::Result<Plan>,
+) -> crate::Result<()> {
+    sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
     let manifest = Manifest::read(manifest).map_err(|error| {
         format!("cannot read what would be parked: {error} (stop and start the server)")
     })?;
     let process = manifest.process.unwrap_or_default();
-    let sockets = systemd::named(process.activated.iter().map(|(name, _)| name.clone()));
-    let plan = load(sockets, &mut next_files(&process).in_template())?;
+    let sockets: Vec<_> = process.activated.iter().map(|(name, _)| name.clone()).collect();
+    let plan = load(&sockets, &mut next_files(&process).in_template())?;
     objection(&process, &plan)?;
     crate::control_group(&plan)?;
-    packet::send(socket, restart::TRIAL[1], &[]).map_err(|error| error.to_string())
+    Ok(packet::send(socket, restart::TRIAL[1], &[])?)
 }

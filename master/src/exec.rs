@@ -15,13 +15,13 @@ use tine_shared::{log_file, sys};
 use crate::owned_file::{path_of, pin};
 use crate::release;
 
-/// It gets this process's arguments and first environment, `variables`, and the descriptors that are `kept`. Its
+/// It gets this process's arguments and first environment, `variables`, and the descriptor that is `kept`. Its
 /// `main` runs in `directory`, as its trial did. If this fails, all is as before but the log file.
 pub fn exec(
     binary: &File,
     directory: Option<&File>,
     variables: &[(&str, String)],
-    kept: &[BorrowedFd<'_>],
+    kept: BorrowedFd<'_>,
 ) -> io::Result<Infallible> {
     let text = |text: OsString| CString::new(text.into_vec());
     let own = variables.iter().map(|(name, value)| (name.into(), value.into()));
@@ -30,9 +30,7 @@ pub fn exec(
         release::environment().chain(own).map(assign).collect::<Result<Vec<_>, _>>()?;
     let arguments = env::args_os().map(text).collect::<Result<Vec<_>, _>>()?;
     let path = text(path_of(binary).into())?;
-    for descriptor in kept {
-        fcntl(descriptor, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    }
+    fcntl(kept, FcntlArg::F_SETFD(FdFlag::empty()))?;
     // The new master finds the log file by itself, and should know what stood in its place.
     let _ = log_file::original().map(log_file::switch_to);
     // A directory that cannot be opened could not be returned to.

@@ -1,14 +1,12 @@
 //! What tells one build from another.
 
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::{fmt, io, thread};
-
-use nix::sys::signal::SigSet;
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use std::{fmt, io};
 
 const HASH_DIGITS: usize = 12;
 
@@ -65,9 +63,7 @@ impl Hash {
         let hash = Self(Arc::default());
         let result = Arc::clone(&hash.0);
         let work = |file: File| {
-            thread::Builder::new().name("hash".into()).spawn(move || {
-                // An upgrade holds signals back on the main thread, so no other may take them.
-                let _ = SigSet::all().thread_block();
+            tine_shared::spawn_without_signals("hash", move || {
                 let digits = digest(&file);
                 drop(file);
                 let _ = result.set(digits.ok());
@@ -123,9 +119,6 @@ impl Default for Build {
 
 impl fmt::Display for Build {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(version) = &self.version {
-            write!(out, "version {version}, ")?;
-        }
-        write!(out, "binary {}", self.hash.get().as_deref().unwrap_or("unknown"))
+        out.write_str(&crate::control::BuildStatus::from(self).name())
     }
 }

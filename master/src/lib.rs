@@ -7,11 +7,12 @@ mod carried;
 mod control;
 mod deploy;
 mod exec;
+#[cfg(not(feature = "redis"))]
+#[path = "no_fleet.rs"]
+mod fleet;
 mod history;
 mod identity;
 mod inherited;
-#[cfg(not(feature = "redis"))]
-mod no_fleet;
 mod owned_file;
 mod release;
 mod shell;
@@ -23,5 +24,11 @@ mod traffic;
 pub use carried::try_restart;
 pub use control::{Command, DeployKind, Request, View, call, control_group};
 pub use deploy::Deploy;
+pub use fleet::check as check_fleet;
 pub use shell::{Master, StartError, try_snapshot};
 pub use systemd::systemd_sockets;
+#[cfg(feature = "redis")]
+use tine_fleet as fleet;
+
+/// The error is for people.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -3,21 +3,16 @@
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::libc::{O_NOFOLLOW, O_PATH};
 use serde::{Deserialize, Serialize};
+use tine_shared::is_same_file;
 use tine_shared::restart::PinnedFile;
 
 use crate::carried::{Carried, Descriptors};
-use crate::inherited::{Fd, Kept};
-
-/// Whether `path` leads to the file that is open as `file`.
-pub fn is_same_file(file: &File, path: &Path) -> bool {
-    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-    matches!((file.metadata().map(identity), fs::metadata(path).map(identity)), (Ok(a), Ok(b)) if a == b)
-}
+use crate::inherited::Kept;
 
 /// Opens a file or a directory only to name it later.
 pub fn pin(path: &Path) -> io::Result<File> {
@@ -30,32 +25,16 @@ pub fn path_of(file: &File) -> PathBuf {
 }
 
 /// Removes its file when dropped, unless another has taken its place.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct OwnedFile {
     path: PathBuf,
     /// Held open, so that no other file can get its inode number.
-    file: File,
+    file: Kept<File>,
     /// Set while another master may yet need the file, which then stays.
     pub is_lent: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SavedFile {
-    path: PathBuf,
-    file: Fd,
-}
-
-impl SavedFile {
-    pub fn restore(self) -> io::Result<OwnedFile> {
-        Ok(OwnedFile { path: self.path, file: self.file.adopt()?, is_lent: false })
-    }
-}
-
 impl OwnedFile {
-    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedFile {
-        SavedFile { path: self.path.clone(), file: kept.add(&self.file) }
-    }
-
     pub fn carry<'a>(&'a self, load: &mut Descriptors<'a>) -> PinnedFile {
         PinnedFile { path: self.path.clone(), file: load.add(&self.file) }
     }
@@ -64,13 +43,24 @@ impl OwnedFile {
         Ok(Self { path: pinned.path.clone(), file: carried.copy(pinned.file)?, is_lent: true })
     }
 
-    pub fn is_at(&self, path: &Path) -> bool {
-        is_same_file(&self.file, path)
+    /// The same, if that is the file at `path`. Any other is added to `obsolete`.
+    pub fn take_up(
+        carried: &Carried,
+        pinned: &PinnedFile,
+        path: Option<&Path>,
+        obsolete: &mut Vec<Self>,
+    ) -> io::Result<Option<Self>> {
+        let own = Self::lent_by(carried, pinned)?;
+        if path.is_some_and(|path| is_same_file(&own.file, path)) {
+            return Ok(Some(own));
+        }
+        obsolete.push(own);
+        Ok(None)
     }
 
     pub fn claim(path: &Path) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path)?;
-        Ok(Self { path: path.into(), file, is_lent: false })
+        Ok(Self { path: path.into(), file: Kept(file), is_lent: false })
     }
 
     pub fn pinned_path(&self) -> PathBuf {
@@ -110,7 +100,7 @@ impl OwnedFile {
             }
             file.set_len(0)?;
             file.write_all(format!("{}\n", std::process::id()).as_bytes())?;
-            return Ok(Self { path: path.into(), file, is_lent: false });
+            return Ok(Self { path: path.into(), file: Kept(file), is_lent: false });
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Which file a generation runs, and in which directory.
 
-use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,14 +12,14 @@ use serde::{Deserialize, Serialize};
 use tine_shared::restart::{self, FAILURE_VARIABLE, RESTART_VARIABLE};
 use tine_shared::settings::{Files, redirect};
 use tine_shared::singletons::stable_hash;
-use tine_shared::sys;
+use tine_shared::{is_same_file, sys};
 
 use crate::carried::{Carried, Descriptors};
 use crate::deploy::FolderSwitch;
 use crate::exec::exec;
 use crate::identity::{Build, Hash, Identity, Placement, Stamp};
-use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
-use crate::owned_file::{is_same_file, path_of, pin};
+use crate::inherited::{Kept, SNAPSHOT_VARIABLE};
+use crate::owned_file::{path_of, pin};
 use crate::traffic::Counts;
 
 /// The paths by which the server was launched, with their symbolic links unresolved, so that a
@@ -65,7 +64,7 @@ impl Launch {
 
     /// The release that a restart has kept, to go back to.
     pub fn revive(&self, carried: &Carried, kept: &restart::Release) -> io::Result<Release> {
-        let file: File = carried.copy(kept.binary)?;
+        let file: Kept<File> = carried.copy(kept.binary)?;
         let placement = Placement::new(&self.binary, file.metadata()?.into());
         let build = Build { version: None, hash: Hash::of(&path_of(&file)) };
         let binary =
@@ -129,12 +128,13 @@ impl Launch {
         let placement = Placement::new(&self.binary, stamp);
         let build = Build { version: None, hash };
         let binary = Binary { path, placement, build, found_in: generation, origin: Origin::Disk };
-        Ok(Release::new(binary, file, self.open_directory()))
+        Ok(Release::new(binary, Kept(file), self.open_directory()))
     }
 
-    fn open_directory(&self) -> Result<File, String> {
+    fn open_directory(&self) -> Result<Kept<File>, String> {
         // Through `.`, so that it fails where changing into the directory would.
         pin(&self.directory.join("."))
+            .map(Kept)
             .map_err(|error| format!("cannot open {}: {error}", self.directory.display()))
     }
 }
@@ -172,11 +172,11 @@ impl Binary {
 
 /// A generation's binary, directory and settings, held so that they outlast what is on disk.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Release<F = File> {
+pub struct Release {
     pub binary: Binary,
-    file: F,
+    file: Kept<File>,
     /// Or why it cannot be opened.
-    pub directory: Result<F, String>,
+    pub directory: Result<Kept<File>, String>,
     pub files: Files,
     /// Whether one of its templates has reported its plan.
     pub is_planned: bool,
@@ -187,38 +187,8 @@ pub struct Release<F = File> {
     pub earlier_counts: Counts,
 }
 
-impl<F> Release<F> {
-    fn with_descriptors<'a, T, E>(
-        &'a self,
-        mut convert: impl FnMut(&'a F) -> Result<T, E>,
-    ) -> Result<Release<T>, E> {
-        let Self { is_planned, skips_hook, counts, earlier_counts, .. } = *self;
-        let directory = match &self.directory {
-            Ok(directory) => Ok(convert(directory)?),
-            Err(cause) => Err(cause.clone()),
-        };
-        let (binary, files) = (self.binary.clone(), self.files.clone());
-        Ok(Release {
-            binary,
-            file: convert(&self.file)?,
-            directory,
-            files,
-            is_planned,
-            skips_hook,
-            counts,
-            earlier_counts,
-        })
-    }
-}
-
-impl Release<Fd> {
-    pub fn restore(&self) -> io::Result<Release> {
-        self.with_descriptors(|descriptor| descriptor.adopt())
-    }
-}
-
 impl Release {
-    fn new(binary: Binary, file: File, directory: Result<File, String>) -> Self {
+    fn new(binary: Binary, file: Kept<File>, directory: Result<Kept<File>, String>) -> Self {
         let (files, counts) = Default::default();
         Self {
             binary,
@@ -232,11 +202,6 @@ impl Release {
         }
     }
 
-    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> Release<Fd> {
-        let Ok(saved) = self.with_descriptors(|file| Ok::<_, Infallible>(kept.add(file)));
-        saved
-    }
-
     pub fn carry<'a>(&'a self, descriptors: &mut Descriptors<'a>) -> restart::Release {
         restart::Release {
             path: self.binary.path.clone(),
@@ -247,26 +212,25 @@ impl Release {
     }
 
     /// Executes it in the master's place. See [`exec`].
-    pub fn exec(&self, variables: &[(&str, String)], kept: &[BorrowedFd<'_>]) -> String {
+    pub fn exec(&self, variables: &[(&str, String)], kept: BorrowedFd<'_>) -> String {
         if let Err(cause) = self.require_unchanged() {
             return cause;
         }
-        let Err(error) = exec(&self.file, self.directory.as_ref().ok(), variables, kept);
+        let Err(error) = exec(&self.file, self.directory.as_deref().ok(), variables, kept);
         format!("cannot execute {}: {error}", self.binary.path.display())
     }
 
     /// The same binary for another generation, in the same directory unless that has been deleted.
     pub fn again(&self, launch: &Launch) -> Result<Self, String> {
         self.require_unchanged()?;
-        let cannot_keep =
-            |error| format!("cannot keep {} open: {error}", self.binary.path.display());
-        let exists =
-            |directory: &&File| directory.metadata().is_ok_and(|metadata| metadata.nlink() > 0);
-        let directory = match self.directory.as_ref().ok().filter(exists) {
-            Some(directory) => Ok(directory.try_clone().map_err(cannot_keep)?),
-            None => launch.open_directory(),
+        let copy = |file: &File| {
+            let path = self.binary.path.display();
+            file.try_clone().map(Kept).map_err(|error| format!("cannot keep {path} open: {error}"))
         };
-        Ok(Self::new(self.binary.clone(), self.file.try_clone().map_err(cannot_keep)?, directory))
+        let exists = |own: &&File| own.metadata().is_ok_and(|metadata| metadata.nlink() > 0);
+        let kept = self.directory.as_deref().ok().filter(exists).map(copy).transpose()?;
+        let directory = kept.map_or_else(|| launch.open_directory(), Ok);
+        Ok(Self::new(self.binary.clone(), copy(&self.file)?, directory))
     }
 
     /// Holding a file open does not keep others from writing to it, while no process runs it.
@@ -334,7 +298,7 @@ impl Release {
     pub fn command_by(&self, path: &Path, kept: &[BorrowedFd<'_>]) -> Command {
         let mut command = Command::new(path);
         command.env_clear().envs(environment());
-        sys::prepare_child(&mut command, self.directory.as_ref().ok().map(File::as_fd), kept);
+        sys::prepare_child(&mut command, self.directory.as_ref().ok().map(Kept::as_fd), kept);
         command
     }
 }

@@ -1,6 +1,6 @@
 //! Speaking to systemd: sd_notify(3), its watchdog, sd_listen_fds(3), and the descriptor store.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
@@ -9,11 +9,13 @@ use std::time::Duration;
 use std::{env, io};
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use serde::{Deserialize, Serialize};
 use socket2::{Socket, Type};
 use tine_shared::journal::OneLine;
 use tine_shared::restart::STORED_NAME;
-use tine_shared::settings::SystemdSockets;
 use tine_shared::{Moment, note, sys};
+
+use crate::inherited::Kept;
 
 /// The variables that are meant for the master alone.
 pub const VARIABLES: [&str; 8] = [
@@ -46,23 +48,11 @@ fn activated_count() -> u64 {
 }
 
 /// The name of each socket that systemd has passed to this process, in the order of their numbers.
-fn activated_names() -> Vec<String> {
+pub fn systemd_sockets() -> Vec<String> {
     let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
     let names = names.split_terminator(':').chain(std::iter::repeat("unknown"));
     // No process has more descriptors, and one that is missing fails the start.
     names.take(activated_count().min(1 << 20) as usize).map(str::to_owned).collect()
-}
-
-/// Sockets of these names, each once.
-pub fn named(names: impl Iterator<Item = String>) -> SystemdSockets {
-    let mut seen = BTreeSet::new();
-    let names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
-    if names.is_empty() { SystemdSockets::None } else { SystemdSockets::Named(names) }
-}
-
-/// What systemd has passed to this process, going by its variables alone.
-pub fn systemd_sockets() -> SystemdSockets {
-    named(activated_names().into_iter())
 }
 
 /// Whether systemd keeps descriptors for the service.
@@ -70,35 +60,22 @@ pub fn has_descriptor_store() -> bool {
     number("FDSTORE") > Some(0) && env::var("NOTIFY_SOCKET").is_ok_and(|path| !path.is_empty())
 }
 
-/// The descriptors that systemd has passed to this process.
-#[derive(Debug, Default)]
-pub struct Passed {
-    pub sockets: Vec<ActivatedSocket>,
-    /// Those from its store, by their names.
-    pub stored: Vec<(String, OwnedFd)>,
-}
-
-impl Passed {
-    pub fn take() -> io::Result<Self> {
-        let mut passed = Self::default();
-        for (raw, name) in (FIRST_DESCRIPTOR..).zip(activated_names()) {
-            let socket = Socket::from(sys::adopt_inherited(raw)?);
-            // Without a store, any other is a socket unit's mistake, which fails the start.
-            let is_foreign = has_descriptor_store() && !socket.is_listener().unwrap_or(false);
-            match name == STORED_NAME || is_foreign {
-                true => passed.stored.push((name, socket.into())),
-                false => passed.sockets.push(ActivatedSocket { name, socket }),
-            }
-        }
-        Ok(passed)
-    }
+/// The descriptors that systemd has passed to this process: its sockets, and those from its store.
+pub fn take_passed() -> io::Result<(Vec<ActivatedSocket>, Vec<ActivatedSocket>)> {
+    let take =
+        |(raw, name)| Ok(ActivatedSocket { name, socket: Kept(sys::adopt_inherited(raw)?.into()) });
+    let all: io::Result<Vec<_>> = (FIRST_DESCRIPTOR..).zip(systemd_sockets()).map(take).collect();
+    Ok(all?.into_iter().partition(|ActivatedSocket { name, socket }| {
+        // Without a store, any other is a socket unit's mistake, which fails the start.
+        name != STORED_NAME && (!has_descriptor_store() || socket.is_listener().unwrap_or(false))
+    }))
 }
 
 /// A listener that systemd passed in.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ActivatedSocket {
     pub name: String,
-    pub socket: Socket,
+    pub socket: Kept<Socket>,
 }
 
 impl ActivatedSocket {
@@ -129,9 +106,11 @@ impl Notifier {
             return Ok(Self::default());
         };
         let address = match path.strip_prefix('@') {
-            Some(name) => SocketAddr::from_abstract_name(name)?,
-            None => SocketAddr::from_pathname(path)?,
+            Some(name) => SocketAddr::from_abstract_name(name),
+            None => SocketAddr::from_pathname(path),
         };
+        let address =
+            address.map_err(|error| io::Error::other(format!("NOTIFY_SOCKET: {error}")))?;
         let socket = UnixDatagram::unbound()?;
         socket.set_nonblocking(true)?;
         let is_for_us =

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use metrics::{
     Counter, Gauge, Histogram, Key, KeyName, LocalRecorderGuard, Metadata, Recorder, SharedString,
@@ -23,7 +23,7 @@ thread_local! {
 
 /// The descriptions so far, by the names that the application uses.
 pub fn all() -> MutexGuard<'static, BTreeMap<String, String>> {
-    BY_NAME.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::lock(&BY_NAME)
 }
 
 /// Keeps a description.

@@ -14,9 +14,11 @@ pub mod settings;
 mod stored;
 #[allow(unsafe_code)]
 pub mod sys;
+mod threads;
 pub mod title;
 
 pub use account::find_group;
+pub use descriptor_path::is_same_file;
 pub use ipc::{
     PROTOCOL, Region, broadcast, evictions, in_flight, lines, message, numbering, scoreboard,
     series, singletons,
@@ -24,6 +26,7 @@ pub use ipc::{
 pub use moment::Moment;
 pub use secret::Secret;
 pub use stored::{packet, queue, record, restart, store, subscriptions};
+pub use threads::{lock, spawn, spawn_without_signals, with_value};
 
 pub use self::log::access::AccessLine;
 pub use self::log::plural::count;

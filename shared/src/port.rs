@@ -5,13 +5,11 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use nix::errno::Errno::{self, *};
 use socket2::Socket;
-
-use crate::sys;
 
 /// Makes a listener refuse new clients at once while it keeps its backlog, in every process that
 /// holds it. Returns how long handshakes under way may still add to the backlog.
@@ -23,7 +21,8 @@ pub fn seal(listener: &Socket) -> io::Result<Duration> {
     // Bound to an interface that does not exist, the listener matches no SYN, so the kernel
     // refuses it. A handshake under way has a socket of its own, and completes. Unlike a socket
     // filter, this needs no privilege (since Linux 5.7).
-    sys::bind_to_interface(listener.as_fd(), i32::MAX)?;
+    // On Linux this call is `SO_BINDTOIFINDEX`, for either version of IP.
+    listener.bind_device_by_index_v4(NonZeroU32::new(i32::MAX.cast_unsigned()))?;
     Ok(Duration::from_millis(if address.ip().is_loopback() { 20 } else { 200 }))
 }
 

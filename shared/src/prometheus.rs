@@ -29,8 +29,11 @@ pub struct Page {
 }
 
 impl Page {
-    /// Begins the metric `tine_NAME`.
-    pub fn family(&mut self, name: &str, kind: &str, help: &str) {
+    /// Begins the metric `tine_NAME`, whose ending tells its kind.
+    pub fn family(&mut self, name: &str, help: &str) {
+        let kinds = [("_total", "counter"), ("_duration_seconds", "histogram")];
+        let kind =
+            kinds.iter().find(|(ending, _)| name.ends_with(ending)).map_or("gauge", |own| own.1);
         self.begin(format!("tine_{name}"), kind, help);
     }
 
@@ -45,9 +48,9 @@ impl Page {
         self.line("", &join(labels), value);
     }
 
-    /// A whole metric of one sample. It is a counter if its name ends with `_total`, and otherwise a gauge.
+    /// A whole metric of one sample.
     pub fn single(&mut self, name: &str, help: &str, value: u64) {
-        self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        self.family(name, help);
         self.sample(&[], value);
     }
 

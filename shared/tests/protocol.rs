@@ -7,16 +7,17 @@ use tine_shared::PROTOCOL;
 use tine_shared::singletons::stable_hash;
 
 /// When the test fails, raise `PROTOCOL`, and put both here.
-const PINNED: (u32, u64) = (2, 8018508716039629729);
+const PINNED: (u32, u64) = (3, 14244598062420953235);
 
-/// Where the types are that a master, its children and its snapshot share. `stored` and `control` have
+/// Where the types are that a master, its children and its snapshot share. `stored` and the messages of `control` have
 /// samples instead.
 const FOLDERS: [&str; 3] = ["src", "../master/src", "../fleet/src"];
 
 /// Each type that is serialized or mapped, and each constant that sizes the shared memory, without comments.
 fn definitions(path: &Path, found: &mut Vec<String>) {
     let name = path.file_name().unwrap().to_str().unwrap();
-    if ["stored", "control", "log", "tests", "tests.rs"].contains(&name) {
+    let is_of_ctl = path.parent().unwrap().ends_with("control") && name != "server.rs";
+    if is_of_ctl || ["stored", "log", "tests", "tests.rs"].contains(&name) {
         return;
     }
     if path.is_dir() {
@@ -28,7 +29,7 @@ fn definitions(path: &Path, found: &mut Vec<String>) {
     let mut lines = text.lines().filter(|line| !line.trim_start().starts_with("//"));
     while let Some(first) = lines.next() {
         let is_type = first.starts_with("#[repr(")
-            || (first.starts_with("#[derive(") && first.contains("Serialize"));
+            || (first.starts_with("#[derive(") && first.to_lowercase().contains("serialize"));
         let is_size =
             path.starts_with("src/ipc") && first.contains("const ") && first.contains(": usize =");
         if is_type || is_size {

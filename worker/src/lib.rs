@@ -30,13 +30,14 @@ pub use engine::{
 use engine::{Caller, DUPLEX_OUTPUT, HangUp, Lane, Ticket};
 use hand_off::decode_whole;
 pub use hand_off::{Save, State};
-pub use intake::{Event, Give, HandOffError, Incoming, Intake, Listener, Seat};
+pub use intake::{Event, Give, HandOffError, Incoming, Intake, Listener};
 pub use process::{
-    ActiveRequest, Cut, Engine, Hook, Meter, Phase, Release, Role, StopToken, Template, Worker,
-    catch_handler, detached_worker, install_recorder,
+    ActiveRequest, Cut, Engine, Hook, Meter, Phase, Release, Role, Seat, StopToken, Template,
+    Worker, catch_handler, detached_worker, install_recorder,
 };
 use process::{Listing, RouteMeter, TaskScope, Weight, report_stall};
 pub use store::{Store, StoreError, StorePage, advance_store_clock, as_event_loop};
+use tine_shared::{lock, spawn};
 
 pub use self::http::app::App;
 pub use self::http::body::Body;
@@ -59,11 +60,6 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// The result of a handler, a hook or a set-up.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Locks a mutex whose content stays valid even if a holder panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
 
 /// Blocks this thread until `poll` is ready.
 fn wait_for<T>(poll: impl FnMut(&mut std::task::Context<'_>) -> std::task::Poll<T>) -> T {

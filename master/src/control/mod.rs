@@ -17,7 +17,7 @@ pub use group::control_group;
 pub(crate) use remote::{Outcome, Remote};
 pub use requests::RequestStatus;
 use serde::{Deserialize, Serialize};
-pub use server::{Awaited, ControlServer, SavedControl};
+pub use server::{Awaited, ControlServer};
 pub use serving::Serving;
 pub use status::{
     BuildStatus, DiskState, FleetStatus, GenerationStatus, LastReload, ReloadStatus, Status,

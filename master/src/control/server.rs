@@ -4,20 +4,22 @@ mod passing_on;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use mio::net::{UnixListener, UnixStream};
+use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::{Gid, Uid};
-pub use passing_on::SavedControl;
+use serde::{Deserialize, Serialize};
 use tine_shared::lines::{self, LineReader};
 use tine_shared::{Moment, packet, sys};
 
 use super::{Reply, Request, RequestStatus, Serving, Status};
+use crate::inherited::Kept;
 use crate::owned_file::OwnedFile;
 use crate::shell::Source;
 use crate::sockets::{Access, bind_unix};
@@ -32,7 +34,7 @@ const UNSENT_LIMIT: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The outcome that a client waits for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Awaited {
     /// That of a reload that has yet to begin. One under way may have read the disk too early.
     NextReload(ReloadKind),
@@ -44,7 +46,7 @@ pub enum Awaited {
     Stop,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum State {
     Asking {
         until: Moment,
@@ -61,14 +63,23 @@ enum State {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Client {
-    reader: LineReader<UnixStream>,
+    reader: LineReader<Kept<UnixStream>>,
     unsent: Vec<u8>,
     state: State,
 }
 
 impl Client {
+    fn new(stream: Kept<UnixStream>, state: State) -> Self {
+        Self { reader: LineReader::new(stream, REQUEST_LIMIT), unsent: Vec::new(), state }
+    }
+
+    fn watch(&self, id: usize, registry: &Registry) -> io::Result<()> {
+        let (socket, both) =
+            (self.reader.stream().as_raw_fd(), Interest::READABLE | Interest::WRITABLE);
+        registry.register(&mut SourceFd(&socket), Source::ControlClient(id).into(), both)
+    }
     fn send(&mut self, reply: &Reply) {
         self.unsent.extend(lines::encode(reply));
         self.flush();
@@ -85,7 +96,7 @@ impl Client {
 
     fn flush(&mut self) {
         while !self.unsent.is_empty() {
-            match self.reader.stream().write(&self.unsent) {
+            match (&self.reader.stream().0).write(&self.unsent) {
                 Ok(written) => drop(self.unsent.drain(..written)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(_) => {
@@ -105,20 +116,35 @@ impl Client {
     }
 }
 
-#[derive(Debug)]
+/// The default has no socket, and so no clients.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ControlServer {
-    listener: Option<(UnixListener, OwnedFile)>,
+    listener: Option<(Kept<UnixListener>, OwnedFile)>,
     clients: BTreeMap<usize, Client>,
     accepted: usize,
     /// That of `control-group`.
+    #[serde(skip)]
     group: Option<Gid>,
 }
 
 impl ControlServer {
-    /// Without a path, the server has no clients.
-    pub fn new(path: Option<&Path>, registry: &Registry) -> io::Result<Self> {
-        let listener = path.map(|path| listen(path, registry)).transpose()?;
-        Ok(Self { listener, clients: BTreeMap::new(), accepted: 0, group: None })
+    /// Listens at `path`, unless the last master has left its socket.
+    pub fn open(&mut self, path: Option<&Path>) -> io::Result<()> {
+        if self.listener.is_none() {
+            self.listener = path.map(listen).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Has the loop woken for what it has. The time of an exec counts against no client.
+    pub fn watch(&mut self, registry: &Registry) -> io::Result<()> {
+        for (&id, client) in &mut self.clients {
+            if let State::Asking { until } | State::Answered { until } = &mut client.state {
+                *until = Moment::now() + PATIENCE;
+            }
+            client.watch(id, registry)?;
+        }
+        self.listener.iter().try_for_each(|(own, _)| Source::ControlListener.watch(registry, own))
     }
 
     /// Lets in the members of this group too, or no longer any.
@@ -139,7 +165,8 @@ impl ControlServer {
     /// Listens anew if the socket's file has been deleted.
     pub fn restore(&mut self, registry: &Registry) -> io::Result<()> {
         if let Some(path) = self.listener.as_ref().and_then(|(_, file)| file.lost_path()) {
-            self.listener = Some(listen(path, registry)?);
+            let (socket, _) = self.listener.insert(listen(path)?);
+            Source::ControlListener.watch(registry, &*socket)?;
             self.set_group(self.group)?;
         }
         Ok(())
@@ -151,13 +178,12 @@ impl ControlServer {
         let Ok((stream, _)) = listener.accept() else { return };
         Source::ControlListener.watch_again(registry, listener);
         self.accepted += 1;
-        if watch(&stream, self.accepted, registry).is_err() {
+        let is_welcome = self.is_welcome(&stream);
+        let mut client =
+            Client::new(Kept(stream), State::Asking { until: Moment::now() + PATIENCE });
+        if client.watch(self.accepted, registry).is_err() {
             return;
         }
-        let is_welcome = self.is_welcome(&stream);
-        let state = State::Asking { until: Moment::now() + PATIENCE };
-        let mut client =
-            Client { reader: LineReader::new(stream, REQUEST_LIMIT), unsent: Vec::new(), state };
 
         if self.clients.len() >= CLIENT_LIMIT {
             self.clients.extract_if(.., |_, client| client.deadline().is_some()).next();
@@ -197,33 +223,21 @@ impl ControlServer {
             .any(|client| matches!(client.state, State::OwedStatus | State::OwedOutcome { .. }))
     }
 
-    pub fn awaiting_status(&self) -> Vec<usize> {
-        self.clients
-            .iter()
-            .filter(|(_, client)| client.state == State::OwedStatus)
-            .map(|(&id, _)| id)
-            .collect()
-    }
-
-    /// Sends the outcomes that are known, with what is `serving` by now.
-    pub fn deliver_outcomes(&mut self, serving: Option<&Serving>) {
+    /// Sends the answers that are owed. The outcomes name what is `serving` by now.
+    pub fn deliver(&mut self, status: Option<Status>, serving: Option<Serving>) {
+        let status = status.map(|status| Reply::Status { status: Box::new(status) });
         for client in self.clients.values_mut() {
-            if let State::OwedOutcome { succeeded, ref text } = client.state {
-                let text =
-                    serving.map_or_else(|| text.clone(), |serving| format!("{text}; {serving}"));
-                client.answer(&Reply::Done {
-                    succeeded,
-                    text,
-                    serving: serving.cloned().map(Box::new),
-                });
+            match (&client.state, &status) {
+                (State::OwedStatus, Some(status)) => client.answer(status),
+                (State::OwedOutcome { succeeded, text }, _) => {
+                    let text =
+                        serving.as_ref().map_or(text.clone(), |own| format!("{text}; {own}"));
+                    let serving = serving.clone().map(Box::new);
+                    client.answer(&Reply::Done { succeeded: *succeeded, text, serving });
+                }
+                _ => {}
             }
         }
-    }
-
-    pub fn send_status(&mut self, id: usize, status: Status) {
-        self.clients
-            .entry(id)
-            .and_modify(|client| client.answer(&Reply::Status { status: Box::new(status) }));
     }
 
     pub fn send_requests(&mut self, id: usize, requests: Vec<RequestStatus>) {
@@ -289,18 +303,9 @@ impl ControlServer {
     }
 }
 
-fn watch(stream: &UnixStream, client: usize, registry: &Registry) -> io::Result<()> {
-    registry.register(
-        &mut mio::unix::SourceFd(&std::os::fd::AsRawFd::as_raw_fd(stream)),
-        Source::ControlClient(client).into(),
-        Interest::READABLE | Interest::WRITABLE,
-    )
-}
-
-fn listen(path: &Path, registry: &Registry) -> io::Result<(UnixListener, OwnedFile)> {
+fn listen(path: &Path) -> io::Result<(Kept<UnixListener>, OwnedFile)> {
     let (socket, file) = bind_unix(path, Access::for_control(None)).map_err(io::Error::other)?;
-    Source::ControlListener.watch(registry, &socket)?;
-    Ok((UnixListener::from_std(socket.into()), file))
+    Ok((Kept(UnixListener::from_std(socket.into())), file))
 }
 
 fn failure(cause: &str) -> Reply {

@@ -20,20 +20,24 @@ pub struct Serving {
 
 impl fmt::Display for Serving {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |BuildStatus { version, hash }: &BuildStatus| {
-            let version = version.as_ref().map(|version| format!("version {version}, "));
-            format!(
-                "{}binary {}",
-                version.unwrap_or_default(),
-                hash.as_deref().unwrap_or("unknown")
-            )
-        };
-        write!(out, "serving {}", name(&self.build))?;
+        write!(out, "serving {}", self.build.name())?;
         if let Some(verdict) = self.verdict.as_ref().filter(|verdict| *verdict != "good") {
             write!(out, " ({verdict})")?;
         }
         self.canary
             .iter()
-            .try_for_each(|canary| write!(out, ", and as the canary {}", name(canary)))
+            .try_for_each(|canary| write!(out, ", and as the canary {}", canary.name()))
+    }
+}
+
+impl BuildStatus {
+    /// As a sentence has it.
+    pub fn name(&self) -> String {
+        let version = self.version.as_ref().map(|version| format!("version {version}, "));
+        format!(
+            "{}binary {}",
+            version.unwrap_or_default(),
+            self.hash.as_deref().unwrap_or("unknown")
+        )
     }
 }

@@ -5,10 +5,11 @@ use std::io::{self, Seek};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use tine_shared::is_same_file;
+
 use super::FolderSwitch;
 use crate::control::Status;
 use crate::identity::digest;
-use crate::owned_file::is_same_file;
 
 /// It is removed when it is dropped.
 #[derive(Debug)]

@@ -99,8 +99,19 @@ impl Shell {
     /// Adds what the scoreboard knows.
     pub(super) fn describe(&self, notice: &Notice) -> String {
         match notice {
-            Notice::Waiting => format!("{notice} {}", self.describe_unfinished()),
-            Notice::HeldUp { .. } => format!("{notice}; they have {}", self.describe_retiring()),
+            Notice::Waiting => {
+                let is_in_cleanup = |row: &Row| {
+                    row.stage() == Some(Stage::Cleanup) && row.is_further_loop.get() == 0
+                };
+                let in_cleanup = self.region.scoreboard.sum(|row| is_in_cleanup(row).into());
+                let (work, workers) =
+                    (self.describe_work(|_| true), count(self.workers.len(), "worker"));
+                format!("{notice} {work} in {workers}, {in_cleanup} of them in cleanup")
+            }
+            Notice::HeldUp { .. } => {
+                let work = self.describe_work(|row| row.stage() == Some(Stage::Retiring));
+                format!("{notice}; they have {work}")
+            }
             Notice::ReloadSucceeded { .. } => {
                 let revived = self.progress.revives.map(|previous| {
                     format!(
@@ -310,30 +321,15 @@ impl Shell {
         described.join(", ")
     }
 
-    fn describe_retiring(&self) -> String {
+    fn describe_work(&self, is_counted: fn(&Row) -> bool) -> String {
         let sum = |number: fn(&Row) -> u64| {
-            self.region
-                .scoreboard
-                .sum(|row| if row.stage() == Some(Stage::Retiring) { number(row) } else { 0 })
+            self.region.scoreboard.sum(|row| if is_counted(row) { number(row) } else { 0 })
         };
         format!(
             "{}, {} and {}",
             count(sum(|row| row.active_requests.get()), "request"),
             count(sum(|row| row.connections.get()), "connection"),
             count(sum(|row| row.tasks.get()), "task"),
-        )
-    }
-
-    fn describe_unfinished(&self) -> String {
-        let sum = |number: fn(&Row) -> u64| self.region.scoreboard.sum(number);
-        format!(
-            "{}, {} and {} in {}, {} of them in cleanup",
-            count(sum(|row| row.active_requests.get()), "request"),
-            count(sum(|row| row.connections.get()), "connection"),
-            count(sum(|row| row.tasks.get()), "task"),
-            count(self.workers.len(), "worker"),
-            sum(|row| (row.stage() == Some(Stage::Cleanup) && row.is_further_loop.get() == 0)
-                .into()),
         )
     }
 }

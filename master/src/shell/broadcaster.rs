@@ -7,142 +7,89 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use mio::Registry;
-use nix::sys::eventfd::{EfdFlags, EventFd};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use socket2::Socket;
-#[cfg(feature = "redis")]
-use tine_fleet::{Member, SavedMember};
 use tine_shared::broadcast::{DATAGRAM_LIMIT, LogIndex, Writer};
 use tine_shared::message::{Fleet, Plan};
 use tine_shared::restart::{CopiedLog, Manifest, Membership};
-use tine_shared::{Moment, Region, packet};
+use tine_shared::{Moment, Region, packet, sys};
 
 use super::{READ_BUDGET, Source};
-use crate::inherited::{Fd, Kept};
-#[cfg(not(feature = "redis"))]
-use crate::no_fleet::{Member, SavedMember};
+use crate::fleet::Member;
+use crate::inherited::{Kept, packet_pair};
 
 #[derive(Debug)]
 pub(super) struct Broadcaster {
     writer: Writer,
-    pub publisher: Socket,
-    published: Socket,
-    /// An eventfd.
-    pub bell: File,
-    member: Option<Member>,
+    pub ends: Ends,
+    pub member: Option<Member>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct SavedBroadcaster {
-    index: LogIndex,
-    publisher: Fd,
-    published: Fd,
-    bell: Fd,
-    member: Option<SavedMember>,
+pub(super) struct Ends {
+    pub publisher: Kept<Socket>,
+    published: Kept<Socket>,
+    /// An eventfd.
+    pub bell: Kept<File>,
 }
 
-impl SavedBroadcaster {
-    /// Adds what [`Broadcaster::save_queue`] has given.
-    pub fn restore_queue(&mut self, queue: &[u8]) -> io::Result<()> {
-        self.member.as_mut().map_or(Ok(()), |member| member.restore_queue(queue))
-    }
+/// What a [`Broadcaster`] goes on from.
+pub(super) type SavedBroadcaster = (Ends, LogIndex, Option<Membership>);
 
-    pub fn restore(
-        self,
-        plan: &Plan,
-        region: &'static Region,
-        registry: &Registry,
-    ) -> io::Result<Broadcaster> {
-        let broadcaster = Broadcaster {
-            writer: Writer::new(region, self.index),
-            publisher: self.publisher.adopt()?,
-            published: self.published.adopt()?,
-            bell: self.bell.adopt()?,
-            member: join(plan, self.member, region)?,
-        };
-        broadcaster.watched(registry)
+impl Serialize for Broadcaster {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let membership = self.member.as_ref().map(Member::copy_out);
+        (&self.ends, self.writer.index(), membership).serialize(serializer)
     }
-}
-
-fn join(
-    plan: &Plan,
-    saved: Option<SavedMember>,
-    region: &'static Region,
-) -> io::Result<Option<Member>> {
-    plan.fleet
-        .clone()
-        .map(|fleet| Member::join(fleet, saved, &region.scoreboard.header.fleet))
-        .transpose()
 }
 
 impl Broadcaster {
-    pub fn new(
+    /// Begins the log in a new region, with what a restart has `carried`.
+    pub fn begin(
         plan: &Plan,
         carried: &Manifest,
         region: &'static Region,
-        registry: &Registry,
-    ) -> io::Result<Self> {
-        let bell =
-            OwnedFd::from(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?)
-                .into();
+    ) -> io::Result<SavedBroadcaster> {
         // Another fleet has other messages, and other ids.
         let old_fleet = carried.fleet.as_ref().map(|membership| membership.fleet.clone());
         let is_same = old_fleet == plan.fleet.as_ref().map(Fleet::identity);
         let only_its_end = CopiedLog { start: carried.log.end, ..CopiedLog::default() };
         let log = if is_same { &carried.log } else { &only_its_end };
-        let saved = carried.fleet.as_ref().filter(|_| is_same).map(SavedMember::resume);
-        let (mut writer, member) = (Writer::resume(region, log), join(plan, saved, region)?);
-        match (&member, log.first_id) {
+        let mut writer = Writer::resume(region, log);
+        match (&plan.fleet, log.first_id) {
             (None, None) => writer.number_by_itself(),
             (None, Some(_)) => writer.set_complete_until(Moment::default() + Duration::MAX),
             (Some(_), _) => {}
         }
-        let (publisher, published) = packet::pair()?;
-        published.set_nonblocking(true)?;
-        Self { writer, publisher, published, bell, member }.watched(registry)
+        // It needs the old identity only to send a batch again.
+        let past = carried.fleet.clone().filter(|_| is_same).unwrap_or_default();
+        let past = Membership { host: if past.unsent.is_empty() { 0 } else { past.host }, ..past };
+        let (publisher, published) = packet_pair()?;
+        let ends = Ends { publisher, published, bell: Kept(OwnedFd::from(sys::bell()?).into()) };
+        Ok((ends, writer.index().clone(), Some(past)))
     }
 
-    fn watched(self, registry: &Registry) -> io::Result<Self> {
-        for descriptor in self.member.iter().map(Member::as_fd).chain([self.published.as_fd()]) {
-            Source::Publishers.watch(registry, descriptor)?;
-        }
-        Ok(self)
+    pub fn restore(
+        (ends, index, past): SavedBroadcaster,
+        plan: &Plan,
+        region: &'static Region,
+    ) -> io::Result<Self> {
+        let (past, header) = (past.unwrap_or_default(), &region.scoreboard.header);
+        // While the pause of a restart lasts, the old build may yet come back, and send the same.
+        let is_held = header.is_paused.get() != 0 && !past.unsent.is_empty();
+        let join = |fleet| Member::join(fleet, past, is_held, &header.fleet);
+        let member = plan.fleet.clone().map(join).transpose()?;
+        Ok(Self { writer: Writer::new(region, index), ends, member })
     }
 
-    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedBroadcaster {
-        SavedBroadcaster {
-            index: self.writer.index().clone(),
-            publisher: kept.add(&self.publisher),
-            published: kept.add(&self.published),
-            bell: kept.add(&self.bell),
-            member: self.member.as_ref().map(Member::save),
-        }
+    pub fn watch(&self, registry: &Registry) -> io::Result<()> {
+        let mut all = self.member.iter().map(Member::as_fd).chain([self.ends.published.as_fd()]);
+        all.try_for_each(|descriptor| Source::Publishers.watch(registry, descriptor))
     }
 
     /// What a restart carries.
     pub fn copy_out(&self) -> (CopiedLog, Option<Membership>) {
         (self.writer.copy_out(), self.member.as_ref().map(Member::copy_out))
-    }
-
-    /// The restart has succeeded.
-    pub fn release(&mut self) {
-        self.member.iter_mut().for_each(Member::release);
-    }
-
-    /// The messages that wait for the fleet's Redis, if any do.
-    pub fn save_queue(&self) -> io::Result<Option<Vec<u8>>> {
-        self.member.as_ref().map_or(Ok(None), Member::save_queue)
-    }
-
-    /// Why the fleet's Redis does not take or give messages.
-    pub fn failure(&self) -> Option<&str> {
-        self.member.as_ref()?.failure()
-    }
-
-    pub fn set_password(&self, fleet: Option<Fleet>) {
-        if let Some((member, fleet)) = self.member.as_ref().zip(fleet) {
-            member.set_password(fleet);
-        }
     }
 
     /// Takes what the workers and the fleet have sent.
@@ -157,10 +104,10 @@ impl Broadcaster {
         };
         if has_news {
             // Each write is an edge for every worker's epoll instance.
-            let _ = self.bell.write(&1_u64.to_ne_bytes());
+            let _ = self.ends.bell.0.write(&1_u64.to_ne_bytes());
         }
         if has_more || has_room {
-            Source::Publishers.watch_again(registry, &self.published);
+            Source::Publishers.watch_again(registry, &self.ends.published);
         }
     }
 
@@ -179,7 +126,7 @@ impl Broadcaster {
         if self.member.as_ref().is_some_and(|member| !member.has_room()) {
             return false;
         }
-        match (packet::receive(&self.published, DATAGRAM_LIMIT), &mut self.member) {
+        match (packet::receive(&self.ends.published, DATAGRAM_LIMIT), &mut self.member) {
             (Ok(Some(packet)), Some(member)) => member.publish(&packet.payload),
             (Ok(Some(packet)), None) => self.writer.append(&packet.payload),
             (Ok(None), _) => return false,

@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{self, Signal};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use tine_shared::sys;
 
 use super::Shell;
@@ -19,28 +20,29 @@ use crate::supervisor::{Event, WorkerId};
 const GROUP_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Kills a child and the process group that it leads.
-pub(super) fn kill(pid: Pid) {
+pub(super) fn kill(pid: i32) {
+    let pid = Pid::from_raw(pid);
     let _ = signal::killpg(pid, Signal::SIGKILL);
     let _ = signal::kill(pid, Signal::SIGKILL);
 }
 
-pub(super) fn is_child(pid: Pid) -> bool {
+pub(super) fn is_child(pid: i32) -> bool {
     let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    pid.as_raw() > 1 && waitid(Id::Pid(pid), peek) != Err(Errno::ECHILD)
+    pid > 1 && waitid(Id::Pid(Pid::from_raw(pid)), peek) != Err(Errno::ECHILD)
 }
 
-fn reap(pid: Pid) {
+fn reap(pid: i32) {
     // nix fails on a status that it has no name for, but the child is reaped all the same.
-    let _ = waitpid(pid, Some(WaitPidFlag::WNOHANG));
+    let _ = waitpid(Pid::from_raw(pid), Some(WaitPidFlag::WNOHANG));
 }
 
 /// The process groups that were killed and may still have members.
-#[derive(Debug, Default)]
-pub(super) struct Groups(pub Vec<Pid>);
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Groups(Vec<i32>);
 
 impl Groups {
     fn forget_empty(&mut self) {
-        self.0.retain(|&group| signal::killpg(group, None).is_ok());
+        self.0.retain(|&group| signal::killpg(Pid::from_raw(group), None).is_ok());
     }
 
     pub fn await_empty(&mut self) {
@@ -57,11 +59,11 @@ impl Groups {
 }
 
 impl Shell {
-    pub(super) fn worker_with(&self, pid: Pid) -> Option<WorkerId> {
+    pub(super) fn worker_with(&self, pid: i32) -> Option<WorkerId> {
         self.workers.iter().find(|(_, worker)| worker.pid == Some(pid)).map(|(&id, _)| id)
     }
 
-    pub(super) fn template_with(&self, pid: Pid) -> Option<u64> {
+    pub(super) fn template_with(&self, pid: i32) -> Option<u64> {
         self.templates
             .iter()
             .find(|(_, template)| template.pid == pid)
@@ -74,11 +76,9 @@ impl Shell {
             let status = ExitStatus::from_raw(status);
             // It may be a worker whose first report is still unread.
             let nameless = self.workers.iter().filter(|(_, worker)| worker.pid.is_none());
-            nameless
-                .map(|(&id, _)| id)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| self.read_reports(id));
+            for id in nameless.map(|(&id, _)| id).collect::<Vec<_>>() {
+                self.read_reports(id);
+            }
 
             if let Some(id) = self.worker_with(pid) {
                 self.read_reports(id);
@@ -87,12 +87,8 @@ impl Shell {
             } else if let Some(generation) = self.template_with(pid) {
                 self.read_template(generation);
                 self.reap_with_group(pid);
-                match self
-                    .templates
-                    .remove(&generation)
-                    .filter(|template| !template.is_dismissed)
-                    .map(|template| template.cause_of_exit(status))
-                {
+                let template = self.templates.remove(&generation).filter(|own| !own.is_dismissed);
+                match template.map(|template| template.cause_of_exit(status)) {
                     Some(cause) if generation == TRIAL => self.on_trial_exit(&cause),
                     Some(cause) => self.dispatch(Event::TemplateExited(generation, cause)),
                     None => {}
@@ -104,7 +100,7 @@ impl Shell {
         self.groups.forget_empty();
     }
 
-    fn reap_with_group(&mut self, leader: Pid) {
+    fn reap_with_group(&mut self, leader: i32) {
         kill(leader);
         reap(leader);
         self.groups.0.push(leader);

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use nix::unistd::Uid;
+use serde::{Deserialize, Serialize};
 
 use super::Shell;
 use crate::control::{Awaited, DeployKind, DiskState};
@@ -12,7 +13,7 @@ use crate::identity::Placement;
 use crate::release::{Origin, Release};
 use crate::supervisor::{Event, ReloadKind, UpgradeKind};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Deploys {
     /// What the reload or the restart that has been asked for is to run.
     pub for_reload: Option<Release>,

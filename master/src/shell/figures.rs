@@ -89,9 +89,9 @@ impl Shell {
                 [build.version.clone(), build.hash.get()].map(Option::unwrap_or_default);
             page.sample(&[labels, &[("version", &version), ("hash", &hash)]].concat(), 1);
         };
-        page.family("master_info", "gauge", "The build that the master runs.");
+        page.family("master_info", "The build that the master runs.");
         info(&mut page, &[], &self.own.build);
-        page.family("release_info", "gauge", "Each generation's build.");
+        page.family("release_info", "Each generation's build.");
         for (generation, release) in releases.clone() {
             info(
                 &mut page,
@@ -99,19 +99,15 @@ impl Shell {
                 &release.binary.build,
             );
         }
-        page.family("release_verdict", "gauge", "What is known of the current release.");
+        page.family("release_verdict", "What is known of the current release.");
         let standings = [Standing::Unjudged, Standing::Good, Standing::Suspect];
         page.each("verdict", &standings.map(Standing::label), |place| {
             (self.supervisor.standing() == Some(standings[place])).into()
         });
-        page.family(
-            "disk_state",
-            "gauge",
-            "How a deploy has left the disk apart from what serves.",
-        );
+        page.family("disk_state", "How a deploy has left the disk apart from what serves.");
         let (disk, states) = (self.disk_state(), [DiskState::Behind, DiskState::Ahead]);
         page.each("state", &["behind", "ahead"], |place| (disk == Some(states[place])).into());
-        page.family("reload_info", "gauge", "The last few reloads.");
+        page.family("reload_info", "The last few reloads.");
         for reload in self.history.iter() {
             info(
                 &mut page,
@@ -119,19 +115,18 @@ impl Shell {
                 &reload.build,
             );
         }
-        page.family("release_requests_total", "counter", "Responses, by generation.");
+        page.family("release_requests_total", "Responses, by generation.");
         for (generation, release) in releases.clone() {
             page.sample(&[("generation", generation)], release.counts.responses);
         }
         page.family(
             "release_errors_total",
-            "counter",
             "500, 502, 504, and their like in gRPC, by generation.",
         );
         for (generation, release) in releases.clone() {
             page.sample(&[("generation", generation)], release.counts.errors);
         }
-        page.family("release_request_duration_seconds", "histogram", "Latency, by generation.");
+        page.family("release_request_duration_seconds", "Latency, by generation.");
         for (generation, release) in releases {
             let Counts { latencies, latency_sum, .. } = release.counts;
             page.latencies(&[("generation", generation)], |bucket| latencies[bucket], latency_sum);

@@ -17,6 +17,8 @@ pub(super) struct Leaving {
     until: Option<Moment>,
     /// Set once the supervisor is done.
     summary: Option<Summary>,
+    /// Set once all is parked, and the master is to give way to another.
+    pub give_way_by: Option<Moment>,
 }
 
 impl Leaving {
@@ -33,7 +35,8 @@ impl Shell {
             summary.failures.push(cut);
         }
         let until = self.leaving.until.unwrap_or_default().max(Moment::now() + LEAST_PATIENCE);
-        self.leaving = Leaving { until: Some(until), summary: Some(summary) };
+        self.leaving.until = Some(until);
+        self.leaving.summary = Some(summary);
         if let unsent @ 1.. = self.broadcaster.unsent(self.poll.registry()) {
             note!(Info, "waiting for the fleet's Redis to take {}", count(unsent, "message"));
         }

@@ -7,23 +7,21 @@ use std::os::fd::AsFd;
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use tine_shared::message::{Command, Plan, ToTemplate};
-use tine_shared::{journal, lines, log_file, packet};
+use tine_shared::{journal, log_file};
 
 use super::Shell;
-use crate::inherited::{Fd, Kept};
+use crate::inherited::{Kept, packet_pair};
 
 /// Where the workers find the file.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct LogSockets<S = Socket> {
-    sender: S,
-    pub receiver: S,
+pub(super) struct LogSockets {
+    sender: Kept<Socket>,
+    pub receiver: Kept<Socket>,
 }
 
 impl LogSockets {
     pub fn new() -> io::Result<Self> {
-        let (sender, receiver) = packet::pair()?;
-        receiver.set_nonblocking(true)?;
-        Ok(Self { sender, receiver })
+        packet_pair().map(|(sender, receiver)| Self { sender, receiver })
     }
 
     /// Has the master log as `plan` says. Returns whether there is another file for the others.
@@ -41,16 +39,6 @@ impl LogSockets {
         journal::set_json(plan.logs_json);
         // This fails only for want of a descriptor, and then the next USR1 mends it.
         let _ = plan.log_file.as_ref().map(|_| log_file::resume(&self.receiver));
-    }
-
-    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> LogSockets<Fd> {
-        LogSockets { sender: kept.add(&self.sender), receiver: kept.add(&self.receiver) }
-    }
-}
-
-impl LogSockets<Fd> {
-    pub fn restore(self) -> io::Result<LogSockets> {
-        Ok(LogSockets { sender: self.sender.adopt()?, receiver: self.receiver.adopt()? })
     }
 }
 
@@ -72,11 +60,7 @@ impl Shell {
                 self.workers.values().for_each(|worker| worker.tell(Command::ReopenLog));
                 for template in self.templates.values().filter(|template| template.has_spoken) {
                     // One that does not hear only keeps the old file open: its workers look for themselves.
-                    let _ = packet::send(
-                        &template.socket,
-                        &lines::encode(&ToTemplate::ReopenLog),
-                        &[io::stderr().as_fd()],
-                    );
+                    template.tell(&ToTemplate::ReopenLog, &[io::stderr().as_fd()]);
                 }
             }
             Err(cause) => self.warn(&cause),

@@ -24,6 +24,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 
 use mio::{Events, Poll};
+use serde::Serialize;
 use signal_hook::consts::{
     SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
 };
@@ -76,39 +77,51 @@ enum Ending {
     },
 }
 
+/// What it serializes is its [snapshot](snapshot::Snapshot).
+#[derive(Serialize)]
 struct Shell {
     supervisor: Supervisor,
-    /// What has happened, and the supervisor has yet to hear.
-    events: VecDeque<Event>,
-    poll: Poll,
-    signals: Signals,
-    program: String,
-    /// What the master itself runs.
-    own: Binary,
     launch: Launch,
     releases: BTreeMap<u64, Release>,
     templates: BTreeMap<u64, Template>,
     workers: BTreeMap<WorkerId, Worker>,
     /// What each generation has answered, and the supervisor has yet to hear.
     unreported: BTreeMap<u64, Counts>,
-    /// The binary that was last seen on disk, if it had to be hashed to be told from the running one.
-    on_disk: Option<Binary>,
     groups: Groups,
     sockets: Sockets,
-    region: &'static Region,
     files: SharedFiles,
     log: LogSockets,
-    watch: Watch,
     broadcaster: Broadcaster,
-    notifier: Notifier,
-    progress: Progress,
     history: History,
+    deploys: deploys::Deploys,
     /// The release that an upgrade or a restart tries, or has tried.
     successor: Option<Release>,
-    deploys: deploys::Deploys,
+    #[serde(skip)]
+    poll: Poll,
+    #[serde(skip)]
+    signals: Signals,
+    #[serde(skip)]
+    region: &'static Region,
+    #[serde(skip)]
+    notifier: Notifier,
+    #[serde(skip)]
+    program: String,
+    /// What the master itself runs.
+    #[serde(skip)]
+    own: Binary,
+    /// What has happened, and the supervisor has yet to hear.
+    #[serde(skip)]
+    events: VecDeque<Event>,
+    /// The binary that was last seen on disk, if it had to be hashed to be told from the running one.
+    #[serde(skip)]
+    on_disk: Option<Binary>,
+    #[serde(skip)]
+    watch: Watch,
+    #[serde(skip)]
+    progress: Progress,
+    #[serde(skip)]
     arrival: Option<Arrival>,
-    /// Set once all is parked.
-    give_way_by: Option<Moment>,
+    #[serde(skip)]
     leaving: Leaving,
     pidfile: Option<OwnedFile>,
     /// Last, so that when `ctl stop` sees its connection end, the other files are gone.
@@ -116,12 +129,22 @@ struct Shell {
 }
 
 impl Shell {
+    /// Has the loop woken for all that the master has begun with.
+    fn watch_all(&mut self) -> io::Result<()> {
+        let registry = self.poll.registry();
+        Source::Signals.watch(registry, self.signals.get_read())?;
+        self.templates.iter().try_for_each(|(&number, own)| own.watch(number, registry))?;
+        self.workers.iter_mut().try_for_each(|(&id, own)| own.watch(id, self.region, registry))?;
+        self.broadcaster.watch(registry)?;
+        self.control.watch(registry)
+    }
+
     fn run(&mut self) -> io::Result<Ending> {
         let mut ready = Events::with_capacity(256);
         loop {
             self.dispatch(Event::Tick);
             if let Some(ending) = self.try_to_leave(Moment::now()) {
-                self.control.deliver_outcomes(None);
+                self.control.deliver(None, None);
                 return Ok(ending);
             }
             self.answer_scale_requests();
@@ -229,7 +252,11 @@ impl Shell {
     }
 
     fn apply_settings(&mut self) {
-        self.broadcaster.set_password(self.supervisor.plan().fleet.clone());
+        if let (Some(member), Some(fleet)) =
+            (&self.broadcaster.member, &self.supervisor.plan().fleet)
+        {
+            member.set_password(fleet.clone());
+        }
         let access =
             Access::of(self.supervisor.plan()).and_then(|access| self.sockets.set_access(access));
         for cause in [access, self.admit_control_group()].into_iter().filter_map(Result::err) {
@@ -252,7 +279,7 @@ impl Shell {
 
     fn tell_template(&self, generation: u64, message: &ToTemplate) {
         if let Some(template) = self.templates.get(&generation) {
-            template.tell(message);
+            template.tell(message, &[]);
         }
     }
 
@@ -284,13 +311,8 @@ impl Shell {
                 journal::set_identity("master", generation);
             }
             Action::Spawn { id, loops, generation, index, is_smoke_tested } => {
-                let spawn = Spawn {
-                    index,
-                    rows: id.0..id.0 + loops,
-                    listeners: Vec::new(),
-                    is_smoke_tested,
-                };
-                self.spawn_worker(id, generation, spawn)
+                let (rows, listeners) = (id.0..id.0 + loops, Vec::new());
+                self.spawn_worker(id, generation, Spawn { index, rows, listeners, is_smoke_tested })
             }
             Action::Tell(id, command) => {
                 if let Some(worker) = self.workers.get(&id) {

@@ -9,8 +9,8 @@ use tine_shared::{Moment, count};
 use super::Shell;
 use super::releases::HASH_CHECK;
 use crate::control::{
-    Awaited, FleetStatus, LastReload, ReloadStatus, Request, RequestStatus, Serving, Status,
-    StoreStatus, WorkerStatus,
+    Awaited, FleetStatus, LastReload, ReloadStatus, Request, RequestStatus, Status, StoreStatus,
+    WorkerStatus,
 };
 use crate::history::Outcome;
 use crate::supervisor::{Event, ReloadKind, Scale, StopSignal, UpgradeKind};
@@ -93,25 +93,11 @@ impl Shell {
         if self.is_hashing() {
             return Some(now + HASH_CHECK);
         }
-        for client in self.control.awaiting_status() {
-            let status = self.status();
-            self.control.send_status(client, status);
-        }
-        let serving = self.serving();
-        self.control.deliver_outcomes(serving.as_ref());
+        let status = self.status();
+        let serving =
+            (self.running().is_some() && !self.supervisor.is_stopping()).then(|| status.serving());
+        self.control.deliver(Some(status), serving);
         None
-    }
-
-    fn serving(&self) -> Option<Serving> {
-        let build = |generation| Some((&self.releases.get(&generation)?.binary.build).into());
-        let generation =
-            Some(self.supervisor.generation()).filter(|_| !self.supervisor.is_stopping())?;
-        Some(Serving {
-            generation,
-            build: build(generation)?,
-            verdict: self.supervisor.standing().map(|standing| standing.label().to_owned()),
-            canary: build(self.supervisor.newest()).filter(|_| self.supervisor.has_canary()),
-        })
     }
 
     pub(super) fn answer_scale_requests(&mut self) {
@@ -220,7 +206,7 @@ impl Shell {
             name: fleet.name.clone(),
             redis: fleet.url.to_string(),
             is_up: cells.is_up.get() != 0,
-            failure: self.broadcaster.failure().map(str::to_owned),
+            failure: self.broadcaster.member.as_ref()?.failure().map(str::to_owned),
             queued_bytes: cells.queued.get(),
             gaps: cells.gaps.get(),
         })

@@ -14,8 +14,9 @@ use tine_shared::{Moment, journal, note};
 use super::{Ending, Shell};
 use crate::carried::{Carried, Descriptors};
 use crate::control::Awaited;
+use crate::fleet::Member;
 use crate::owned_file::{OwnedFile, pin};
-use crate::release::{Origin, Release};
+use crate::release::Origin;
 use crate::supervisor::{Event, Purpose};
 
 /// How long the outcome of `ctl restart` waits for the connections to arrive, so that it can count them.
@@ -77,7 +78,7 @@ impl Shell {
         arrival.carried = None;
         arrival.tell_by = Moment::now() + PLACING_PATIENCE;
         self.sockets.set_files_lent(false);
-        self.broadcaster.release();
+        self.broadcaster.member.iter_mut().for_each(Member::release);
         self.keep_listeners(&self.supervisor.plan().bindings.clone());
         self.apply_settings();
     }
@@ -109,7 +110,7 @@ impl Shell {
     /// Once all is parked, this master ends: by an exec, or as this says. The error is when to be called again.
     pub(super) fn give_way(&mut self, now: Moment) -> Result<Ending, Option<Moment>> {
         self.supervisor.parked_for().ok_or(None)?;
-        let until = *self.give_way_by.get_or_insert(now + ANSWER_PATIENCE);
+        let until = *self.leaving.give_way_by.get_or_insert(now + ANSWER_PATIENCE);
         if now < until && !(self.control.has_only_waiting() && self.notifier.is_idle()) {
             return Err(Some(now + CHECK_INTERVAL));
         }
@@ -162,7 +163,7 @@ impl Shell {
         note!(Info, "restarting: executing {}", release.binary.path.display());
         journal::flush();
         let cause =
-            release.exec(&[(RESTART_VARIABLE, socket.as_raw_fd().to_string())], &[socket.as_fd()]);
+            release.exec(&[(RESTART_VARIABLE, socket.as_raw_fd().to_string())], socket.as_fd());
         self.sockets.set_files_lent(true);
         self.pidfile.iter_mut().chain(self.control.file()).for_each(|file| file.is_lent = true);
         let carried = Carried::open(socket)?.ok_or(io::ErrorKind::NotFound)?.into();
@@ -193,23 +194,20 @@ impl Shell {
             log,
             schedules: self.region.singletons.schedules(),
             fleet,
-            process: is_exec.then(|| {
-                self.carry_process(home.as_ref(), self.successor.as_ref(), &mut descriptors)
-            }),
+            process: is_exec.then(|| self.carry_process(home.as_ref(), &mut descriptors)),
         };
         restart::pack(&manifest.write()?, &descriptors.0)
     }
 
     /// For a binary to say whether it could read the real one.
-    pub(super) fn write_trial_manifest(&self, next: &Release) -> io::Result<File> {
-        let process = Some(self.carry_process(None, Some(next), &mut Descriptors::default()));
+    pub(super) fn write_trial_manifest(&self) -> io::Result<File> {
+        let process = Some(self.carry_process(None, &mut Descriptors::default()));
         Manifest { format: FORMAT, process, ..Manifest::default() }.write()
     }
 
     fn carry_process<'a>(
         &'a self,
         home: Option<&'a File>,
-        next: Option<&'a Release>,
         descriptors: &mut Descriptors<'a>,
     ) -> Process {
         let ((control, waiting), plan) = (self.control.carry(descriptors), self.supervisor.plan());
@@ -223,7 +221,9 @@ impl Shell {
             control,
             waiting,
             previous: self.running().map(|release| release.carry(descriptors)).unwrap_or_default(),
-            next: next
+            next: self
+                .successor
+                .as_ref()
                 .filter(|next| next.binary.origin != Origin::Disk)
                 .map(|next| next.carry(descriptors)),
         }

@@ -1,135 +1,87 @@
-//! All that a master at rest knows, as JSON, for the master that it executes.
+//! All that a master at rest knows, for the master that it executes.
 //!
-//! If messages wait for the fleet's Redis, a zero byte follows, and then those, as CBOR.
-//!
-//! It holds the text of private keys, so it is only ever in a memfd. It is a private format.
+//! It is `{"version":N}`, which any build can read, a zero byte, and then the [`Shell`] as CBOR. It holds the text of
+//! private keys, so it is only ever in a memfd. It is a private format.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 
 use mio::Poll;
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::unistd::{Pid, fchdir};
-use serde::{Deserialize, Serialize};
+use nix::unistd::fchdir;
+use serde::Deserialize;
 use socket2::Socket;
-use tine_shared::message::{FromTemplate, other_protocol};
-use tine_shared::{Moment, PROTOCOL, journal, lines, packet, sys};
+use tine_shared::message::other_protocol;
+use tine_shared::{Moment, PROTOCOL, Region, journal, packet, record, restart, sys};
 
-use super::announce::Progress;
-use super::broadcaster::SavedBroadcaster;
+use super::broadcaster::{Broadcaster, SavedBroadcaster};
 use super::children::Groups;
 use super::deploys::Deploys;
 use super::logging::LogSockets;
 use super::memory::SharedFiles;
-use super::template::SavedTemplate;
-use super::worker::SavedWorker;
-use super::{Shell, Signals, Source};
-use crate::control::{Awaited, SavedControl};
+use super::{Shell, Signals, Template, Worker};
+use crate::control::{Awaited, ControlServer};
 use crate::history::History;
-use crate::identity::Placement;
-use crate::inherited::{Fd, Kept, SNAPSHOT_VARIABLE};
-use crate::owned_file::SavedFile;
+use crate::inherited::{Kept, SNAPSHOT_VARIABLE, for_trial, take_named};
+use crate::owned_file::OwnedFile;
 use crate::release::{Binary, Launch, Release};
-use crate::sockets::SavedSockets;
-use crate::supervisor::{SavedSupervisor, Supervisor, WorkerId};
+use crate::sockets::Sockets;
+use crate::supervisor::{Supervisor, WorkerId};
 use crate::systemd::Notifier;
+use crate::traffic::Counts;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// The master's working directory, unless it could not be opened, and so has not been left.
+type Home = Option<Kept<File>>;
+
+/// The fields of a [`Shell`] that the next one goes on with. A first master makes them afresh.
+#[derive(Deserialize)]
 pub(super) struct Snapshot {
-    version: u32,
-    /// The master's working directory, unless it could not be opened, and so has not been left.
-    directory: Option<Fd>,
+    pub supervisor: Supervisor,
+    pub launch: Launch,
+    pub releases: BTreeMap<u64, Release>,
+    pub templates: BTreeMap<u64, Template>,
+    pub workers: BTreeMap<WorkerId, Worker>,
+    pub unreported: BTreeMap<u64, Counts>,
+    pub groups: Groups,
+    pub sockets: Sockets,
+    pub files: SharedFiles,
+    pub log: LogSockets,
+    pub broadcaster: SavedBroadcaster,
+    pub history: History,
+    pub deploys: Deploys,
     /// What is being executed.
-    own: Binary,
-    supervisor: SavedSupervisor,
-    launch: Launch,
-    releases: BTreeMap<u64, Release<Fd>>,
-    templates: BTreeMap<u64, SavedTemplate>,
-    workers: BTreeMap<WorkerId, SavedWorker>,
-    killed_groups: Vec<i32>,
-    sockets: SavedSockets,
-    files: SharedFiles<Fd>,
-    log: LogSockets<Fd>,
-    broadcaster: SavedBroadcaster,
-    history: History,
-    deployed: Option<Placement>,
-    pidfile: Option<SavedFile>,
-    control: SavedControl,
+    pub successor: Option<Release>,
+    pub pidfile: Option<OwnedFile>,
+    pub control: ControlServer,
 }
 
-impl Snapshot {
-    fn read(mut file: &File) -> io::Result<Self> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        let mut parts = bytes.splitn(2, |&byte| byte == 0);
-        let json = parts.next().unwrap_or_default();
-        if let Some(version) = other_protocol(json) {
-            return Err(io::Error::other(format!(
-                "it is of protocol {version}, and this build of {PROTOCOL}"
-            )));
-        }
-        let mut snapshot: Self = serde_json::from_slice(json)?;
-        parts.try_for_each(|queue| snapshot.broadcaster.restore_queue(queue))?;
-        Ok(snapshot)
+fn read(mut file: &File) -> io::Result<(Home, Snapshot)> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let mut parts = bytes.splitn(2, |&byte| byte == 0);
+    if let Some(version) = parts.next().and_then(other_protocol) {
+        let cause = format!("it is of protocol {version}, and this build of {PROTOCOL}");
+        return Err(io::Error::other(cause));
     }
+    record::decode(parts.next().unwrap_or_default())
 }
 
 /// Tells the master on `socket` that this build could take over from `snapshot`, if it could.
-pub fn try_snapshot(socket: &Socket, snapshot: &File) -> io::Result<()> {
+pub fn try_snapshot(socket: &Socket, snapshot: &File) -> crate::Result<()> {
     sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
-    Snapshot::read(snapshot).map_err(|error| {
-        io::Error::other(format!(
-            "cannot read the running master's snapshot: {error} (use ctl restart)"
-        ))
+    let (_, snapshot) = for_trial(|| read(snapshot)).map_err(|error| {
+        format!("cannot read the running master's snapshot: {error} (use ctl restart)")
     })?;
-    packet::send(socket, &lines::encode(&FromTemplate::SnapshotFits), &[])
+    snapshot.supervisor.plan().fleet.iter().try_for_each(crate::check_fleet)?;
+    Ok(packet::send(socket, restart::TRIAL[1], &[])?)
 }
 
 impl Shell {
-    pub(super) fn write_snapshot<'a>(
-        &'a self,
-        next: &Release,
-        directory: Option<Fd>,
-        kept: &mut Kept<'a>,
-    ) -> io::Result<File> {
-        let snapshot = Snapshot {
-            version: PROTOCOL,
-            directory,
-            own: next.binary.clone(),
-            supervisor: self.supervisor.save(),
-            launch: self.launch.clone(),
-            releases: self
-                .releases
-                .iter()
-                .map(|(&number, release)| (number, release.save(kept)))
-                .collect(),
-            templates: self
-                .templates
-                .iter()
-                .map(|(&number, template)| (number, template.save(kept)))
-                .collect(),
-            workers: self
-                .workers
-                .iter()
-                .filter_map(|(&id, worker)| Some((id, worker.save(kept)?)))
-                .collect(),
-            killed_groups: self.groups.0.iter().map(|group| group.as_raw()).collect(),
-            sockets: self.sockets.save(kept),
-            files: self.files.save(kept),
-            log: self.log.save(kept),
-            broadcaster: self.broadcaster.save(kept),
-            history: self.history.clone(),
-            deployed: self.deploys.placed,
-            pidfile: self.pidfile.as_ref().map(|pidfile| pidfile.save(kept)),
-            control: self.control.save(kept),
-        };
-        let mut file = File::from(memfd_create("tine-snapshot", MFdFlags::MFD_CLOEXEC)?);
-        file.write_all(&serde_json::to_vec(&snapshot)?)?;
-        if let Some(queue) = self.broadcaster.save_queue()? {
-            file.write_all(&[0])?;
-            file.write_all(&queue)?;
-        }
+    /// Unless that is [for a trial](for_trial), its descriptors stay open across an exec from now on.
+    pub(super) fn write_snapshot(&self, home: &Home) -> io::Result<File> {
+        let mut file = sys::memory_file("tine-snapshot")?;
+        write!(file, "{{\"version\":{PROTOCOL}}}\0")?;
+        file.write_all(&record::encode(&(home, self))?)?;
         file.rewind()?;
         Ok(file)
     }
@@ -139,65 +91,15 @@ impl Shell {
         program: String,
         version: Option<String>,
     ) -> io::Result<Self> {
-        let number = std::env::var(SNAPSHOT_VARIABLE)
-            .unwrap_or_default()
-            .parse()
-            .map_err(io::Error::other)?;
-        sys::set_variables([(SNAPSHOT_VARIABLE, None)])?;
-        let mut saved = Snapshot::read(&Fd(number).adopt()?)?;
-        if let Some(directory) = saved.directory {
-            fchdir(directory.adopt::<File>()?)?;
-        }
+        let file = take_named(SNAPSHOT_VARIABLE)?.ok_or(io::ErrorKind::NotFound)?;
+        let (home, mut saved) = read(&file.into())?;
+        home.map(fchdir).transpose()?;
         sys::close_inherited_on_exec()?;
-        saved.own.build.version = version;
-
-        let (poll, now, files) = (Poll::new()?, Moment::now(), saved.files.restore()?);
-        let (registry, region) = (poll.registry(), sys::map_shared(&files.region)?);
-        Source::Signals.watch(registry, signals.get_read())?;
-        let releases =
-            saved.releases.into_iter().map(|(number, release)| Ok((number, release.restore()?)));
-        let templates = saved
-            .templates
-            .into_iter()
-            .map(|(number, template)| Ok((number, template.restore(number, registry)?)));
-        let workers = saved
-            .workers
-            .into_iter()
-            .map(|(id, worker)| Ok((id, worker.restore(id, region, registry)?)));
-        let supervisor = Supervisor::restore(saved.supervisor, now);
-        let mut shell = Self {
-            broadcaster: saved.broadcaster.restore(supervisor.plan(), region, registry)?,
-            supervisor,
-            events: VecDeque::new(),
-            program,
-            own: saved.own,
-            launch: saved.launch,
-            releases: releases.collect::<io::Result<_>>()?,
-            templates: templates.collect::<io::Result<_>>()?,
-            workers: workers.collect::<io::Result<_>>()?,
-            unreported: BTreeMap::new(),
-            on_disk: None,
-            groups: Groups(saved.killed_groups.into_iter().map(Pid::from_raw).collect()),
-            sockets: saved.sockets.restore()?,
-            region,
-            files,
-            log: saved.log.restore()?,
-            watch: Default::default(),
-            notifier: Notifier::from_environment(now)?,
-            progress: Progress::default(),
-            history: saved.history,
-            successor: None,
-            deploys: Deploys { placed: saved.deployed, ..Deploys::default() },
-            arrival: None,
-            give_way_by: None,
-            leaving: Default::default(),
-            pidfile: saved.pidfile.map(SavedFile::restore).transpose()?,
-            control: saved.control.restore(registry)?,
-            poll,
-            signals,
-        };
+        let mut own = saved.successor.take().ok_or(io::ErrorKind::NotFound)?.binary;
+        own.build.version = version;
+        let region = sys::map_shared(&saved.files.region)?;
+        let mut shell = Self::of_snapshot(saved, region, signals, program, own)?;
         journal::set_identity("master", shell.supervisor.generation());
-        journal::count_losses_in(&shell.region.scoreboard.header.lost_log_lines);
         shell.log.resume(shell.supervisor.plan());
         if let Err(cause) = shell.admit_control_group() {
             shell.warn(&cause);
@@ -207,6 +109,50 @@ impl Shell {
         tine_shared::note!(Info, "{text}");
         shell.control.finish(Awaited::Upgrade, true, &text);
         shell.reap();
+        Ok(shell)
+    }
+
+    /// `own` is what this master runs.
+    pub(super) fn of_snapshot(
+        saved: Snapshot,
+        region: &'static Region,
+        signals: Signals,
+        program: String,
+        own: Binary,
+    ) -> io::Result<Self> {
+        journal::count_losses_in(&region.scoreboard.header.lost_log_lines);
+        let (events, on_disk, watch, progress, arrival, leaving) = Default::default();
+        let mut shell = Self {
+            broadcaster: Broadcaster::restore(saved.broadcaster, saved.supervisor.plan(), region)?,
+            supervisor: saved.supervisor,
+            launch: saved.launch,
+            releases: saved.releases,
+            templates: saved.templates,
+            workers: saved.workers,
+            unreported: saved.unreported,
+            groups: saved.groups,
+            sockets: saved.sockets,
+            files: saved.files,
+            log: saved.log,
+            history: saved.history,
+            deploys: saved.deploys,
+            successor: None,
+            poll: Poll::new()?,
+            signals,
+            region,
+            notifier: Notifier::from_environment(Moment::now())?,
+            program,
+            own,
+            events,
+            on_disk,
+            watch,
+            progress,
+            arrival,
+            leaving,
+            pidfile: saved.pidfile,
+            control: saved.control,
+        };
+        shell.watch_all()?;
         Ok(shell)
     }
 }

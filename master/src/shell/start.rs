@@ -1,39 +1,33 @@
 //! How a master comes to be: at the server's start, after a restart, or by an upgrade.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
-use mio::Poll;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
-use signal_hook::consts::{
-    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ,
-};
+use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use tine_shared::message::{Plan, RESTART_SIGNAL};
+use tine_shared::message::{Plan, SIGNALS};
 use tine_shared::restart::{Manifest, STORED_NAME};
-use tine_shared::settings::{Files, SystemdSockets};
-use tine_shared::{Moment, Region, journal, note, sys};
+use tine_shared::settings::Files;
+use tine_shared::{Moment, Region, note, sys};
 
-use super::announce::Progress;
 use super::broadcaster::Broadcaster;
-use super::children::Groups;
 use super::logging::LogSockets;
 use super::memory::SharedFiles;
 use super::restart::Arrival;
-use super::{Ending, Shell, Signals, Source};
+use super::snapshot::Snapshot;
+use super::{Ending, Shell, Signals};
 use crate::carried::{self, Carried};
 use crate::control::ControlServer;
-use crate::history::History;
 use crate::inherited::SNAPSHOT_VARIABLE;
 use crate::owned_file::OwnedFile;
 use crate::release::{Launch, Origin, Release};
 use crate::sockets::Sockets;
 use crate::supervisor::Supervisor;
-use crate::systemd::{self, ActivatedSocket, Notifier, Passed};
+use crate::systemd::{ActivatedSocket, Notifier, take_passed};
 
 /// Why the master could not set itself up.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +45,7 @@ fn attempt<T>(
 }
 
 /// A master that has taken over the process's signals, and has yet to start anything.
+#[derive(Debug)]
 pub struct Master {
     signals: Signals,
     version: Option<String>,
@@ -60,19 +55,11 @@ pub struct Master {
     warnings: Vec<String>,
 }
 
-impl std::fmt::Debug for Master {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Master").finish_non_exhaustive()
-    }
-}
-
 impl Master {
     /// From here on a signal waits for [`run`](Self::run) instead of killing the process.
     /// `version` is the application's.
     pub fn new(version: Option<String>) -> Result<Self, StartError> {
-        let orders = [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU];
-        // With SIGXFSZ handled, a write past `ulimit -f` gives an error that can be reported.
-        let all = orders.into_iter().chain([RESTART_SIGNAL, SIGCHLD, SIGXFSZ]);
+        let all = SIGNALS.into_iter().chain([SIGCHLD]);
         let signals = UnixStream::pair()
             .and_then(|(read, write)| Signals::with_pipe(read, write, WithRawSiginfo, all));
         let signals = attempt("handle signals", signals)?;
@@ -94,13 +81,13 @@ impl Master {
     }
 
     fn take_passed(&mut self) -> io::Result<()> {
-        let Passed { sockets, stored } = Passed::take()?;
+        let (sockets, stored) = take_passed()?;
         self.activated = sockets;
-        for (name, descriptor) in stored {
+        for ActivatedSocket { name, socket } in stored {
             // If systemd keeps it all the same, there is nothing left in it.
             let _ = Notifier::from_environment(Moment::now())?.remove_stored(&name);
             let is_known = name == STORED_NAME && self.carried.is_none();
-            match is_known.then(|| Carried::open(descriptor)) {
+            match is_known.then(|| Carried::open(socket.0.into())) {
                 Some(Ok(carried)) => self.carried = carried,
                 Some(Err(error)) => self
                     .warnings
@@ -114,8 +101,8 @@ impl Master {
     }
 
     /// The sockets that the settings may name.
-    pub fn systemd_sockets(&self) -> SystemdSockets {
-        systemd::named(self.activated.iter().map(|socket| socket.name.clone()))
+    pub fn systemd_sockets(&self) -> Vec<String> {
+        self.activated.iter().map(|socket| socket.name.clone()).collect()
     }
 
     /// What the settings are to be read from, in place of the disk.
@@ -177,26 +164,6 @@ fn serve(mut shell: Shell) -> Result<bool, StartError> {
     })
 }
 
-/// The pidfile that a restart has brought is added to `obsolete` if `path` is another.
-fn lock_pidfile(
-    path: Option<&Path>,
-    carried: Option<&Carried>,
-    obsolete: &mut Vec<OwnedFile>,
-) -> Result<Option<OwnedFile>, StartError> {
-    if let Some((carried, old)) =
-        carried.and_then(|own| Some((own, own.process()?.pidfile.as_ref()?)))
-    {
-        match attempt("keep the pidfile", OwnedFile::lent_by(carried, old))? {
-            old if path.is_some_and(|path| old.is_at(path)) => return Ok(Some(old)),
-            old => obsolete.push(old),
-        }
-    }
-    let lock = |path: &Path| {
-        attempt(format!("use the pidfile {}", path.display()), OwnedFile::pidfile(path))
-    };
-    path.map(lock).transpose()
-}
-
 /// How the server was launched, and what its first generation runs.
 fn first_release(carried: Option<&Carried>) -> io::Result<(Launch, Release)> {
     let process = carried.and_then(Carried::process);
@@ -240,16 +207,20 @@ impl Shell {
         attempt("begin the log", log.apply(&plan).map_err(io::Error::other))?;
         warnings.iter().for_each(|warning| note!(Warn, "{warning}"));
 
-        let pidfile = lock_pidfile(plan.pidfile.as_deref(), carried, obsolete)?;
-        let poll = attempt("create an epoll instance", Poll::new())?;
-        attempt("watch for signals", Source::Signals.watch(poll.registry(), signals.get_read()))?;
-        let control = match carried {
-            Some(carried) => {
-                ControlServer::take_up(carried, plan.control.as_deref(), obsolete, poll.registry())
+        let (mut pidfile, mut control) = (None, ControlServer::default());
+        if let Some(carried) = carried {
+            if let Some(old) = carried.process().and_then(|process| process.pidfile.as_ref()) {
+                let kept = OwnedFile::take_up(carried, old, plan.pidfile.as_deref(), obsolete);
+                pidfile = attempt("keep the pidfile", kept)?;
             }
-            None => ControlServer::new(plan.control.as_deref(), poll.registry()),
-        };
-        let mut control = attempt("open the control socket", control)?;
+            let kept = control.take_up(carried, plan.control.as_deref(), obsolete);
+            attempt("keep the control socket", kept)?;
+        }
+        if let (None, Some(path)) = (&pidfile, &plan.pidfile) {
+            let what = format!("use the pidfile {}", path.display());
+            pidfile = Some(attempt(what, OwnedFile::pidfile(path))?);
+        }
+        attempt("open the control socket", control.open(plan.control.as_deref()))?;
         let group = crate::control_group(&plan).map_err(io::Error::other);
         attempt("apply --control-group", group.and_then(|group| control.set_group(group)))?;
 
@@ -257,14 +228,11 @@ impl Shell {
         let region: &Region = attempt("map the shared memory", sys::map_shared(&shared.region))?;
         let scoreboard = &region.scoreboard;
         scoreboard.header.set_started(now);
-        journal::count_losses_in(&scoreboard.header.lost_log_lines);
         scoreboard.header.generation.set(1);
         let nothing = Manifest::default();
         let manifest = carried.map_or(&nothing, |carried| &carried.manifest);
-        let broadcaster = attempt(
-            "create the broadcast log",
-            Broadcaster::new(&plan, manifest, region, poll.registry()),
-        )?;
+        let broadcaster =
+            attempt("create the broadcast log", Broadcaster::begin(&plan, manifest, region))?;
         for &(hash, due) in &manifest.schedules {
             region
                 .singletons
@@ -285,36 +253,26 @@ impl Shell {
         }
         first.files = files;
         first.binary.build.version = version;
-        Ok(Self {
+        let own = first.binary.clone();
+        let (templates, workers, unreported, groups, history, deploys) = Default::default();
+        let fresh = Snapshot {
             supervisor,
-            events: VecDeque::new(),
-            poll,
-            signals,
-            program,
-            own: first.binary.clone(),
             launch,
-            unreported: BTreeMap::new(),
-            on_disk: None,
             releases: BTreeMap::from([(1, first)]),
-            templates: BTreeMap::new(),
-            workers: BTreeMap::new(),
-            groups: Groups::default(),
+            templates,
+            workers,
+            unreported,
+            groups,
             sockets,
-            region,
             files: shared,
             log,
-            watch: Default::default(),
             broadcaster,
-            notifier: attempt("use NOTIFY_SOCKET", Notifier::from_environment(now))?,
-            progress: Progress::default(),
-            history: History::default(),
+            history,
+            deploys,
             successor: None,
-            deploys: Default::default(),
-            arrival: None,
-            give_way_by: None,
-            leaving: Default::default(),
             pidfile,
             control,
-        })
+        };
+        attempt("set the master up", Self::of_snapshot(fresh, region, signals, program, own))
     }
 }

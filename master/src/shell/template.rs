@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -18,13 +18,12 @@ use tine_shared::message::{
     CapturedStderr, FromTemplate, Plan, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
     ToTemplate, other_protocol,
 };
-use tine_shared::settings::{Files, SystemdSockets};
+use tine_shared::settings::Files;
 use tine_shared::{PROTOCOL, note, packet, restart, title};
 
 use super::upgrade::TRIAL;
 use super::{READ_BUDGET, Shell, Source, children};
-use crate::inherited::{Fd, Kept};
-use crate::release::Release;
+use crate::inherited::Kept;
 use crate::sockets::Access;
 use crate::supervisor::Event;
 use crate::systemd;
@@ -33,69 +32,29 @@ use crate::systemd;
 const QUOTED_LINES: usize = 30;
 const QUOTED_LINE_LIMIT: usize = 1024;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Template {
-    pub pid: Pid,
-    pub socket: Socket,
+    pub pid: i32,
+    pub socket: Kept<Socket>,
     /// Only its first message is trusted: privileges are dropped after it.
     pub has_spoken: bool,
     /// Set for a trial whose outcome is of no more interest.
     pub is_dismissed: bool,
     failure: Option<String>,
-    stderr: Option<LineReader<pipe::Receiver>>,
+    stderr: Option<LineReader<Kept<pipe::Receiver>>>,
     last_words: VecDeque<String>,
 }
 
-/// A template that is ready.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct SavedTemplate {
-    pid: i32,
-    socket: Fd,
-    stderr: Option<Fd>,
-}
-
-impl SavedTemplate {
-    pub fn restore(self, generation: u64, registry: &Registry) -> io::Result<Template> {
-        let (socket, stderr) = (self.socket.adopt()?, self.stderr.map(Fd::adopt).transpose()?);
-        let template =
-            Template::watch(Pid::from_raw(self.pid), socket, stderr, generation, registry)?;
-        Ok(Template { has_spoken: true, ..template })
-    }
-}
-
 impl Template {
-    fn watch(
-        pid: Pid,
-        socket: Socket,
-        stderr: Option<pipe::Receiver>,
-        generation: u64,
-        registry: &Registry,
-    ) -> io::Result<Self> {
-        for descriptor in stderr.iter().map(AsFd::as_fd).chain([socket.as_fd()]) {
-            Source::Template(generation)
-                .watch(registry, descriptor)
-                .inspect_err(|_| children::kill(pid))?;
-        }
-        let stderr = stderr.map(|pipe| LineReader::new(pipe, QUOTED_LINE_LIMIT));
-        Ok(Self {
-            pid,
-            socket,
-            has_spoken: false,
-            is_dismissed: false,
-            failure: None,
-            stderr,
-            last_words: VecDeque::new(),
-        })
+    pub fn watch(&self, generation: u64, registry: &Registry) -> io::Result<()> {
+        let stderr = self.stderr.iter().map(|lines| lines.stream().as_fd());
+        let mut both = stderr.chain([self.socket.as_fd()]);
+        both.try_for_each(|descriptor| Source::Template(generation).watch(registry, descriptor))
     }
 
-    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> SavedTemplate {
-        let stderr = self.stderr.as_ref().map(|lines| kept.add(lines.stream()));
-        SavedTemplate { pid: self.pid.as_raw(), socket: kept.add(&self.socket), stderr }
-    }
-
-    pub fn tell(&self, message: &ToTemplate) {
+    pub fn tell(&self, message: &ToTemplate, descriptors: &[BorrowedFd<'_>]) {
         // A template that does not hear is killed at its deadline.
-        let _ = packet::send(&self.socket, &lines::encode(message), &[]);
+        let _ = packet::send(&self.socket, &lines::encode(message), descriptors);
     }
 
     /// Kills it, for this cause.
@@ -168,18 +127,14 @@ impl Shell {
         let inode =
             capture.as_ref().map(|(pipe, _)| fstat(pipe)).transpose()?.map(|stat| stat.st_ino);
 
-        let socket_names = match self.sockets.activated() {
-            SystemdSockets::Named(names) => names,
-            _ => Vec::new(),
-        };
         let start = ToTemplate::Start(Start {
             version: PROTOCOL,
             master: Pid::this().as_raw(),
             program: self.program.clone(),
             generation,
             files: release.files.clone(),
-            socket_activated: !socket_names.is_empty(),
-            socket_names,
+            socket_activated: !self.sockets.activated().is_empty(),
+            socket_names: self.sockets.activated(),
             skips_hook: release.skips_hook,
             must_wait: !release.is_planned,
             captured_stderr: inode
@@ -194,12 +149,8 @@ impl Shell {
     }
 
     /// Executes a binary just as an upgrade would, but as a child that is only asked `question` about `file`.
-    pub(super) fn execute_trial(
-        &self,
-        release: &Release,
-        question: &[u8],
-        file: &File,
-    ) -> io::Result<Template> {
+    pub(super) fn execute_trial(&self, question: &[u8], file: &File) -> io::Result<Template> {
+        let release = self.successor.as_ref().ok_or(ErrorKind::NotFound)?;
         let (socket, theirs) = packet::pair()?;
         packet::send(&socket, question, &[file.as_fd()])?;
         let mut command = release.command_by(&release.pinned_path(), &[theirs.as_fd()]);
@@ -229,13 +180,17 @@ impl Shell {
             .stdin(Stdio::null())
             .process_group(0)
             .spawn()?;
-        Template::watch(
-            Pid::from_raw(child.id().cast_signed()),
-            socket,
-            stderr,
-            generation,
-            self.poll.registry(),
-        )
+        let template = Template {
+            pid: child.id().cast_signed(),
+            socket: Kept(socket),
+            has_spoken: false,
+            is_dismissed: false,
+            failure: None,
+            stderr: stderr.map(|pipe| LineReader::new(Kept(pipe), QUOTED_LINE_LIMIT)),
+            last_words: VecDeque::new(),
+        };
+        template.watch(generation, self.poll.registry()).inspect_err(|_| template.kill())?;
+        Ok(template)
     }
 
     pub(super) fn read_template(&mut self, generation: u64) {
@@ -306,7 +261,6 @@ impl Shell {
                 .inspect_err(|_| self.supervisor.excuse_binary(generation))?,
             FromTemplate::HookBegan => self.dispatch(Event::HookBegan(generation)),
             FromTemplate::HookEnded => self.dispatch(Event::HookEnded(generation)),
-            FromTemplate::SnapshotFits if generation == TRIAL => self.on_snapshot_fits(),
             FromTemplate::Ready => self.dispatch(Event::TemplateReady(generation)),
             FromTemplate::Failed { cause } => {
                 // It has not got past its settings.
@@ -315,9 +269,7 @@ impl Shell {
                 }
                 return Err(cause);
             }
-            FromTemplate::Hello { .. }
-            | FromTemplate::SnapshotFits
-            | FromTemplate::Mismatch { .. } => {}
+            FromTemplate::Hello { .. } | FromTemplate::Mismatch { .. } => {}
         }
         Ok(())
     }

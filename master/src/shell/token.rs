@@ -23,20 +23,14 @@ pub(crate) enum Source {
 impl Source {
     /// Has the loop woken when `descriptor` is readable.
     pub fn watch(self, registry: &Registry, descriptor: impl AsFd) -> std::io::Result<()> {
-        registry.register(
-            &mut SourceFd(&descriptor.as_fd().as_raw_fd()),
-            self.into(),
-            Interest::READABLE,
-        )
+        let raw = descriptor.as_fd().as_raw_fd();
+        registry.register(&mut SourceFd(&raw), self.into(), Interest::READABLE)
     }
 
     /// Has the loop woken again for what was left unread, which an edge-triggered epoll would not do.
     pub fn watch_again(self, registry: &Registry, descriptor: impl AsFd) {
-        let _ = registry.reregister(
-            &mut SourceFd(&descriptor.as_fd().as_raw_fd()),
-            self.into(),
-            Interest::READABLE,
-        );
+        let raw = descriptor.as_fd().as_raw_fd();
+        let _ = registry.reregister(&mut SourceFd(&raw), self.into(), Interest::READABLE);
     }
 }
 

@@ -1,16 +1,16 @@
 //! Trying another binary as a child, and executing it, to take over from a [snapshot](super::snapshot).
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use tine_shared::message::ToTemplate;
-use tine_shared::{Moment, journal, lines, note, restart};
+use tine_shared::{Moment, journal, lines, note, restart, sys};
 
 use super::Shell;
 use crate::control::DiskState;
-use crate::inherited::{Kept, SNAPSHOT_VARIABLE};
+use crate::inherited::{Kept, SNAPSHOT_VARIABLE, for_trial};
 use crate::owned_file::pin;
 use crate::supervisor::{Event, UpgradeKind};
 
@@ -54,39 +54,34 @@ impl Shell {
 
     pub(super) fn begin_trial(&mut self, kind: UpgradeKind) -> Result<(), String> {
         let newest = self.supervisor.newest();
-        let (verb, question, file, release) = match kind {
+        let release =
+            match (kind, self.deploys.for_restart.take_if(|_| kind == UpgradeKind::Restart)) {
+                (_, Some(deployed)) => deployed,
+                // Even one that has been rolled back: it may be what a reload could not take.
+                (UpgradeKind::Restart, None) if self.disk_state() != Some(DiskState::Behind) => {
+                    self.launch.resolve(newest, self.known_binaries())?
+                }
+                (_, None) => self.release_on_disk(newest)?,
+            };
+        let path = release.binary.path.display().to_string();
+        let name = match release.is_on_disk(&self.launch) || kind == UpgradeKind::Restart {
+            true => &path,
+            false => "the binary that the workers run",
+        };
+        self.successor = Some(release);
+        let (verb, question, file) = match kind {
             UpgradeKind::Upgrade => {
-                let release = self.release_on_disk(newest)?;
-                let snapshot = self.write_snapshot(&release, None, &mut Kept::default());
-                ("upgrading", lines::encode(&ToTemplate::TrySnapshot), snapshot, release)
+                let question = lines::encode(&ToTemplate::TrySnapshot);
+                ("upgrading", question, for_trial(|| self.write_snapshot(&None)))
             }
             UpgradeKind::Restart => {
-                let release = match self.deploys.for_restart.take() {
-                    Some(deployed) => deployed,
-                    None if self.disk_state() == Some(DiskState::Behind) => {
-                        self.release_on_disk(newest)?
-                    }
-                    // Even one that has been rolled back: it may be what a reload could not take.
-                    None => self.launch.resolve(newest, self.known_binaries())?,
-                };
-                (
-                    "restarting",
-                    restart::TRIAL[0].to_vec(),
-                    self.write_trial_manifest(&release),
-                    release,
-                )
+                ("restarting", restart::TRIAL[0].into(), self.write_trial_manifest())
             }
         };
-        let path = release.binary.path.display();
-        let trial = file.and_then(|file| self.execute_trial(&release, &question, &file));
+        let trial = file.and_then(|file| self.execute_trial(&question, &file));
         self.templates
             .insert(TRIAL, trial.map_err(|error| format!("cannot execute {path}: {error}"))?);
-        self.inform(&if release.is_on_disk(&self.launch) || kind == UpgradeKind::Restart {
-            format!("{verb}: trying {path}")
-        } else {
-            format!("{verb}: trying the binary that the workers run")
-        });
-        self.successor = Some(release);
+        self.inform(&format!("{verb}: trying {name}"));
         Ok(())
     }
 
@@ -110,14 +105,15 @@ impl Shell {
         let release = self.successor.as_ref()?;
         note!(Info, "upgrading: executing {}", release.binary.path.display());
         journal::flush();
-        let (home, mut kept) = (pin(Path::new(".")).ok(), Kept::default());
-        let directory = home.as_ref().map(|home| kept.add(home));
-        let snapshot = match self.write_snapshot(release, directory, &mut kept) {
-            Ok(snapshot) => snapshot,
-            Err(error) => return Some(format!("cannot write the snapshot: {error}")),
+        let home = pin(Path::new(".")).ok().map(Kept);
+        let cause = match self.write_snapshot(&home) {
+            Ok(file) => {
+                release.exec(&[(SNAPSHOT_VARIABLE, file.as_raw_fd().to_string())], file.as_fd())
+            }
+            Err(error) => format!("cannot write the snapshot: {error}"),
         };
-        kept.add(&snapshot);
-        let cause = release.exec(&[(SNAPSHOT_VARIABLE, snapshot.as_raw_fd().to_string())], &kept.0);
+        // Or the next template would inherit what the snapshot names.
+        let _ = sys::close_inherited_on_exec();
         self.log.resume(self.supervisor.plan());
         Some(cause)
     }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use mio::Registry;
 use mio::unix::pipe;
 use nix::errno::Errno;
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tine_shared::lines::{self, LineReader};
 use tine_shared::message::{Channels, Command, LINE_LIMIT, Report, Spawn, ToTemplate};
@@ -16,16 +15,18 @@ use tine_shared::scoreboard::{QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, Region, in_flight, note, packet};
 
 use super::{READ_BUDGET, Shell, Source, children};
-use crate::inherited::{Fd, Kept};
+use crate::inherited::Kept;
 use crate::supervisor::{Event, Exit, Load, LoopId, WorkerId};
 use crate::traffic::Counts;
 
 const SPAWN_RETRY: Duration = Duration::from_millis(5);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Worker {
     /// Known once the worker has reported it.
-    pub pid: Option<Pid>,
+    pub pid: Option<i32>,
+    loops: usize,
+    #[serde(skip)]
     rows: &'static [Row],
     /// What its rows had counted before it.
     earlier_requests: u64,
@@ -34,9 +35,10 @@ pub(super) struct Worker {
     counted: Counts,
     /// Their heartbeats when all had last been seen to change.
     beats: Vec<u64>,
-    commands: pipe::Sender,
-    reports: LineReader<pipe::Receiver>,
+    commands: Kept<pipe::Sender>,
+    reports: LineReader<Kept<pipe::Receiver>>,
     /// Until the template's socket has room for it.
+    #[serde(skip)]
     request: Option<SpawnRequest>,
     is_doomed: bool,
 }
@@ -48,58 +50,16 @@ struct SpawnRequest {
     reports: OwnedFd,
 }
 
-/// A worker that has a pid.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct SavedWorker {
-    pid: i32,
-    loops: usize,
-    earlier_requests: u64,
-    generation: u64,
-    counted: Counts,
-    commands: Fd,
-    reports: Fd,
-    unread: Vec<u8>,
-}
-
-impl SavedWorker {
-    pub fn restore(
-        self,
+impl Worker {
+    /// Looks at its rows, and has the loop woken for its reports.
+    pub fn watch(
+        &mut self,
         id: WorkerId,
         region: &'static Region,
         registry: &Registry,
-    ) -> io::Result<Worker> {
-        let Self { pid, loops, earlier_requests, generation, counted, commands, reports, unread } =
-            self;
-        let reports = LineReader::resume(reports.adopt()?, LINE_LIMIT, unread);
-        Source::Worker(id).watch(registry, reports.stream())?;
-        let (pid, commands) = (Some(Pid::from_raw(pid)), commands.adopt()?);
-        Ok(Worker {
-            pid,
-            rows: &region.scoreboard.rows[id.0..][..loops],
-            beats: Vec::new(),
-            earlier_requests,
-            generation,
-            counted,
-            commands,
-            reports,
-            request: None,
-            is_doomed: false,
-        })
-    }
-}
-
-impl Worker {
-    pub fn save<'a>(&'a self, kept: &mut Kept<'a>) -> Option<SavedWorker> {
-        Some(SavedWorker {
-            pid: self.pid?.as_raw(),
-            loops: self.rows.len(),
-            earlier_requests: self.earlier_requests,
-            generation: self.generation,
-            counted: self.counted,
-            commands: kept.add(&self.commands),
-            reports: kept.add(self.reports.stream()),
-            unread: self.reports.unread().to_vec(),
-        })
+    ) -> io::Result<()> {
+        self.rows = &region.scoreboard.rows[id.0..][..self.loops];
+        Source::Worker(id).watch(registry, self.reports.stream())
     }
 
     /// Adds up one number over its rows.
@@ -140,7 +100,7 @@ impl Worker {
 
     pub fn tell(&self, command: Command) {
         // A worker that reads no commands has its deadline enforced by SIGKILL.
-        let _ = lines::send(&self.commands, &command);
+        let _ = lines::send(&self.commands.0, &command);
     }
 
     /// Kills the worker, now or as soon as it has a pid.
@@ -179,13 +139,14 @@ impl Shell {
         Source::Worker(id).watch(self.poll.registry(), &reports)?;
         Ok(Worker {
             pid: None,
+            loops: rows.len(),
             rows,
             earlier_requests: Counts::of(rows).responses,
             generation,
             counted: Counts::of(rows),
             beats: Vec::new(),
-            commands,
-            reports: LineReader::new(reports, LINE_LIMIT),
+            commands: Kept(commands),
+            reports: LineReader::new(Kept(reports), LINE_LIMIT),
             request: Some(SpawnRequest {
                 spawn,
                 commands: their_commands.into(),
@@ -208,8 +169,8 @@ impl Shell {
                 region: self.files.region.as_fd(),
                 samples: self.files.samples.as_fd(),
                 log: self.log.receiver.as_fd(),
-                publisher: self.broadcaster.publisher.as_fd(),
-                bell: self.broadcaster.bell.as_fd(),
+                publisher: self.broadcaster.ends.publisher.as_fd(),
+                bell: self.broadcaster.ends.bell.as_fd(),
                 parking: self.sockets.parking(),
                 store: self.files.store.each_ref().map(AsFd::as_fd),
                 queue: self.sockets.queue(),
@@ -237,7 +198,7 @@ impl Shell {
                     .watch_again(self.poll.registry(), worker.reports.stream());
             }
             match worker.reports.message() {
-                Ok(Some(Report::Adopted { pid })) => self.on_adopted(id, Pid::from_raw(pid)),
+                Ok(Some(Report::Adopted { pid })) => self.on_adopted(id, pid),
                 Ok(Some(report))
                     if worker.pid.is_some() || matches!(report, Report::Trouble { .. }) =>
                 {
@@ -252,7 +213,7 @@ impl Shell {
     }
 
     /// Takes a worker's word for its pid only if that is a child, and not known as another.
-    fn on_adopted(&mut self, id: WorkerId, pid: Pid) {
+    fn on_adopted(&mut self, id: WorkerId, pid: i32) {
         let is_known = self.worker_with(pid).is_some() || self.template_with(pid).is_some();
         if let Some(worker) = self.workers.get_mut(&id).filter(|worker| worker.pid.is_none())
             && !is_known
@@ -262,7 +223,7 @@ impl Shell {
             if worker.is_doomed {
                 worker.kill();
             }
-            self.dispatch(Event::WorkerReported(id, Report::Adopted { pid: pid.as_raw() }));
+            self.dispatch(Event::WorkerReported(id, Report::Adopted { pid }));
         }
     }
 

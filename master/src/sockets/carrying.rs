@@ -34,7 +34,7 @@ impl Sockets {
                 file: file.as_ref().map(|file| file.carry(descriptors)),
             };
         let listeners = own.map(carry).collect();
-        let queues = self.parked.queues.iter().chain([&self.queue_receiver]);
+        let queues = self.parked.queues.iter().chain([&*self.queue_receiver]);
         (listeners, queues.map(|queue| descriptors.add(queue)).collect())
     }
 
@@ -53,7 +53,7 @@ impl Sockets {
     pub fn take_up(&mut self, carried: &Carried, bindings: &[Binding]) -> io::Result<()> {
         for old in &carried.manifest.listeners {
             let address: Address = old.address.parse().map_err(io::Error::other)?;
-            let socket: socket2::Socket = carried.copy(old.socket)?;
+            let socket: socket2::Socket = carried.copy(old.socket)?.0;
             // A start that has failed may have had to close it.
             if !socket.is_listener()? {
                 continue;
@@ -79,7 +79,7 @@ impl Sockets {
             }
         }
         for &queue in &carried.manifest.queues {
-            self.parked.queues.push_back(carried.copy(queue)?);
+            self.parked.queues.push_back(carried.copy(queue)?.0);
         }
         self.pause();
         Ok(())

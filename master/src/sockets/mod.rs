@@ -5,7 +5,6 @@ mod bind;
 mod carrying;
 mod closing;
 mod parked;
-mod saved;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -17,14 +16,15 @@ pub use bind::{BindError, bind_unix};
 use closing::Closing;
 pub use parked::close_parked;
 use parked::{Flow, Parked};
-pub use saved::SavedSockets;
+use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use tine_shared::message::{Binding, LISTENER_LIMIT, ListenerInfo, ProxyHeader};
-use tine_shared::settings::{Address, SystemdSockets};
+use tine_shared::settings::Address;
 use tine_shared::{Moment, note, packet};
 
+use crate::inherited::{Kept, packet_pair};
 use crate::owned_file::OwnedFile;
-use crate::systemd::{self, ActivatedSocket};
+use crate::systemd::ActivatedSocket;
 
 /// The largest message that the master reads from the queue, to count its connections.
 const HAND_OFF_LIMIT: u64 = 64 << 20;
@@ -32,11 +32,11 @@ const HAND_OFF_LIMIT: u64 = 64 << 20;
 const PARKING_CHECK: Duration = Duration::from_millis(20);
 const UNPARKING_CHECK: Duration = Duration::from_millis(1);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Listener {
     binding: Binding,
     info: ListenerInfo,
-    socket: Socket,
+    socket: Kept<Socket>,
     file: Option<OwnedFile>,
     /// Its file was deleted, and this generation has a listener in its place. The workers before
     /// that generation do not, so the reload's outcome decides which of the two stays.
@@ -54,14 +54,15 @@ impl Listener {
 }
 
 /// Every listener, and the queue through which a closing listener's backlog reaches the workers.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Sockets {
     listeners: Vec<Listener>,
     /// systemd's sockets. They are kept even while unused, since a reload may name them.
     activated: Vec<ActivatedSocket>,
+    #[serde(skip)]
     closing: Closing,
-    queue_sender: Socket,
-    queue_receiver: Socket,
+    queue_sender: Kept<Socket>,
+    queue_receiver: Kept<Socket>,
     parked: Parked,
     /// Socket files stay until the master exits.
     files: Vec<OwnedFile>,
@@ -69,19 +70,15 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn new(activated: Vec<ActivatedSocket>) -> io::Result<Self> {
-        let (queue_sender, queue_receiver) = packet::pair()?;
+        let (queue_sender, queue_receiver) = packet_pair()?;
         queue_sender.set_nonblocking(true)?;
-        queue_receiver.set_nonblocking(true)?;
-        let (listeners, files) = (Vec::new(), Vec::new());
-        Ok(Self {
-            listeners,
-            activated,
-            closing: Closing::default(),
-            queue_sender,
-            queue_receiver,
-            parked: Parked::new()?,
-            files,
-        })
+        let ((listeners, closing, files), parked) = (Default::default(), Parked::new()?);
+        Ok(Self { listeners, activated, closing, queue_sender, queue_receiver, parked, files })
+    }
+
+    /// Whether no listener is being closed and nothing is parked, which a snapshot could not hold.
+    pub fn is_at_rest(&self) -> bool {
+        self.closing.is_done() && !self.is_paused()
     }
 
     /// Where clients reach the server.
@@ -151,9 +148,9 @@ impl Sockets {
         self.parked.flow != Flow::None
     }
 
-    /// What systemd has passed to the server.
-    pub fn activated(&self) -> SystemdSockets {
-        systemd::named(self.activated.iter().map(|socket| socket.name.clone()))
+    /// The names of the sockets that systemd has passed to the server.
+    pub fn activated(&self) -> Vec<String> {
+        self.activated.iter().map(|socket| socket.name.clone()).collect()
     }
 
     /// Listens on those of a generation's `bindings` that are not open yet, or whose files have
@@ -230,11 +227,8 @@ impl Sockets {
             .map(|socket| (Address::Systemd(Some(socket.name.clone())), socket.share()))
             .collect();
         if named.is_empty() {
-            let passed = self.activated.iter().map(|socket| socket.name.clone()).collect();
-            return Err(BindError::NotPassed {
-                address: Address::Systemd(name.map(str::to_owned)),
-                passed,
-            });
+            let address = Address::Systemd(name.map(str::to_owned));
+            return Err(BindError::NotPassed { address, passed: self.activated() });
         }
         let open: Vec<_> = self.listeners.iter().map(|open| open.binding.clone()).collect();
         for (address, socket) in named {
@@ -272,7 +266,7 @@ impl Sockets {
             name: binding.name.clone(),
             proxy_header: ProxyHeader::AsSet,
         };
-        let listener = Listener { binding, info, socket, file, replaced_in: None };
+        let listener = Listener { binding, info, socket: Kept(socket), file, replaced_in: None };
         let name = listener.info.name.as_ref().map(|name| format!(" ({name})"));
         note!(Info, "listening on {}{}", listener.location(), name.unwrap_or_default());
         self.listeners.push(listener);

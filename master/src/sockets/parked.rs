@@ -5,27 +5,32 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 
 use nix::libc::MSG_NOSIGNAL;
+use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use tine_shared::queue::{self, Moving};
 use tine_shared::{Secret, packet};
+
+use crate::inherited::{Kept, packet_pair};
 
 /// The largest message that the master reads from a queue.
 const MESSAGE_LIMIT: u64 = 1 << 30;
 /// Enough for millions of connections. Beyond it, a worker's queue is left unread.
 const QUEUE_LIMIT: usize = 16_384;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Parked {
     /// Workers send the receiving ends of their queues through this pair.
-    pub sender: Socket,
-    pub receiver: Socket,
+    pub sender: Kept<Socket>,
+    receiver: Kept<Socket>,
+    #[serde(skip)]
     pub queues: VecDeque<Socket>,
     /// A message for which the hand-off queue has had no room. It may hold the keys of TLS.
+    #[serde(skip)]
     pending: Option<(Secret, Vec<OwnedFd>)>,
     pub flow: Flow,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Flow {
     /// Nothing is parked.
     None,
@@ -35,13 +40,8 @@ pub(super) enum Flow {
 
 impl Parked {
     pub fn new() -> io::Result<Self> {
-        let (sender, receiver) = packet::pair()?;
-        receiver.set_nonblocking(true)?;
-        Ok(Self::with(sender, receiver))
-    }
-
-    pub fn with(sender: Socket, receiver: Socket) -> Self {
-        Self { sender, receiver, queues: VecDeque::new(), pending: None, flow: Flow::None }
+        let (sender, receiver) = packet_pair()?;
+        Ok(Self { sender, receiver, queues: VecDeque::new(), pending: None, flow: Flow::None })
     }
 
     /// Takes the queues that workers have sent.

@@ -59,7 +59,7 @@ pub enum Event {
 }
 
 /// The ways to get a new generation.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum ReloadKind {
     #[default]
     Plain,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use serde::{Deserialize, Serialize};
 use tine_shared::Moment;
-use tine_shared::message::Plan;
+use tine_shared::message::{Fleet, Plan};
 
 use super::answers::Answers;
 use super::exclusive::NO_CANARY;
@@ -116,16 +116,13 @@ impl Supervisor {
             return Some(NO_CANARY.to_owned());
         }
         let running = self.plan();
-        let is_same_fleet = match (&plan.fleet, &running.fleet) {
-            (Some(new), Some(old)) => new.matches(old),
-            (new, old) => new == old,
-        };
+        let fleet_of = |plan: &Plan| plan.fleet.as_ref().map(Fleet::identity);
         let fixed = [
             ("user", plan.user != running.user),
             ("group", plan.group != running.group),
             ("control", plan.control != running.control),
             ("pidfile", plan.pidfile != running.pidfile),
-            ("fleet", !is_same_fleet),
+            ("fleet", fleet_of(plan) != fleet_of(running)),
             ("store-size", plan.store_size != running.store_size),
         ];
         let (setting, _) = fixed.into_iter().find(|(_, has_changed)| *has_changed)?;

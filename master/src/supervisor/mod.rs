@@ -17,7 +17,6 @@ mod orders;
 mod parking;
 mod reload;
 mod rollback;
-mod saved;
 mod spreading;
 mod stop;
 #[cfg(test)]
@@ -29,7 +28,7 @@ mod watchdog;
 mod worker;
 mod workforce;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub use answers::{Responses, Share};
@@ -43,11 +42,11 @@ use parking::Parking;
 pub use parking::Purpose;
 use reload::Reload;
 use rollback::Rollback;
-pub use saved::SavedSupervisor;
+use serde::{Deserialize, Serialize};
 use spreading::Spreading;
 pub use spreading::{Load, Loads};
 use tine_shared::Moment;
-use tine_shared::message::{Binding, Plan, Summary};
+use tine_shared::message::{Binding, Command, Plan, Summary};
 use tine_shared::settings::WORKER_LIMIT;
 pub use transfer::LoopId;
 use transfer::Transfer;
@@ -61,9 +60,10 @@ use crate::identity::Placement;
 const KILL_MARGIN: Duration = Duration::from_millis(500);
 
 /// What the server as a whole is working toward.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Goal {
     /// The first workers are not all ready. Any failure ends the server.
+    #[default]
     Start,
     Serve,
     LameDuck {
@@ -96,8 +96,8 @@ impl ServerState {
     }
 }
 
-/// The state of the whole server.
-#[derive(Debug)]
+/// The state of the whole server. It is serialized only at rest, when what is skipped is of no account.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Supervisor {
     now: Moment,
     goal: Goal,
@@ -108,18 +108,27 @@ pub struct Supervisor {
     previous: Option<u64>,
     newest: u64,
     workers: BTreeMap<WorkerId, Worker>,
+    #[serde(skip)]
     reload: Option<Reload>,
     /// It follows a reload that has failed, and the next one waits for it.
+    #[serde(skip)]
     rollback: Option<Rollback>,
+    /// The workers that have yet to answer the last pings, and the last request for samples.
+    pinged: BTreeSet<WorkerId>,
+    sampling: BTreeSet<WorkerId>,
     /// Requests of one kind merge, so it has six at most.
     requested: VecDeque<ReloadKind>,
     /// Binaries that have been rolled back.
     rejected: Vec<Placement>,
+    #[serde(skip)]
     upgrade: Option<(UpgradeKind, Upgrade)>,
+    #[serde(skip)]
     parking: Option<Parking>,
     /// Set while errors can roll a release back.
     error_watch: Option<ErrorWatch>,
+    #[serde(skip)]
     spreading: Spreading,
+    #[serde(skip)]
     transfer: Option<Transfer>,
     /// While replacements are held up: when to say so again.
     remind_at: Option<Moment>,
@@ -127,34 +136,21 @@ pub struct Supervisor {
     /// What the stop has finished and cut so far.
     stop_summary: Summary,
     next_heartbeat_check: Moment,
+    #[serde(skip)]
     actions: Vec<Action>,
 }
 
 impl Supervisor {
     /// A server that is about to start its first generation. Follow with [`Event::Tick`].
     pub fn new(plan: Plan, now: Moment) -> Self {
+        let generations = BTreeMap::from([(1, Generation::new(plan.workers, plan))]);
         Self {
             now,
-            goal: Goal::Start,
-            generations: BTreeMap::from([(1, Generation::new(plan.workers, plan))]),
+            generations,
             current: 1,
-            previous: None,
             newest: 1,
-            workers: BTreeMap::new(),
-            reload: None,
-            rollback: None,
-            requested: VecDeque::new(),
-            rejected: Vec::new(),
-            upgrade: None,
-            parking: None,
-            error_watch: None,
-            spreading: Spreading::default(),
-            transfer: None,
-            remind_at: None,
-            interrupted: false,
-            stop_summary: Summary::default(),
             next_heartbeat_check: now,
-            actions: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -220,6 +216,7 @@ impl Supervisor {
         self.enforce_template_deadlines();
         self.enforce_worker_deadlines();
         self.enforce_trial_deadline();
+        self.enforce_sample_deadline();
         let has_read_heartbeats = self.schedule_heartbeat_check();
         self.advance_transfer();
         self.advance_parking();
@@ -356,6 +353,13 @@ impl Supervisor {
         self.workers
             .iter()
             .map(|(&id, worker)| (id, worker.name, worker.state_label(self.is_draining())))
+    }
+
+    /// Sends a command to the workers that pass `test`, and returns them.
+    fn tell(&mut self, command: Command, test: impl Fn(&Worker) -> bool) -> BTreeSet<WorkerId> {
+        let workers = self.select(test);
+        self.actions.extend(workers.iter().map(|&id| Action::Tell(id, command)));
+        workers.into_iter().collect()
     }
 
     fn count(&self, test: impl Fn(&Worker) -> bool) -> usize {

@@ -3,16 +3,15 @@
 //! Clients wait from the first of those steps to the last. So the workers first serve on, until the requests that
 //! were running have finished.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tine_shared::Moment;
 use tine_shared::message::Command;
 
 use super::generation::Template;
-use super::trial::SAMPLING_PATIENCE;
+use super::trial::Trial;
 use super::worker::Worker;
-use super::{Action, Goal, Notice, Supervisor, WorkerId};
+use super::{Action, Goal, Notice, Supervisor};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -38,33 +37,22 @@ pub(super) struct Parking {
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
     /// The workers serve on, while requests run that had begun by then.
-    Settling {
-        since: Moment,
-        check_at: Moment,
-    },
-    Sampling {
-        awaited: BTreeSet<WorkerId>,
-        until: Moment,
-    },
+    Settling { since: Moment, check_at: Moment },
+    /// The old workers give their samples now. After `Refilling`, a new one tries them.
+    Trial(Trial),
     /// The workers park and exit, and then the templates are killed.
     Emptying,
     /// No process is left. The rest is the shell's.
     Parked,
     /// The next workers start.
     Refilling,
-    /// One of them restores the samples.
-    Trying {
-        worker: WorkerId,
-        until: Moment,
-    },
 }
 
 impl Parking {
     pub fn deadline(&self) -> Option<Moment> {
         match self.step {
-            Step::Settling { check_at: due, .. }
-            | Step::Sampling { until: due, .. }
-            | Step::Trying { until: due, .. } => Some(due),
+            Step::Settling { check_at, .. } => Some(check_at),
+            Step::Trial(trial) => trial.deadline(),
             Step::Emptying | Step::Parked | Step::Refilling => None,
         }
     }
@@ -95,7 +83,10 @@ impl Supervisor {
     }
 
     pub(super) fn is_refilling(&self) -> bool {
-        matches!(self.step(), Some(Step::Refilling | Step::Trying { .. }))
+        matches!(
+            self.step(),
+            Some(Step::Refilling | Step::Trial(Trial::Trying { .. } | Trial::Passed))
+        )
     }
 
     /// Nothing holds a rollback up, and workers that are paused have no request to finish.
@@ -135,11 +126,8 @@ impl Supervisor {
     pub(super) fn on_requests_finished(&mut self) {
         let Some(Parking { purpose, step: Step::Settling { .. } }) = self.parking else { return };
         let needs_samples = purpose == Purpose::Restart || self.waiting_generation().is_some();
-        let awaited = self.select(|worker| worker.is_serving() && needs_samples);
-        self.actions.push(Action::ClearSamples);
-        self.actions.extend(awaited.iter().map(|&id| Action::Tell(id, Command::Sample)));
-        let (awaited, until) = (awaited.into_iter().collect(), self.now + SAMPLING_PATIENCE);
-        self.parking = Some(Parking { purpose, step: Step::Sampling { awaited, until } });
+        let step = Step::Trial(self.ask_for_samples(|_| needs_samples));
+        self.parking = Some(Parking { purpose, step });
     }
 
     pub(super) fn advance_parking(&mut self) {
@@ -154,7 +142,7 @@ impl Supervisor {
         let Some(Parking { purpose, ref step }) = self.parking else { return false };
         let (now, plan) = (self.now, self.plan());
         let next = match *step {
-            Step::Settling { .. } | Step::Sampling { .. }
+            Step::Settling { .. } | Step::Trial(Trial::Sampling { .. })
                 if purpose == Purpose::Replace && !self.must_make_way() =>
             {
                 self.parking = None;
@@ -169,9 +157,7 @@ impl Supervisor {
                 self.actions.push(Action::CheckRequests { begun_by: since, with_streams });
                 Step::Settling { since, check_at: now + CHECK_INTERVAL }
             }
-            Step::Sampling { ref awaited, until } if awaited.is_empty() || until <= now => {
-                self.empty(true)
-            }
+            Step::Trial(trial) if self.has_samples(trial) => self.empty(true),
             Step::Emptying if !self.is_vacated() => return false,
             Step::Emptying if purpose != Purpose::Replace => Step::Parked,
             Step::Emptying => {
@@ -180,30 +166,24 @@ impl Supervisor {
             }
             Step::Refilling if self.is_settled() => {
                 match self.select(Worker::is_serving).first().filter(|_| self.must_try_samples()) {
-                    Some(&worker) => {
-                        let until = now + plan.start_timeout;
-                        self.actions.push(Action::Tell(worker, Command::Try));
-                        Step::Trying { worker, until }
-                    }
-                    None => return self.unpark(),
+                    Some(&worker) => Step::Trial(self.try_samples(worker)),
+                    None => Step::Trial(Trial::Passed),
                 }
             }
-            Step::Trying { worker, .. }
+            Step::Trial(Trial::Trying { worker, .. })
                 if !self.workers.get(&worker).is_some_and(Worker::is_serving) =>
             {
                 Step::Refilling
             }
-            Step::Trying { until, .. } if until <= now => {
-                self.fail_parked_trial(
-                    "the trial of the live states timed out (see --start-timeout)".to_owned(),
-                );
-                return true;
+            Step::Trial(Trial::Passed) => {
+                self.end_parking();
+                self.tell(Command::Promote, Worker::is_serving);
+                self.roll_exclusive_reload();
+                return false;
             }
-            Step::Settling { .. }
-            | Step::Sampling { .. }
-            | Step::Parked
-            | Step::Refilling
-            | Step::Trying { .. } => return false,
+            Step::Settling { .. } | Step::Trial(_) | Step::Parked | Step::Refilling => {
+                return false;
+            }
         };
         self.parking = Some(Parking { purpose, step: next });
         true
@@ -225,39 +205,6 @@ impl Supervisor {
 
     fn must_try_samples(&self) -> bool {
         !self.plan().allow_state_loss && (self.goal == Goal::Start || self.tries_exclusive_reload())
-    }
-
-    pub(super) fn on_sampled_for_parking(&mut self, id: WorkerId) {
-        if let Some(Parking { step: Step::Sampling { awaited, .. }, .. }) = &mut self.parking {
-            awaited.remove(&id);
-        }
-    }
-
-    /// `misfit` is the whole cause.
-    pub(super) fn on_tried_for_parking(&mut self, id: WorkerId, misfit: Option<String>) {
-        match misfit {
-            _ if !matches!(self.step(), Some(Step::Trying { worker, .. }) if *worker == id) => {}
-            None => _ = self.unpark(),
-            Some(cause) => {
-                self.generations.entry(self.current).and_modify(|own| own.binary = None);
-                self.fail_parked_trial(cause);
-            }
-        }
-    }
-
-    fn fail_parked_trial(&mut self, cause: String) {
-        self.expect_parked();
-        self.on_failure(self.current, cause);
-        self.advance_parking();
-    }
-
-    /// Returns `false`, since no step follows.
-    fn unpark(&mut self) -> bool {
-        self.end_parking();
-        let serving = self.select(Worker::is_serving);
-        self.actions.extend(serving.into_iter().map(|id| Action::Tell(id, Command::Promote)));
-        self.roll_exclusive_reload();
-        false
     }
 
     /// Whichever workers there are get what has been parked.

@@ -1,6 +1,5 @@
 //! A reload: from the new template, through probation and the roll, to its confirmation.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tine_shared::Moment;
@@ -10,7 +9,7 @@ use super::generation::Generation;
 use super::judge::Stage;
 use super::rollback::DEPARTURE_PATIENCE;
 use super::trial::Trial;
-use super::{Action, Notice, ReloadKind, Supervisor, WorkerId};
+use super::{Action, Notice, ReloadKind, Supervisor};
 
 /// How long the confirmation waits for the hand-off queue to empty, so that its summary is whole.
 /// That is longer than a connection waits there for workers that have no room.
@@ -44,12 +43,12 @@ pub(super) enum ReloadStep {
     /// The new workers go on beside the old, until a person decides.
     Canary,
     /// Each new event loop has to show that it still turns: before the roll, and again before the confirmation.
-    RollCall { awaited: BTreeSet<WorkerId>, until: Moment },
+    RollCall { until: Moment },
     /// The new generation is the current one, and old workers still serve.
     Rolling,
-    /// No old worker serves, but the old template stays in case of a rollback. Those `awaited` may not
+    /// No old worker serves, but the old template stays in case of a rollback. The old workers may not
     /// have heard yet that they retire, so their connections are not on the way.
-    Confirming { until: Moment, awaited: BTreeSet<WorkerId>, heard_by: Moment },
+    Confirming { until: Moment, heard_by: Moment },
     /// Connections may still be on the hand-off queue.
     Placing { until: Moment, check_at: Moment },
 }
@@ -62,14 +61,9 @@ impl Reload {
             | ReloadStep::SendingProbes
             | ReloadStep::Canary
             | ReloadStep::Rolling => [None, None],
-            ReloadStep::Probation { until, trial: Trial::Passed }
-            | ReloadStep::Probing { until }
-            | ReloadStep::RollCall { until, .. } => [Some(*until), None],
-            ReloadStep::Probation {
-                until,
-                trial: Trial::Sampling { until: due, .. } | Trial::Trying { until: due, .. },
-            }
-            | ReloadStep::Confirming { until, heard_by: due, .. }
+            ReloadStep::Probation { until, trial } => [Some(*until), trial.deadline()],
+            ReloadStep::Probing { until } | ReloadStep::RollCall { until } => [Some(*until), None],
+            ReloadStep::Confirming { until, heard_by: due }
             | ReloadStep::Placing { until, check_at: due } => [Some(*until), Some(*due)],
         };
         deadlines.into_iter().flatten()
@@ -138,7 +132,7 @@ impl Supervisor {
         let is_over = |until| until <= now && watch.is_none_or(|watch| watch.clears(until));
         let generation = &self.generations[&to];
         let plan = &generation.plan;
-        let new = self.select(|worker| worker.is_serving() && worker.name.generation == to);
+        let new = self.select(|worker| worker.serves_in(to));
         let old = self.select(|worker| worker.is_serving() && worker.name.generation != to);
 
         let next = match *step {
@@ -147,21 +141,13 @@ impl Supervisor {
                 ReloadStep::Probation { until: now, trial: Trial::Passed }
             }
             ReloadStep::Starting => self.begin_probation(from, to, kind),
-            ReloadStep::Probation { until, trial: Trial::Sampling { ref awaited, until: due } }
-                if (awaited.is_empty() || due <= now) && !new.is_empty() =>
+            ReloadStep::Probation { until, trial }
+                if self.has_samples(trial) && !new.is_empty() =>
             {
-                let trial = Trial::Trying { worker: new[0], until: now + plan.start_timeout };
-                self.actions.push(Action::Tell(new[0], Command::Try));
-                ReloadStep::Probation { until, trial }
+                ReloadStep::Probation { until, trial: self.try_samples(new[0]) }
             }
-            ReloadStep::Probation { trial: Trial::Trying { until: due, .. }, .. } if due <= now => {
-                self.roll_back(
-                    "the trial of the live states timed out (see --start-timeout)".to_owned(),
-                );
-                return true;
-            }
-            ReloadStep::Confirming { until, ref awaited, heard_by }
-                if is_over(until) && (awaited.is_empty() || heard_by <= now) =>
+            ReloadStep::Confirming { until, heard_by }
+                if is_over(until) && (self.pinged.is_empty() || heard_by <= now) =>
             {
                 ReloadStep::Placing { until: now + PLACING_PATIENCE, check_at: now }
             }
@@ -179,11 +165,11 @@ impl Supervisor {
                 if kind.is_canary() {
                     self.begin_canary(to, new.len())
                 } else {
-                    self.call_the_roll(to, new)
+                    self.call_the_roll(to)
                 }
             }
-            ReloadStep::Placing { until, .. } if until <= now => self.call_the_roll(to, new),
-            ReloadStep::RollCall { ref awaited, until } if !awaited.is_empty() => {
+            ReloadStep::Placing { until, .. } if until <= now => self.call_the_roll(to),
+            ReloadStep::RollCall { until } if !self.pinged.is_empty() => {
                 if until <= now {
                     self.roll_back(
                         "the event loop of a new worker is stuck (see --start-timeout)".to_owned(),
@@ -198,11 +184,9 @@ impl Supervisor {
                 ReloadStep::Rolling
             }
             ReloadStep::Rolling if old.is_empty() && new.len() >= generation.workers => {
-                ReloadStep::Confirming {
-                    until: if kind == ReloadKind::Return { now } else { now + plan.probation },
-                    awaited: self.ping_leaving(from),
-                    heard_by: now + DEPARTURE_PATIENCE,
-                }
+                let until = if kind == ReloadKind::Return { now } else { now + plan.probation };
+                self.ping_leaving(from);
+                ReloadStep::Confirming { until, heard_by: now + DEPARTURE_PATIENCE }
             }
             ReloadStep::RollCall { .. } => {
                 self.reload = None;
@@ -277,10 +261,9 @@ impl Supervisor {
         ReloadStep::Canary
     }
 
-    fn call_the_roll(&mut self, generation: u64, workers: Vec<WorkerId>) -> ReloadStep {
-        let until = self.now + self.generations[&generation].plan.start_timeout;
-        self.actions.extend(workers.iter().map(|&id| Action::Tell(id, Command::Ping)));
-        ReloadStep::RollCall { awaited: workers.into_iter().collect(), until }
+    fn call_the_roll(&mut self, generation: u64) -> ReloadStep {
+        self.pinged = self.tell(Command::Ping, |worker| worker.serves_in(generation));
+        ReloadStep::RollCall { until: self.now + self.generations[&generation].plan.start_timeout }
     }
 
     /// The confirmation also waits to learn which release it is.
@@ -292,24 +275,11 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn on_pong(&mut self, id: WorkerId) {
-        self.on_rejected_pong(id);
-        if let Some(Reload {
-            step: ReloadStep::RollCall { awaited, .. } | ReloadStep::Confirming { awaited, .. },
-            ..
-        }) = &mut self.reload
-        {
-            awaited.remove(&id);
-        }
-    }
-
     pub(super) fn make_current(&mut self, generation: u64) {
         self.end_transfer();
         self.current = generation;
         self.actions.push(Action::MakeCurrent(generation));
-        let serving =
-            self.select(|worker| worker.is_serving() && worker.name.generation == generation);
-        self.actions.extend(serving.into_iter().map(|id| Action::Tell(id, Command::Promote)));
+        self.tell(Command::Promote, |worker| worker.serves_in(generation));
     }
 
     /// Lets go of what only the other generation needed.

@@ -1,13 +1,12 @@
 //! A rollback: the old generation is wanted again, and the reload has failed once that is so.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tine_shared::Moment;
 use tine_shared::message::Command;
 
 use super::worker::{State, Worker};
-use super::{Action, Aftermath, Notice, ReloadKind, Supervisor, WorkerId};
+use super::{Aftermath, Notice, ReloadKind, Supervisor};
 
 /// After this many failures in a row, about 3 s of them, the old generation is taken to be unable
 /// to start. Waiting on would keep out the reload that brings the fix.
@@ -30,8 +29,8 @@ enum RollbackStep {
     /// Old workers take the place of the rejected ones, of which these many were left at `until`'s
     /// last renewal.
     Replacing { remaining: usize },
-    /// These have been told to retire, and may not have heard yet.
-    Departing { awaited: BTreeSet<WorkerId> },
+    /// Those have been told to retire, and may not have heard yet.
+    Departing,
 }
 
 impl Supervisor {
@@ -71,21 +70,19 @@ impl Supervisor {
                 rollback.until = self.now + 2 * old.plan.start_timeout;
             }
             if is_back || old.strikes >= STRIKE_LIMIT || rollback.until <= self.now {
-                rollback.step =
-                    RollbackStep::Departing { awaited: self.ping_leaving(rollback.generation) };
+                self.ping_leaving(rollback.generation);
+                rollback.step = RollbackStep::Departing;
                 rollback.until = self.now + DEPARTURE_PATIENCE;
             }
         }
         match &rollback.step {
-            RollbackStep::Departing { awaited }
-                if awaited.is_empty() || rollback.until <= self.now =>
-            {
+            RollbackStep::Departing if self.pinged.is_empty() || rollback.until <= self.now => {
                 let left = self.count(|worker| self.is_rejected(worker) && worker.is_serving());
                 let aftermath =
                     if is_back { Aftermath::RolledBack } else { Aftermath::Incomplete { left } };
                 self.fail_reload(rollback.generation, aftermath, rollback.cause);
             }
-            RollbackStep::Replacing { .. } | RollbackStep::Departing { .. } => {
+            RollbackStep::Replacing { .. } | RollbackStep::Departing => {
                 self.rollback = Some(rollback)
             }
         }
@@ -93,21 +90,12 @@ impl Supervisor {
 
     /// A worker answers its commands in order, so its answer shows that it has closed its listeners,
     /// and has begun to hand its connections off.
-    pub(super) fn ping_leaving(&mut self, generation: u64) -> BTreeSet<WorkerId> {
-        let leaving = self.select(|worker| {
+    pub(super) fn ping_leaving(&mut self, generation: u64) {
+        self.pinged = self.tell(Command::Ping, |worker| {
             worker.name.generation == generation
                 && worker.ready_at.is_some()
                 && matches!(worker.state, State::Leaving { .. })
         });
-        self.actions.extend(leaving.iter().map(|&id| Action::Tell(id, Command::Ping)));
-        leaving.into_iter().collect()
-    }
-
-    pub(super) fn on_rejected_pong(&mut self, id: WorkerId) {
-        if let Some(Rollback { step: RollbackStep::Departing { awaited }, .. }) = &mut self.rollback
-        {
-            awaited.remove(&id);
-        }
     }
 
     pub(super) fn fail_reload(&mut self, generation: u64, aftermath: Aftermath, cause: String) {

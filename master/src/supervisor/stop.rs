@@ -81,9 +81,7 @@ impl Supervisor {
             delay,
             limit: delay + self.stop_limit(self.plan().drain_timeout),
         });
-        for id in self.select(Worker::is_serving) {
-            self.actions.push(Action::Tell(id, Command::LameDuck));
-        }
+        self.tell(Command::LameDuck, Worker::is_serving);
     }
 
     fn drain(&mut self, timeout: Duration) {

@@ -1,25 +1,35 @@
 //! Whether live sessions fit a new release: the trial of a sample of their states, and then a few real moves.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tine_shared::Moment;
 use tine_shared::message::{Command, Selection};
 
 use super::judge::Stage;
+use super::parking::{Parking, Step};
 use super::reload::{Reload, ReloadStep};
 use super::transfer::LoopId;
 use super::{Action, Supervisor, WorkerId};
 
 /// How long the old workers have to give their samples. A stuck one must not prevent the reload
 /// that would replace it.
-pub(super) const SAMPLING_PATIENCE: Duration = Duration::from_secs(2);
+const SAMPLING_PATIENCE: Duration = Duration::from_secs(2);
 
-#[derive(Debug)]
+/// A step of a reload, or of [parking](super::parking), which comes between its two halves.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Trial {
-    Sampling { awaited: BTreeSet<WorkerId>, until: Moment },
+    Sampling { until: Moment },
     Trying { worker: WorkerId, until: Moment },
     Passed,
+}
+
+impl Trial {
+    pub fn deadline(self) -> Option<Moment> {
+        match self {
+            Self::Sampling { until } | Self::Trying { until, .. } => Some(until),
+            Self::Passed => None,
+        }
+    }
 }
 
 impl Supervisor {
@@ -27,50 +37,67 @@ impl Supervisor {
         if self.generations[&generation].plan.allow_state_loss {
             return Trial::Passed;
         }
-        let old = self.select(|worker| worker.is_serving() && worker.name.generation != generation);
-        self.actions.push(Action::ClearSamples);
-        self.actions.extend(old.iter().map(|&id| Action::Tell(id, Command::Sample)));
-        Trial::Sampling { awaited: old.into_iter().collect(), until: self.now + SAMPLING_PATIENCE }
+        self.ask_for_samples(|worker| worker.name.generation != generation)
     }
 
-    fn trial(&mut self) -> Option<&mut Trial> {
-        if let ReloadStep::Probation { trial, .. } = &mut self.reload.as_mut()?.step {
-            Some(trial)
-        } else {
-            None
+    pub(super) fn ask_for_samples(&mut self, is_asked: impl Fn(&super::Worker) -> bool) -> Trial {
+        self.actions.push(Action::ClearSamples);
+        self.sampling =
+            self.tell(Command::Sample, |worker| worker.is_serving() && is_asked(worker));
+        Trial::Sampling { until: self.now + SAMPLING_PATIENCE }
+    }
+
+    pub(super) fn has_samples(&self, trial: Trial) -> bool {
+        matches!(trial, Trial::Sampling { until } if self.sampling.is_empty() || until <= self.now)
+    }
+
+    pub(super) fn try_samples(&mut self, worker: WorkerId) -> Trial {
+        let plan = &self.generations[&self.workers[&worker].name.generation].plan;
+        self.actions.push(Action::Tell(worker, Command::Try));
+        Trial::Trying { worker, until: self.now + plan.start_timeout }
+    }
+
+    /// The trial under way, with the generation that it is of.
+    fn trial(&mut self) -> Option<(&mut Trial, u64)> {
+        match (&mut self.parking, &mut self.reload) {
+            (Some(Parking { step: Step::Trial(trial), .. }), _) => Some((trial, self.current)),
+            (_, Some(Reload { to, step: ReloadStep::Probation { trial, .. }, .. })) => {
+                Some((trial, *to))
+            }
+            _ => None,
         }
     }
 
-    pub(super) fn on_sampled(&mut self, id: WorkerId) {
-        self.on_sampled_for_parking(id);
-        if let Some(Trial::Sampling { awaited, .. }) = self.trial() {
-            awaited.remove(&id);
+    pub(super) fn enforce_sample_deadline(&mut self) {
+        if let Some((&mut Trial::Trying { until, .. }, generation)) = self.trial()
+            && until <= self.now
+        {
+            let cause = "the trial of the live states timed out (see --start-timeout)";
+            self.fail_trial(generation, cause.to_owned());
         }
     }
 
     pub(super) fn on_tried(&mut self, id: WorkerId, misfit: Option<String>) {
-        let misfit = misfit.map(|misfit| {
-            format!(
-                "a live state does not fit the new code: {misfit} (make the type compatible, or set \
-                 allow-state-loss, and such connections are closed and such entries stay unreadable)"
-            )
-        });
-        if self.is_refilling() {
-            return self.on_tried_for_parking(id, misfit);
-        }
         let is_awaited =
-            |trial: &&mut Trial| matches!(trial, Trial::Trying { worker, .. } if *worker == id);
-        let Some(trial) = self.trial().filter(is_awaited) else { return };
-        match misfit {
-            None => *trial = Trial::Passed,
-            Some(misfit) => {
-                // The same binary may fit once those sessions have ended, or with that setting.
-                if let Some(number) = self.candidate() {
-                    self.excuse_binary(number);
-                }
-                self.roll_back(misfit);
-            }
+            |trial: &Trial| matches!(trial, Trial::Trying { worker, .. } if *worker == id);
+        let Some((trial, number)) = self.trial().filter(|(trial, _)| is_awaited(trial)) else {
+            return;
+        };
+        let Some(misfit) = misfit else { return *trial = Trial::Passed };
+        // The same binary may fit once those sessions have ended, or with that setting.
+        self.generations.entry(number).and_modify(|generation| generation.binary = None);
+        let cause = format!(
+            "a live state does not fit the new code: {misfit} (make the type compatible, or set \
+             allow-state-loss, and such connections are closed and such entries stay unreadable)"
+        );
+        self.fail_trial(number, cause);
+    }
+
+    fn fail_trial(&mut self, generation: u64, cause: String) {
+        if self.is_refilling() {
+            self.expect_parked();
         }
+        self.on_failure(generation, cause);
     }
 
     /// They go last, so that a release which fails in any other way takes none with it.

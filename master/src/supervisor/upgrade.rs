@@ -4,7 +4,8 @@
 
 use tine_shared::Moment;
 
-use super::{Action, CANARY_IS_IN_THE_WAY, Notice, Purpose, Supervisor};
+use super::generation::{Generation, Template};
+use super::{Action, CANARY_IS_IN_THE_WAY, Notice, Purpose, ServerState, Supervisor};
 use crate::identity::Placement;
 
 /// What becomes of the workers.
@@ -30,6 +31,20 @@ impl Supervisor {
     /// Whether the shell should say when it is at rest.
     pub fn is_upgrading(&self) -> bool {
         self.upgrade.is_some() || self.giving_way() == Some(Purpose::Restart)
+    }
+
+    /// Whether nothing is under way but retirements, so that a snapshot can hold all there is.
+    fn is_at_rest(&self) -> bool {
+        let is_steady = |generation: &Generation| {
+            matches!(generation.template, Template::Absent | Template::Ready { .. })
+        };
+        self.state() == ServerState::Serving
+            && self.requested.is_empty()
+            && self.transfer.is_none()
+            && self.parking.is_none()
+            && self.is_settled()
+            && self.workers.values().all(|worker| worker.name.pid.is_some())
+            && self.generations.values().all(is_steady)
     }
 
     /// A trial under way may be of a binary that has been replaced since.

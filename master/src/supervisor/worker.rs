@@ -71,6 +71,10 @@ impl Worker {
         self.state == State::Serving
     }
 
+    pub fn serves_in(&self, generation: u64) -> bool {
+        self.is_serving() && self.name.generation == generation
+    }
+
     /// Starting or serving.
     pub fn is_active(&self) -> bool {
         self.is_starting() || self.is_serving()
@@ -126,9 +130,9 @@ impl Supervisor {
                 let name = worker.name;
                 self.on_failure(name.generation, format!("{name} failed its smoke test: {cause}"));
             }
-            Report::Pong => self.on_pong(id),
+            Report::Pong => _ = self.pinged.remove(&id),
             Report::Given { until, count } => self.on_given(until, count),
-            Report::Sampled => self.on_sampled(id),
+            Report::Sampled => _ = self.sampling.remove(&id),
             Report::Tried { misfit } => self.on_tried(id, misfit),
             Report::Drained(summary) => worker.summary = Some(summary),
             Report::Unfit { .. } => {}
@@ -194,8 +198,8 @@ impl Supervisor {
             }
         }
         self.workers.remove(&id);
-        self.on_sampled(id);
-        self.on_pong(id);
+        self.sampling.remove(&id);
+        self.pinged.remove(&id);
     }
 
     /// A worker has gone that was told to leave, or was killed.
@@ -205,19 +209,17 @@ impl Supervisor {
         let (outcome, summary) = match &worker.summary {
             Some(summary) => (format!("exited: {summary}"), summary.clone()),
             None if worker.ready_at.is_none() => (how.to_owned(), Summary::default()),
-            None => (
-                worker.explain(how),
-                Summary {
-                    finished_requests: 0,
+            None => {
+                let failure =
+                    format!("{name} ended with {} before its cleanup was done", exit.status);
+                let summary = Summary {
                     cut_requests: exit.requests,
                     cut_connections: exit.connections,
-                    broken_streams: 0,
-                    failures: vec![format!(
-                        "{name} ended with {} before its cleanup was done",
-                        exit.status
-                    )],
-                },
-            ),
+                    failures: vec![failure],
+                    ..Summary::default()
+                };
+                (worker.explain(how), summary)
+            }
         };
         self.announce(Notice::WorkerLeft { worker: name, outcome, clean: summary.is_clean() });
         self.add_to_stop_summary(summary);

@@ -127,8 +127,7 @@ impl Supervisor {
 
     fn retire_surplus_canaries(&mut self) {
         let Some(canary) = self.candidate().filter(|_| self.has_canary()) else { return };
-        let mut serving =
-            self.select(|worker| worker.is_serving() && worker.name.generation == canary);
+        let mut serving = self.select(|worker| worker.serves_in(canary));
         serving.sort_by_key(|id| !self.workers[id].wants_successor());
         serving.truncate(serving.len().saturating_sub(self.generations[&canary].surge()));
         self.retire(serving);

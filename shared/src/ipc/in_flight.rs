@@ -43,10 +43,14 @@ pub struct Slot {
 }
 
 /// The first 8 bytes of a method's name.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ShortMethod(u64);
 
+#[allow(missing_docs)]
 impl ShortMethod {
+    pub const GET: Self = Self(u64::from_le_bytes(*b"GET\0\0\0\0\0"));
+    pub const HEAD: Self = Self(u64::from_le_bytes(*b"HEAD\0\0\0\0"));
+    pub const CONNECT: Self = Self(u64::from_le_bytes(*b"CONNECT\0"));
     /// Cuts a name short.
     #[inline]
     pub fn new(name: &str) -> Self {

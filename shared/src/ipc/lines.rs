@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// Encodes a message as a line.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
@@ -18,7 +18,7 @@ pub fn send(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> 
 }
 
 /// Splits a stream into lines of bounded length.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct LineReader<R> {
     stream: R,
     unread: Vec<u8>,
@@ -29,16 +29,6 @@ impl<R: Read> LineReader<R> {
     /// Reads from `stream`, which may be non-blocking. A line longer than `limit` comes in parts.
     pub fn new(stream: R, limit: usize) -> Self {
         Self { stream, unread: Vec::new(), limit }
-    }
-
-    /// Goes on from another reader of the same stream, with what that had left [`unread`](Self::unread).
-    pub fn resume(stream: R, limit: usize, unread: Vec<u8>) -> Self {
-        Self { stream, unread, limit }
-    }
-
-    /// What has been taken from the stream, and not yet returned.
-    pub fn unread(&self) -> &[u8] {
-        &self.unread
     }
 
     /// The underlying stream.

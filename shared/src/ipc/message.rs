@@ -6,16 +6,21 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
+use nix::libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ};
 use serde::{Deserialize, Serialize};
 
 pub use super::plan::{Binding, Fleet, Plan};
-use crate::settings::{Files, SystemdSockets};
+use crate::settings::Files;
 use crate::{Moment, PROTOCOL, count};
 
 /// Tells a process that it is a template, and holds the number of its socket to the master.
 pub const TEMPLATE_VARIABLE: &str = "TINE_TEMPLATE_SOCKET";
 /// For systemd's `RestartKillSignal=`: glibc's `SIGRTMIN+1`.
 pub const RESTART_SIGNAL: i32 = 35;
+/// The signals that the master acts on, and its children ignore. With `SIGXFSZ` handled, a write past `ulimit -f`
+/// gives an error that can be reported.
+pub const SIGNALS: [i32; 10] =
+    [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU, SIGXFSZ, RESTART_SIGNAL];
 /// The largest message on a template's socket, in bytes.
 pub const TEMPLATE_MESSAGE_LIMIT: u64 = 32 << 20;
 /// The longest line on a worker's pipes, in bytes.
@@ -48,7 +53,7 @@ pub enum ToTemplate {
     /// Set the stop token of `before_release`.
     StopHook,
     /// In place of a start: say whether you could take over as the master, from the snapshot that is
-    /// this message's descriptor.
+    /// this message's descriptor. The answer is as for [a restart](crate::restart::TRIAL).
     TrySnapshot,
     /// This message's descriptor is the standard error from now on.
     ReopenLog,
@@ -67,7 +72,7 @@ pub struct Start {
     pub generation: u64,
     /// The files that this generation has read before, to be used in place of those on disk.
     pub files: Files,
-    /// Whether systemd passed sockets to the master.
+    /// Whether systemd passed sockets. A template of protocol 1 cannot say its number without reading this.
     pub socket_activated: bool,
     /// Set if the template's standard error is a pipe to the master.
     pub captured_stderr: Option<CapturedStderr>,
@@ -77,16 +82,6 @@ pub struct Start {
     pub skips_hook: bool,
     /// Whether it waits for [`ToTemplate::Proceed`] once it has told its settings, which may be `exclusive`.
     pub must_wait: bool,
-}
-
-impl Start {
-    /// What systemd has passed to the master.
-    pub fn systemd_sockets(&self) -> SystemdSockets {
-        match self.socket_activated {
-            true => SystemdSockets::Named(self.socket_names.clone()),
-            false => SystemdSockets::None,
-        }
-    }
 }
 
 /// The master reads what a new release prints before it reaches `run()`, to quote it if it fails.
@@ -140,7 +135,18 @@ pub struct Channels<F> {
 impl<F> Channels<F> {
     /// As they are sent.
     pub fn in_order(self) -> impl Iterator<Item = F> {
-        let Self {
+        let Self { commands, reports, region, samples, log, publisher, bell, parking, .. } = self;
+        let single = [commands, reports, region, samples, log, publisher, bell, parking];
+        single.into_iter().chain(self.store).chain(self.queue)
+    }
+
+    /// The reverse of [`in_order`](Self::in_order).
+    pub fn take_from(sent: &mut impl Iterator<Item = F>) -> Option<Self> {
+        let mut next = || sent.next();
+        let [commands, reports, region, samples] = [next()?, next()?, next()?, next()?];
+        let [log, publisher, bell, parking] = [next()?, next()?, next()?, next()?];
+        let [store, queue] = [[next()?, next()?], [next()?, next()?]];
+        Some(Self {
             commands,
             reports,
             region,
@@ -151,27 +157,6 @@ impl<F> Channels<F> {
             parking,
             store,
             queue,
-        } = self;
-        let single = [commands, reports, region, samples, log, publisher, bell, parking];
-        single.into_iter().chain(store).chain(queue)
-    }
-
-    /// The reverse of [`in_order`](Self::in_order).
-    pub fn take_from(sent: &mut impl Iterator<Item = F>) -> Option<Self> {
-        let mut next = || sent.next();
-        let [commands, reports, region, samples] = [next()?, next()?, next()?, next()?];
-        let [log, publisher, bell] = [next()?, next()?, next()?];
-        Some(Self {
-            commands,
-            reports,
-            region,
-            samples,
-            log,
-            publisher,
-            bell,
-            parking: next()?,
-            store: [next()?, next()?],
-            queue: [next()?, next()?],
         })
     }
 }
@@ -226,8 +211,6 @@ pub enum FromTemplate {
     HookBegan,
     /// It has succeeded.
     HookEnded,
-    /// The answer to [`ToTemplate::TrySnapshot`], if it is yes.
-    SnapshotFits,
     /// `preload` has run, and workers can be forked.
     Ready,
     /// The template is about to exit.

@@ -15,7 +15,7 @@ pub mod series;
 pub mod singletons;
 
 /// Builds with the same number reload and upgrade into each other. Any other needs a restart.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// All the memory that a master and its workers share. What is never written takes none.
 #[derive(Debug)]

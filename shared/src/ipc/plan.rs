@@ -67,11 +67,6 @@ impl Fleet {
     pub fn identity(&self) -> String {
         format!("{} {}", self.name, self.url.without_password().join(" "))
     }
-
-    /// Whether the two differ in no more than a password.
-    pub fn matches(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
 }
 
 /// A listener as configured. Generations match their listeners by it.

@@ -1,7 +1,9 @@
 //! How a process logs: tine's own lines, those of tine's logger, panics, and the cause of an exit.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::{self, Write};
 use std::io::{self, Write as _};
+use std::panic::PanicHookInfo;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,12 +66,22 @@ fn write_line(line: &str) {
     }
 }
 
-/// Writes what Rust's own panic hook would: to standard error as it is, unless that holds JSON.
-pub fn print_panic(text: &str) {
+/// Writes what Rust's own panic hook would, but so that a client's text in it cannot forge a log line.
+pub(crate) fn print_panic(panic: &PanicHookInfo<'_>) {
+    let (thread, backtrace) = (std::thread::current(), Backtrace::capture());
+    let mut text = format!(
+        "thread '{}' panicked at {}: {}\n",
+        thread.name().unwrap_or("<unnamed>"),
+        panic.location().map_or_else(String::new, ToString::to_string),
+        OneLine(panic.payload_as_str().unwrap_or("(no message)")),
+    );
+    if backtrace.status() == BacktraceStatus::Captured {
+        text += &backtrace.to_string();
+    }
     if line::is_json() {
         write(Level::Error, "panic", format_args!("{}", text.trim_end()));
     } else if line::is_logger_tines() {
-        write_line(text);
+        write_line(&text);
     } else {
         let _ = io::stderr().write_all(text.as_bytes());
     }

@@ -2,14 +2,14 @@
 //!
 //! Only its thread waits for those, so deadlines hold. A template never uses it: it must not start a thread.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use log::Level;
-use nix::sys::signal::SigSet;
 
 use super::line::{self, TARGET};
 use super::stderr;
+use crate::{lock, spawn_without_signals};
 
 /// The bytes that may wait. Further lines are dropped, and access lines sooner, so that they displace no other.
 const LIMIT: usize = 5 << 20;
@@ -60,12 +60,8 @@ struct Queue {
     has_thread: bool,
 }
 
-fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub(super) fn push(sink: Sink, text: &str, urgency: Urgency) {
-    let mut queue = queue();
+    let mut queue = lock(&QUEUE);
     if queue.bytes >= if urgency == Urgency::Bulk { ACCESS_LIMIT } else { LIMIT } {
         queue.dropped += 1;
         return stderr::count_lost(1);
@@ -81,28 +77,25 @@ pub(super) fn push(sink: Sink, text: &str, urgency: Urgency) {
     queue.bytes += text.len();
     queue.added += 1;
     // At a limit on tasks the lines wait, and the next one tries again.
-    queue.has_thread =
-        queue.has_thread || std::thread::Builder::new().name("log".into()).spawn(write_all).is_ok();
+    queue.has_thread = queue.has_thread || spawn_without_signals("log", write_all).is_ok();
 }
 
 /// Waits for what has been added, and returns how many texts are not done with.
 pub(super) fn await_written(patience: Duration) -> u64 {
-    let queue = queue();
+    let queue = lock(&QUEUE);
     let added = queue.added;
     let waited = HAS_WRITTEN.wait_timeout_while(queue, patience, |queue| queue.finished < added);
     added.saturating_sub(waited.unwrap_or_else(PoisonError::into_inner).0.finished)
 }
 
 pub(super) fn has_thread() -> bool {
-    queue().has_thread
+    lock(&QUEUE).has_thread
 }
 
+/// With SIGTTOU blocked, this thread can also write to a terminal from the background.
 fn write_all() {
-    // An upgrade of the master holds signals back on the main thread, so no other may take them.
-    // With SIGTTOU blocked, this thread can also write to a terminal from the background.
-    let _ = SigSet::all().thread_block();
     loop {
-        let held = HAS_WORK.wait_while(queue(), |queue| queue.entries.is_empty());
+        let held = HAS_WORK.wait_while(lock(&QUEUE), |queue| queue.entries.is_empty());
         let held = held.unwrap_or_else(PoisonError::into_inner);
         let held = HAS_WORK.wait_timeout_while(held, LINGER, |queue| !queue.is_urgent);
         let (mut held, _) = held.unwrap_or_else(PoisonError::into_inner);
@@ -120,7 +113,7 @@ fn write_all() {
             );
             note.inspect(|(sink, text)| write(*sink, text));
         }
-        queue().finished = added;
+        lock(&QUEUE).finished = added;
         HAS_WRITTEN.notify_all();
     }
 }

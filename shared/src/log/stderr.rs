@@ -6,14 +6,13 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nix::errno::Errno;
 use nix::libc::{PIPE_BUF, S_IFMT, S_IFREG};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::PollFlags;
 
 use crate::scoreboard::Cell;
 use crate::sys;
@@ -79,12 +78,7 @@ pub(super) fn write_lines(mut lines: &[u8]) {
             }
             Err(Errno::EINTR) => {}
             // Whoever shares the pipe may have made it non-blocking.
-            Err(Errno::EAGAIN) => {
-                _ = poll(
-                    &mut [PollFd::new(io::stderr().as_fd(), PollFlags::POLLOUT)],
-                    PollTimeout::NONE,
-                )
-            }
+            Err(Errno::EAGAIN) => _ = sys::wait_for(io::stderr(), PollFlags::POLLOUT, None),
             Ok(0) | Err(_) => {
                 IS_TORN.fetch_or(is_within_line, Relaxed);
                 return count_lost(lines.iter().filter(|&&byte| byte == b'\n').count());

@@ -25,8 +25,6 @@ pub enum Address {
     Systemd(Option<String>),
     /// `NAME=ADDR`: a listener with a name of lower-case letters, digits and `-`. `NAME=PORT` is on
     /// `127.0.0.1`, wherever the server runs.
-    // An earlier master could not read it, so the name goes beside the address in a `Binding`.
-    #[serde(skip)]
     Named(String, Box<Address>),
 }
 
@@ -43,7 +41,7 @@ impl Address {
         if let Self::Named(name, _) = self { Some(name) } else { None }
     }
 
-    pub(super) fn named(self, name: Option<&str>) -> Self {
+    fn named(self, name: Option<&str>) -> Self {
         match name {
             Some(name) => Self::Named(name.to_owned(), Box::new(self)),
             None => self,
@@ -68,13 +66,13 @@ pub(super) fn split_name(text: &str) -> Result<(Option<&str>, &str), String> {
     }
 }
 
-/// The name in `unix:@NAME`. It has no variant of its own, which an earlier master could not read.
+/// The name in `unix:@NAME`.
 pub fn abstract_name(path: &Path) -> Option<&[u8]> {
     path.as_os_str().as_bytes().strip_prefix(b"@")
 }
 
 /// Reads `:PORT` and `PORT`.
-pub(super) fn bare_port(text: &str, default_host: Interfaces) -> Option<(Interfaces, u16)> {
+fn bare_port(text: &str, default_host: Interfaces) -> Option<(Interfaces, u16)> {
     match text.strip_prefix(':') {
         Some(port) => Some((Interfaces::All, port.parse().ok()?)),
         None => Some((default_host, text.parse().ok()?)),
@@ -85,16 +83,24 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, text) = split_name(text)?;
-        Ok(Self::parse_bare(text)?.named(name))
+        Ok(Self::parse_all(text, Interfaces::Loopback)?.swap_remove(0))
     }
 }
 
 impl Address {
-    pub(super) fn parse_bare(text: &str) -> Result<Self, String> {
-        if let Some((interfaces, port)) = bare_port(text, Interfaces::Loopback) {
-            return Ok(interfaces.with_port(port).swap_remove(0));
-        }
+    /// A port that stands alone is on `default_host`, and so may stand for two addresses.
+    pub(super) fn parse_all(text: &str, default_host: Interfaces) -> Result<Vec<Self>, String> {
+        let (name, text) = split_name(text)?;
+        // A listener with a name is often a private one, which no platform should open to the world.
+        let default_host = if name.is_some() { Interfaces::Loopback } else { default_host };
+        let found = match bare_port(text, default_host) {
+            Some((interfaces, port)) => interfaces.with_port(port),
+            None => vec![Self::parse_bare(text)?],
+        };
+        Ok(found.into_iter().map(|address| address.named(name)).collect())
+    }
+
+    fn parse_bare(text: &str) -> Result<Self, String> {
         match text.split_once(':') {
             None if text == "systemd" => Ok(Self::Systemd(None)),
             Some(("systemd", name)) if !name.is_empty() => Ok(Self::Systemd(Some(name.into()))),

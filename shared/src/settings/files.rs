@@ -61,24 +61,12 @@ impl Files {
 
     /// Returns the text of the file that `setting` names, reading it only the first time.
     pub fn read(&mut self, setting: &'static str, path: &Path) -> Result<&str, SettingsError> {
-        self.read_as(setting.to_owned(), setting, path)
-    }
-
-    /// Like [`read`](Self::read), for a setting that names several files.
-    pub fn read_one_of(
-        &mut self,
-        setting: &'static str,
-        path: &Path,
-    ) -> Result<&str, SettingsError> {
-        self.read_as(format!("{setting} {}", path.display()), setting, path)
-    }
-
-    fn read_as(
-        &mut self,
-        name: String,
-        setting: &'static str,
-        path: &Path,
-    ) -> Result<&str, SettingsError> {
+        // Only that one names several files.
+        let name = if setting == "tls-sni" {
+            format!("{setting} {}", path.display())
+        } else {
+            setting.to_owned()
+        };
         let unreadable = |source| SettingsError::Unreadable { setting, path: path.into(), source };
         if !self.texts.contains_key(&name) {
             let spare = self.texts.remove(&format!("{SPARE}{name}"));

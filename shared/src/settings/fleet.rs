@@ -13,16 +13,13 @@ const SCHEMES: [&str; 6] =
     ["redis://", "rediss://", "redis+unix://", "valkey://", "valkeys://", "valkey+unix://"];
 
 /// With a default, two applications on one Redis would get each other's messages and leases.
-pub(super) fn require_name(settings: &Settings) -> Result<(), SettingsError> {
+pub fn require_fleet_name(settings: &Settings) -> Result<(), SettingsError> {
     if settings.fleet.is_none() || !settings.fleet_name.is_empty() {
         return Ok(());
     }
-    Err(SettingsError::Invalid {
-        place: "--fleet".to_owned(),
-        cause: "it needs --fleet-name, which keeps applications on one Redis apart (add the line \
-            fleet-name = \"my-app\"; fleet-name = \"tine\" continues a fleet that ran without one)"
-            .to_owned(),
-    })
+    let cause = "it needs --fleet-name, which keeps applications on one Redis apart (add the line \
+             fleet-name = \"my-app\"; fleet-name = \"tine\" continues a fleet that ran without one)";
+    Err(SettingsError::invalid("--fleet", cause))
 }
 
 /// Redis' client would pass over a parameter that it does not know.
@@ -112,21 +109,15 @@ impl fmt::Debug for FleetUrl {
     }
 }
 
-impl Syntax for FleetUrl {
-    type Value = Self;
-    const PLACEHOLDER: &str = "URL";
-
-    fn parse(text: &str) -> Result<Self, String> {
+pub(super) fn redis_url() -> Syntax<FleetUrl> {
+    let parse = |text: &str| {
         if !SCHEMES.iter().any(|scheme| text.starts_with(scheme)) {
             return Err("expected redis://HOST:PORT, rediss://HOST:PORT or redis+unix://PATH, or \
                 the same with valkey"
                 .to_owned());
         }
         check_query(text)?;
-        Ok(text.into())
-    }
-
-    fn show(url: &Self) -> String {
-        url.0.clone()
-    }
+        Ok(FleetUrl::from(text))
+    };
+    Syntax::new("URL", parse, |url| url.0.clone())
 }

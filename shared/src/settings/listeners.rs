@@ -1,12 +1,12 @@
 //! Where a server listens beyond what `bind` says.
 
-use super::{Address, Interfaces, Settings, SettingsError, SystemdSockets};
+use super::{Address, Interfaces, Settings, SettingsError};
 
 const DEFAULT_PORT: u16 = 8080;
 
 /// What the platform asks a server to listen on.
 pub(super) struct Offer<'a> {
-    pub systemd: &'a SystemdSockets,
+    pub systemd: &'a [String],
     /// The text of `$PORT`.
     pub port: Option<&'a str>,
     pub default_host: Interfaces,
@@ -19,15 +19,22 @@ impl Offer<'_> {
         Ok(warning.into_iter().chain(self.add_systemds(settings)).collect())
     }
 
+    /// systemd's sockets that are not among those `given`, each name once.
+    fn passed_beside(&self, given: &[Address]) -> Vec<Address> {
+        let mut others = Vec::new();
+        for socket in self.systemd.iter().map(|name| Address::Systemd(Some(name.clone()))) {
+            let takes_it = |own: &Address| [&socket, &Address::Systemd(None)].contains(&own.bare());
+            if !given.iter().chain(&others).any(takes_it) {
+                others.push(socket);
+            }
+        }
+        others
+    }
+
     /// systemd has the clients of its sockets wait for ever if nobody accepts them. Named and plain
     /// listeners come on top of those sockets, and only another `bind` takes their place.
     fn add_systemds(&self, settings: &mut Settings) -> Vec<String> {
-        let SystemdSockets::Named(passed) = self.systemd else { return Vec::new() };
-        let given: Vec<_> =
-            settings.bind.iter().chain(&settings.plain_bind).map(Address::bare).cloned().collect();
-        let all = passed.iter().map(|name| Address::Systemd(Some(name.clone())));
-        let unserved = all
-            .filter(|socket| !given.contains(socket) && !given.contains(&Address::Systemd(None)));
+        let unserved = self.passed_beside(&[&settings.bind[..], &settings.plain_bind].concat());
         if settings.bind.iter().all(|address| address.name().is_some()) {
             settings.bind.extend(unserved);
             return Vec::new();
@@ -38,7 +45,7 @@ impl Offer<'_> {
                  get no answer (add --bind {socket}, or take it out of the unit)"
             )
         };
-        unserved.map(warn).collect()
+        unserved.into_iter().map(warn).collect()
     }
 
     fn fill_empty(&self, settings: &mut Settings) -> Result<Option<String>, SettingsError> {
@@ -47,16 +54,15 @@ impl Offer<'_> {
         }
         if settings.plain_bind.is_empty() {
             settings.bind = match self.systemd {
-                SystemdSockets::None => self.default_host.with_port(self.port()?),
-                SystemdSockets::Named(_) => vec![Address::Systemd(None)],
+                [] => self.default_host.with_port(self.port()?),
+                _ => vec![Address::Systemd(None)],
             };
             return Ok(None);
         }
         if settings.tls_cert.is_none() {
             return Ok(None);
         }
-        let plain: Vec<_> = settings.plain_bind.iter().map(Address::bare).cloned().collect();
-        let remedy = match self.beside(&plain) {
+        let remedy = match self.beside(&settings.plain_bind) {
             Ok(addresses) if !addresses.is_empty() => {
                 settings.bind = addresses;
                 return Ok(None);
@@ -71,28 +77,18 @@ impl Offer<'_> {
 
     fn port(&self) -> Result<u16, SettingsError> {
         let Some(text) = self.port else { return Ok(DEFAULT_PORT) };
-        text.parse().map_err(|_| SettingsError::Invalid {
-            place: "PORT".to_owned(),
-            cause: format!("{text:?} is not a port: expected 0 to 65535, or use --bind"),
-        })
+        let cause = format!("{text:?} is not a port: expected 0 to 65535, or use --bind");
+        text.parse().map_err(|_| SettingsError::invalid("PORT", cause))
     }
 
     /// What is offered, less what `plain` has taken. The error is why that cannot be told.
     fn beside(&self, plain: &[Address]) -> Result<Vec<Address>, String> {
-        match self.systemd {
-            SystemdSockets::None if self.port.is_none() => Ok(Vec::new()),
-            SystemdSockets::None => {
-                let port = self.port().map_err(|error| error.to_string())?;
-                let has_it =
-                    |address: &Address| matches!(address, Address::Tcp(tcp) if tcp.port() == port);
-                let is_taken = port != 0 && plain.iter().any(has_it);
-                Ok(if is_taken { Vec::new() } else { self.default_host.with_port(port) })
-            }
-            _ if plain.contains(&Address::Systemd(None)) => Ok(Vec::new()),
-            SystemdSockets::Named(names) => {
-                let all = names.iter().map(|name| Address::Systemd(Some(name.clone())));
-                Ok(all.filter(|address| !plain.contains(address)).collect())
-            }
+        if !self.systemd.is_empty() || self.port.is_none() {
+            return Ok(self.passed_beside(plain));
         }
+        let port = self.port().map_err(|error| error.to_string())?;
+        let has_it = |own: &Address| matches!(own.bare(), Address::Tcp(tcp) if tcp.port() == port);
+        let is_taken = port != 0 && plain.iter().any(has_it);
+        Ok(if is_taken { Vec::new() } else { self.default_host.with_port(port) })
     }
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::listeners::Offer;
-use super::syntax::{Count, Mode, Syntax};
+use super::syntax::{count, mode};
 use super::{
-    Files, Form, Interfaces, KEYS, Key, Settings, SystemdSockets, WORKER_LIMIT, Written, env_file,
-    fleet, proxies, usable_cpus, without_secret,
+    Files, Form, Interfaces, KEYS, Key, Settings, WORKER_LIMIT, Written, env_file, proxies,
+    usable_cpus, without_secret,
 };
 
 /// Why the settings cannot be used.
@@ -35,16 +35,25 @@ pub enum SettingsError {
     },
 }
 
+impl SettingsError {
+    /// See [`Invalid`](Self::Invalid).
+    pub fn invalid(place: impl ToString, cause: impl ToString) -> Self {
+        Self::Invalid { place: place.to_string(), cause: cause.to_string() }
+    }
+}
+
 /// What kind of handlers an application has. Some defaults depend on it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Handlers {
     /// Those of tine's own API, which are written for several workers.
+    #[default]
     Native,
     /// A tower service, which may count on one memory.
     Tower,
 }
 
 /// Where settings come from.
+#[allow(missing_debug_implementations)]
 pub struct Sources<'a> {
     /// The flags that were given, by name. A repeated flag's values are joined with commas.
     pub flags: &'a BTreeMap<String, String>,
@@ -54,14 +63,8 @@ pub struct Sources<'a> {
     pub builder: &'a dyn Fn(&mut Settings),
     /// The application's.
     pub handlers: Handlers,
-    /// What systemd has passed.
-    pub systemd_sockets: &'a SystemdSockets,
-}
-
-impl std::fmt::Debug for Sources<'_> {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Sources").field("flags", self.flags).finish_non_exhaustive()
-    }
+    /// The names of the sockets that systemd has passed.
+    pub systemd_sockets: &'a [String],
 }
 
 /// The outcome of [`Sources::load`].
@@ -84,10 +87,8 @@ impl Sources<'_> {
 
         let mut variables = BTreeMap::new();
         if let Some(path) = settings.env_file {
-            variables =
-                env_file::parse(files.read("env-file", &path)?).map_err(|(line, cause)| {
-                    SettingsError::Invalid { place: at_line(&path, line), cause }
-                })?;
+            variables = env_file::parse(files.read("env-file", &path)?)
+                .map_err(|(line, cause)| SettingsError::invalid(at_line(&path, line), cause))?;
             self.environment.extend(variables.clone());
             settings = self.merge(config.as_deref(), files)?;
             settings.env_file = Some(path);
@@ -101,7 +102,6 @@ impl Sources<'_> {
         let mut warnings = self.misspelt_variables();
         warnings.extend(offer.apply(&mut settings)?);
         proxies::check(&settings, self.systemd_sockets)?;
-        fleet::require_name(&settings)?;
         if self.handlers == Handlers::Native && settings.loops > Some(1) {
             warnings.push(
                 "ignoring --loops: only a tower service has several in a worker (use --workers)"
@@ -133,7 +133,7 @@ impl Sources<'_> {
                 let _ = self.apply_file(&mut settings, &path, line);
             }
         }
-        for key in KEYS {
+        for key in KEYS.iter() {
             let _ = self.apply_flag_or_variable(&mut settings, key);
         }
         let control = KEYS.iter().find(|key| key.field == "control")?;
@@ -172,15 +172,12 @@ impl Sources<'_> {
         if !settings.exclusive {
             return Ok(settings);
         }
-        match self.merge_over(Settings { workers: 1, ..self.defaults() }, config, files)? {
-            settings @ Settings { workers: 1, .. } => Ok(settings),
-            Settings { workers, .. } => Err(SettingsError::Invalid {
-                place: "--exclusive".to_owned(),
-                cause: format!(
-                    "it lets only one process run the application, and --workers is {workers} (take that out)"
-                ),
-            }),
-        }
+        let alone = self.merge_over(Settings { workers: 1, ..self.defaults() }, config, files)?;
+        let workers @ 2.. = alone.workers else { return Ok(alone) };
+        let cause = format!(
+            "it lets only one process run the application, and --workers is {workers} (take that out)"
+        );
+        Err(SettingsError::invalid("--exclusive", cause))
     }
 
     fn merge_over(
@@ -190,14 +187,14 @@ impl Sources<'_> {
         files: &mut Files,
     ) -> Result<Settings, SettingsError> {
         (self.builder)(&mut settings);
-        for key in KEYS {
+        for key in KEYS.iter() {
             let written = (key.show)(&settings);
             self.set(&mut settings, key, &written, || "the application's settings".to_owned())?;
         }
         if let Some(path) = config {
             self.apply_file(&mut settings, path, files.read("config", path)?)?;
         }
-        for key in KEYS {
+        for key in KEYS.iter() {
             self.apply_flag_or_variable(&mut settings, key)?;
         }
         Ok(settings)
@@ -221,12 +218,12 @@ impl Sources<'_> {
             (Handlers::Native, _) => Ok(1),
             (Handlers::Tower, None) => Ok((usable_cpus() / workers).max(1)),
             (Handlers::Tower, Some(loops)) if workers * loops <= WORKER_LIMIT => Ok(loops),
-            (Handlers::Tower, Some(loops)) => Err(SettingsError::Invalid {
-                place: "--loops".to_owned(),
-                cause: format!(
+            (Handlers::Tower, Some(loops)) => Err(SettingsError::invalid(
+                "--loops",
+                format!(
                     "{workers} workers with {loops} loops each are more than {WORKER_LIMIT} loops (lower either)"
                 ),
-            }),
+            )),
         }
     }
 
@@ -255,7 +252,8 @@ impl Sources<'_> {
     /// The error is only a warning, since the variable may be meant for another program.
     fn web_concurrency(&self) -> Result<Option<usize>, String> {
         let parse = |text| {
-            Count::<WORKER_LIMIT>::parse(text)
+            count(WORKER_LIMIT)
+                .parse(text)
                 .map_err(|expected| format!("ignoring WEB_CONCURRENCY={text:?}: {expected}"))
         };
         self.variable("WEB_CONCURRENCY").map(parse).transpose()
@@ -291,14 +289,8 @@ impl Sources<'_> {
     ) -> Result<(), SettingsError> {
         (key.set)(settings, written, self.default_host()).map_err(|expected| {
             let text = key.censor(&written.to_string());
-            SettingsError::Invalid {
-                place: place(),
-                cause: format!(
-                    "bad value {:?} for {}: {expected}",
-                    without_secret(&text),
-                    key.name()
-                ),
-            }
+            let (text, name) = (without_secret(&text), key.name());
+            SettingsError::invalid(place(), format!("bad value {text:?} for {name}: {expected}"))
         })
     }
 
@@ -321,7 +313,7 @@ impl Sources<'_> {
                     key.map_or("this line".to_owned(), |key| format!("the line of {}", key.name())),
                     error.message()
                 );
-                SettingsError::Invalid { place: at_line(path, number), cause }
+                SettingsError::invalid(at_line(path, number), cause)
             })?;
 
         for (name, value) in &table {
@@ -338,7 +330,7 @@ impl Sources<'_> {
             };
             // As a number, `0o660` would be taken for the mode 432.
             let digits =
-                written.filter(|_| key.placeholder == Mode::PLACEHOLDER && value.is_integer());
+                written.filter(|_| key.placeholder == mode().placeholder && value.is_integer());
             let digits = digits.map(|digits| Written::Text(digits.to_owned()));
             let written = digits.or_else(|| as_written(value, key.form)).ok_or_else(|| {
                 invalid(format!(

@@ -1,17 +1,8 @@
-//! What the host and whatever started the server mean for the defaults.
+//! What the host means for the defaults.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use super::Address;
-
-/// The sockets that systemd has passed to the master.
-#[derive(Clone, Debug, PartialEq)]
-pub enum SystemdSockets {
-    /// It has passed none.
-    None,
-    /// Their names, each once.
-    Named(Vec<String>),
-}
 
 /// The interfaces on which a port without a host is bound.
 #[derive(Clone, Copy, Debug)]

@@ -6,8 +6,9 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::lists::Item;
-use super::{Address, Interfaces, Settings, SettingsError, SystemdSockets};
+use super::lists::list;
+use super::syntax::Syntax;
+use super::{Address, Settings, SettingsError};
 
 const ALL_LISTENERS: &str = "all";
 
@@ -58,55 +59,32 @@ impl Settings {
             .iter()
             .any(|name| name == ALL_LISTENERS || Some(name.as_str()) == listener)
     }
-
-    /// The names in `proxy-protocol`, less `all`.
-    pub(crate) fn proxied_listeners(&self) -> impl Iterator<Item = &String> {
-        self.proxy_protocol.iter().filter(|name| *name != ALL_LISTENERS)
-    }
 }
 
-/// Checks `proxy-protocol`.
-pub(super) fn check(settings: &Settings, systemd: &SystemdSockets) -> Result<(), SettingsError> {
-    check_listener_names(settings, systemd)?;
-    if settings.proxy_protocol.is_empty() || !settings.trusted_proxies.is_empty() {
-        return Ok(());
-    }
-    Err(SettingsError::Invalid {
-        place: "--proxy-protocol".to_owned(),
-        cause:
-            "without --trusted-proxies, anybody could send a PROXY header and choose their own \
-            address (add the line trusted-proxies = [\"10.0.0.0/8\"], with your proxy's network, or \
-            with \"unix\" for a socket file)"
-                .to_owned(),
-    })
-}
-
-/// A misspelt name would leave its listener to take PROXY headers for requests.
-fn check_listener_names(
-    settings: &Settings,
-    systemd: &SystemdSockets,
-) -> Result<(), SettingsError> {
-    let addresses = || settings.bind.iter().chain(&settings.plain_bind);
+/// Checks `proxy-protocol`. A misspelt name would leave its listener to take PROXY headers for requests.
+pub(super) fn check(settings: &Settings, systemd: &[String]) -> Result<(), SettingsError> {
     let is_known = |name: &String| {
-        addresses().any(|address| match (address.name(), address, systemd) {
-            (Some(own), ..) => own == name,
-            (None, Address::Systemd(Some(own)), _) => own == name,
-            (None, Address::Systemd(None), SystemdSockets::Named(passed)) => passed.contains(name),
-            (None, ..) => false,
+        let mut addresses = settings.bind.iter().chain(&settings.plain_bind);
+        addresses.any(|address| match address {
+            Address::Named(own, _) | Address::Systemd(Some(own)) => own == name,
+            // `--check` is not run by systemd, and so cannot know its sockets.
+            Address::Systemd(None) => systemd.is_empty() || systemd.contains(name),
+            _ => false,
         })
     };
-    // `--check` is not run by systemd, and so cannot know its sockets.
-    let may_be_systemds = *systemd == SystemdSockets::None
-        && addresses().any(|address| *address == Address::Systemd(None));
-    match settings.proxied_listeners().find(|name| !is_known(name) && !may_be_systemds) {
-        None => Ok(()),
-        Some(name) => Err(SettingsError::Invalid {
-            place: "--proxy-protocol".to_owned(),
-            cause: format!(
-                "no listener is called {name:?} (write all, or name one with --bind NAME=ADDR)"
-            ),
-        }),
-    }
+    let names = &settings.proxy_protocol;
+    let cause = match names.iter().find(|name| *name != ALL_LISTENERS && !is_known(name)) {
+        Some(name) => &format!(
+            "no listener is called {name:?} (write all, or name one with --bind NAME=ADDR)"
+        ),
+        None if !names.is_empty() && settings.trusted_proxies.is_empty() => {
+            "without --trusted-proxies, anybody could send a PROXY header and choose their own \
+             address (add the line trusted-proxies = [\"10.0.0.0/8\"], with your proxy's network, or \
+             with \"unix\" for a socket file)"
+        }
+        None => return Ok(()),
+    };
+    Err(SettingsError::invalid("--proxy-protocol", cause))
 }
 
 fn words(text: &str) -> Vec<&str> {
@@ -114,38 +92,11 @@ fn words(text: &str) -> Vec<&str> {
     list.split([',', ' ']).filter(|word| !word.is_empty()).collect()
 }
 
-impl Item for TrustedProxy {
-    type Value = Self;
-    const PLACEHOLDER: &str = "NETWORK";
-
-    fn split(text: &str) -> Vec<&str> {
-        words(text)
-    }
-
-    fn parse(item: &str, _: Interfaces) -> Result<Vec<Self>, String> {
-        Ok(vec![item.parse()?])
-    }
-
-    fn show(proxy: &Self) -> String {
-        proxy.to_string()
-    }
+pub(super) fn networks() -> Syntax<Vec<TrustedProxy>> {
+    list("NETWORK", words, |item, _| Ok(vec![item.parse()?]), TrustedProxy::to_string)
 }
 
-pub(super) struct ListenerName;
-
-impl Item for ListenerName {
-    type Value = String;
-    const PLACEHOLDER: &str = "NAME";
-
-    fn split(text: &str) -> Vec<&str> {
-        words(text)
-    }
-
-    fn parse(item: &str, _: Interfaces) -> Result<Vec<String>, String> {
-        Ok(words(item).into_iter().map(str::to_owned).collect())
-    }
-
-    fn show(name: &String) -> String {
-        name.clone()
-    }
+pub(super) fn listener_names() -> Syntax<Vec<String>> {
+    let parse = |item: &str, _| Ok(words(item).into_iter().map(str::to_owned).collect());
+    list("NAME", words, parse, String::clone)
 }

@@ -1,12 +1,12 @@
 //! How each kind of setting is written.
 
-use std::marker::PhantomData;
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::Interfaces;
+use super::{Interfaces, WORKER_LIMIT, usable_cpus};
 
 /// How many values a setting takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,200 +37,167 @@ impl std::fmt::Display for Written {
     }
 }
 
-/// How a setting of any form is read and written.
-pub(super) trait Setting {
-    type Value;
-    const PLACEHOLDER: &str;
-    const FORM: Form;
+/// The error says what is expected. The interfaces are those of a port that stands alone.
+type Read<T> = dyn Fn(&Written, Interfaces) -> Result<T, String>;
 
-    /// The error says what is expected. `default_host` is for a port that stands alone.
-    fn read(written: &Written, default_host: Interfaces) -> Result<Self::Value, String>;
-    fn write(value: &Self::Value) -> Written;
+/// How a setting is read and written.
+pub(super) struct Syntax<T> {
+    pub placeholder: &'static str,
+    pub form: Form,
+    pub read: Box<Read<T>>,
+    pub write: Box<dyn Fn(&T) -> Written>,
 }
 
-impl<S: Syntax> Setting for S {
-    type Value = S::Value;
-    const PLACEHOLDER: &str = S::PLACEHOLDER;
-    const FORM: Form = S::FORM;
-
-    fn read(written: &Written, _: Interfaces) -> Result<S::Value, String> {
-        S::parse(written.to_string().trim())
+impl<T: 'static> Syntax<T> {
+    /// For one value.
+    pub fn new(
+        placeholder: &'static str,
+        parse: impl Fn(&str) -> Result<T, String> + 'static,
+        show: fn(&T) -> String,
+    ) -> Self {
+        Self {
+            placeholder,
+            form: Form::Single,
+            read: Box::new(move |written, _| parse(written.to_string().trim())),
+            write: Box::new(move |value| Written::Text(show(value))),
+        }
     }
 
-    fn write(value: &S::Value) -> Written {
-        Written::Text(S::show(value))
+    pub fn parse(&self, text: &str) -> Result<T, String> {
+        (self.read)(&Written::Text(text.to_owned()), Interfaces::Loopback)
     }
-}
 
-/// How a single value is written.
-pub(super) trait Syntax {
-    type Value;
-    const PLACEHOLDER: &str;
-    const FORM: Form = Form::Single;
+    /// Refuses the values that fail `test`.
+    fn only_if(self, test: fn(&T) -> bool, expected: &'static str) -> Self {
+        let read = move |written: &Written, host| {
+            Some((self.read)(written, host)?).filter(test).ok_or_else(|| expected.to_owned())
+        };
+        Self { read: Box::new(read), ..self }
+    }
 
-    /// The error says what is expected.
-    fn parse(text: &str) -> Result<Self::Value, String>;
-    fn show(value: &Self::Value) -> String;
-}
-
-/// The one of `choices` that `text` names, in any case.
-fn choose<S: Syntax>(text: &str, choices: impl IntoIterator<Item = S::Value>) -> Option<S::Value> {
-    choices.into_iter().find(|choice| S::show(choice).eq_ignore_ascii_case(text))
-}
-
-pub(super) struct Count<const MOST: usize = { usize::MAX }>;
-
-impl<const MOST: usize> Syntax for Count<MOST> {
-    type Value = usize;
-    const PLACEHOLDER: &str = "N";
-
-    fn parse(text: &str) -> Result<usize, String> {
-        text.parse().ok().filter(|count| (1..=MOST).contains(count)).ok_or_else(|| match MOST {
-            usize::MAX => "expected a whole number from 1 up".to_owned(),
-            _ => format!("expected a whole number from 1 to {MOST}"),
+    /// A zero that the value's own syntax refuses means `off` too.
+    pub fn or_off(self) -> Syntax<Option<T>> {
+        self.or_none("off", |text, is_value| {
+            text == "false" || (!is_value && matches!(text, "0" | "0s"))
         })
     }
 
-    fn show(count: &usize) -> String {
-        count.to_string()
+    pub fn or_auto(self) -> Syntax<Option<T>> {
+        self.or_none("auto", |_, _| false)
     }
+
+    fn or_none(self, word: &'static str, is_synonym: fn(&str, bool) -> bool) -> Syntax<Option<T>> {
+        let Self { placeholder, form, read, write } = self;
+        let read = move |written: &Written, host| {
+            let (text, parsed) = (written.to_string(), read(written, host));
+            if text.trim().eq_ignore_ascii_case(word) || is_synonym(text.trim(), parsed.is_ok()) {
+                return Ok(None);
+            }
+            parsed.map(Some).map_err(|expected| format!("{expected}, or {word}"))
+        };
+        let write =
+            move |value: &Option<T>| value.as_ref().map_or(Written::Text(word.into()), &write);
+        Syntax { placeholder, form, read: Box::new(read), write: Box::new(write) }
+    }
+}
+
+pub(super) fn count(most: usize) -> Syntax<usize> {
+    let parse = move |text: &str| {
+        text.parse().ok().filter(|count| (1..=most).contains(count)).ok_or_else(|| match most {
+            usize::MAX => "expected a whole number from 1 up".to_owned(),
+            _ => format!("expected a whole number from 1 to {most}"),
+        })
+    };
+    Syntax::new("N", parse, usize::to_string)
 }
 
 /// A count, or `auto` for one per usable CPU.
-pub(super) struct PerCpu<const MOST: usize>;
-
-impl<const MOST: usize> Syntax for PerCpu<MOST> {
-    type Value = usize;
-    const PLACEHOLDER: &str = "N";
-
-    fn parse(text: &str) -> Result<usize, String> {
-        Ok(Auto::<Count<MOST>>::parse(text)?.unwrap_or_else(super::platform::usable_cpus))
-    }
-
-    fn show(count: &usize) -> String {
-        count.to_string()
-    }
+pub(super) fn per_cpu() -> Syntax<usize> {
+    let parse =
+        |text: &str| Ok(count(WORKER_LIMIT).or_auto().parse(text)?.unwrap_or_else(usable_cpus));
+    Syntax::new("N", parse, usize::to_string)
 }
 
-pub(super) struct Span;
-
-impl Syntax for Span {
-    type Value = Duration;
-    const PLACEHOLDER: &str = "TIME";
-
-    fn parse(text: &str) -> Result<Duration, String> {
-        let duration = match text.parse() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            // humantime would take `5M` for five months.
-            Err(_) if text.contains('M') => None,
-            Err(_) => humantime::parse_duration(text).ok(),
-        };
-        duration
-            .filter(|duration| duration.as_secs() <= u32::MAX.into())
-            .ok_or_else(|| "expected a duration such as 500ms, 20s or 2m".to_owned())
-    }
-
-    fn show(duration: &Duration) -> String {
-        humantime::format_duration(*duration).to_string()
-    }
+/// Reads a time as a setting is written.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // humantime would take `5M` for five months.
+        Err(_) if text.contains('M') => None,
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration
+        .filter(|duration| duration.as_secs() <= u32::MAX.into())
+        .ok_or_else(|| "expected a duration such as 500ms, 20s or 2m".to_owned())
 }
 
-/// A duration that cannot be zero.
-pub(super) struct Timeout;
-
-impl Syntax for Timeout {
-    type Value = Duration;
-    const PLACEHOLDER: &str = <Span as Syntax>::PLACEHOLDER;
-
-    fn parse(text: &str) -> Result<Duration, String> {
-        Some(Span::parse(text)?)
-            .filter(|duration| !duration.is_zero())
-            .ok_or_else(|| "expected a duration above zero, such as 20s".to_owned())
-    }
-
-    fn show(duration: &Duration) -> String {
-        Span::show(duration)
-    }
+pub(super) fn span() -> Syntax<Duration> {
+    Syntax::new("TIME", parse_time, |duration| humantime::format_duration(*duration).to_string())
 }
 
-pub(super) struct Size;
+pub(super) fn timeout() -> Syntax<Duration> {
+    span().only_if(|duration| !duration.is_zero(), "expected a duration above zero, such as 20s")
+}
 
-impl Syntax for Size {
-    type Value = usize;
-    const PLACEHOLDER: &str = "SIZE";
+pub(super) fn size() -> Syntax<usize> {
+    Syntax::new("SIZE", parse_size, show_size)
+}
 
-    fn parse(text: &str) -> Result<usize, String> {
-        // `1.000` is a thousand to some, and a part of a byte is never meant.
-        let is_bare_fraction = text.contains('.') && text.parse::<f64>().is_ok();
-        let bytes = text.parse::<ByteSize>().ok().and_then(|size| size.0.try_into().ok());
-        bytes
-            .filter(|&bytes| bytes > 0 && !is_bare_fraction)
-            .ok_or_else(|| "expected a size above zero, such as 512MiB, 10MB or 4096".to_owned())
-    }
+fn parse_size(text: &str) -> Result<usize, String> {
+    // `1.000` is a thousand to some, and a part of a byte is never meant.
+    let is_bare_fraction = text.contains('.') && text.parse::<f64>().is_ok();
+    let bytes = text.parse::<ByteSize>().ok().and_then(|size| size.0.try_into().ok());
+    bytes
+        .filter(|&bytes| bytes > 0 && !is_bare_fraction)
+        .ok_or_else(|| "expected a size above zero, such as 512MiB, 10MB or 4096".to_owned())
+}
 
-    fn show(bytes: &usize) -> String {
-        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-        let whole = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
-        whole.map_or_else(|| bytes.to_string(), |(shift, unit)| format!("{}{unit}", bytes >> shift))
-    }
+fn show_size(bytes: &usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let whole = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
+    whole.map_or_else(|| bytes.to_string(), |(shift, unit)| format!("{}{unit}", bytes >> shift))
 }
 
 /// A size that a whole process could fit in.
-pub(super) struct ProcessSize;
-
-impl Syntax for ProcessSize {
-    type Value = usize;
-    const PLACEHOLDER: &str = <Size as Syntax>::PLACEHOLDER;
-
-    fn parse(text: &str) -> Result<usize, String> {
-        Some(Size::parse(text)?).filter(|&bytes| bytes >= 1_000_000).ok_or_else(|| {
-            "no worker could be so small; expected 1MB or more, with its unit, such as 512MiB"
-                .to_owned()
-        })
-    }
-
-    fn show(bytes: &usize) -> String {
-        Size::show(bytes)
-    }
+pub(super) fn process_size() -> Syntax<usize> {
+    size().only_if(
+        |&bytes| bytes >= 1_000_000,
+        "no worker could be so small; expected 1MB or more, with its unit, such as 512MiB",
+    )
 }
 
-pub(super) struct Percent;
-
-impl Syntax for Percent {
-    type Value = f64;
-    const PLACEHOLDER: &str = "PERCENT";
-
-    /// The sign is required, since `0.5` could be a half, or half a percent.
-    fn parse(text: &str) -> Result<f64, String> {
+/// The sign is required, since `0.5` could be a half, or half a percent.
+pub(super) fn percent() -> Syntax<f64> {
+    let parse = |text: &str| {
         let number = text.strip_suffix('%').and_then(|number| number.trim_end().parse().ok());
         number
             .filter(|number| (0.0..=100.0).contains(number))
             .ok_or_else(|| "expected from 0% to 100%, with the percent sign".to_owned())
-    }
-
-    fn show(number: &f64) -> String {
-        format!("{number}%")
-    }
+    };
+    Syntax::new("PERCENT", parse, |number| format!("{number}%"))
 }
 
-pub(super) struct Switch;
+pub(super) fn switch() -> Syntax<bool> {
+    let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("expected true or false".to_owned()),
+    };
+    Syntax { form: Form::Switch, ..Syntax::new("BOOL", parse, bool::to_string) }
+}
 
-impl Syntax for Switch {
-    type Value = bool;
-    const PLACEHOLDER: &str = "BOOL";
-    const FORM: Form = Form::Switch;
-
-    fn parse(text: &str) -> Result<bool, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" | "1" => Ok(true),
-            "false" | "no" | "off" | "0" => Ok(false),
-            _ => Err("expected true or false".to_owned()),
-        }
-    }
-
-    fn show(on: &bool) -> String {
-        on.to_string()
-    }
+/// One of an enum's `variants`, by its name in any case.
+fn choice<T: Copy + Debug>(
+    placeholder: &'static str,
+    variants: &'static [T],
+    expected: &'static str,
+) -> Syntax<T> {
+    let show = |variant: &T| format!("{variant:?}").to_lowercase();
+    let parse = move |text: &str| {
+        let named = variants.iter().find(|variant| show(variant).eq_ignore_ascii_case(text));
+        named.copied().ok_or_else(|| expected.to_owned())
+    };
+    Syntax::new(placeholder, parse, show)
 }
 
 /// Which async handlers of HTTP/1.1 requests are dropped when their client has gone.
@@ -245,18 +212,9 @@ pub enum CancelOnDisconnect {
     None,
 }
 
-impl Syntax for CancelOnDisconnect {
-    type Value = Self;
-    const PLACEHOLDER: &str = "WHICH";
-
-    fn parse(text: &str) -> Result<Self, String> {
-        choose::<Self>(text, [Self::Safe, Self::All, Self::None])
-            .ok_or_else(|| "expected safe, all or none".to_owned())
-    }
-
-    fn show(choice: &Self) -> String {
-        format!("{choice:?}").to_lowercase()
-    }
+pub(super) fn cancelling() -> Syntax<CancelOnDisconnect> {
+    use CancelOnDisconnect::{All, None, Safe};
+    choice("WHICH", &[Safe, All, None], "expected safe, all or none")
 }
 
 /// How tine's own logger writes a line.
@@ -269,138 +227,34 @@ pub enum LogFormat {
     Json,
 }
 
-impl Syntax for LogFormat {
-    type Value = Self;
-    const PLACEHOLDER: &str = "FORMAT";
-
-    fn parse(text: &str) -> Result<Self, String> {
-        choose::<Self>(text, [Self::Text, Self::Json])
-            .ok_or_else(|| "expected text or json".to_owned())
-    }
-
-    fn show(format: &Self) -> String {
-        format!("{format:?}").to_lowercase()
-    }
+pub(super) fn log_format() -> Syntax<LogFormat> {
+    choice("FORMAT", &[LogFormat::Text, LogFormat::Json], "expected text or json")
 }
 
 /// A file's permissions, as chmod(1) takes them in digits.
-pub(super) struct Mode;
-
-impl Syntax for Mode {
-    type Value = u32;
-    const PLACEHOLDER: &str = "MODE";
-
-    fn parse(text: &str) -> Result<u32, String> {
+pub(super) fn mode() -> Syntax<u32> {
+    let parse = |text: &str| {
         let digits = text.strip_prefix("0o").unwrap_or(text);
         let mode = u32::from_str_radix(digits, 8).ok().filter(|mode| (1..=0o777).contains(mode));
         mode.ok_or_else(|| "expected octal permissions, such as 0660".to_owned())
-    }
-
-    fn show(mode: &u32) -> String {
-        format!("{mode:04o}")
-    }
+    };
+    Syntax::new("MODE", parse, |mode| format!("{mode:04o}"))
 }
 
 /// Any text, even none.
-pub(super) struct OptionalName;
-
-impl Syntax for OptionalName {
-    type Value = String;
-    const PLACEHOLDER: &str = <Name as Syntax>::PLACEHOLDER;
-
-    fn parse(text: &str) -> Result<String, String> {
-        Ok(text.to_owned())
-    }
-
-    fn show(name: &String) -> String {
-        name.clone()
-    }
+pub(super) fn text(placeholder: &'static str) -> Syntax<String> {
+    Syntax::new(placeholder, |text| Ok(text.to_owned()), String::clone)
 }
 
-pub(super) struct Name;
-
-impl Syntax for Name {
-    type Value = String;
-    const PLACEHOLDER: &str = "NAME";
-
-    fn parse(text: &str) -> Result<String, String> {
-        if text.is_empty() { Err("expected a value".to_owned()) } else { Ok(text.to_owned()) }
-    }
-
-    fn show(name: &String) -> String {
-        name.clone()
-    }
+pub(super) fn name() -> Syntax<String> {
+    text("NAME").only_if(|name| !name.is_empty(), "expected a value")
 }
 
-pub(super) struct Path;
-
-impl Syntax for Path {
-    type Value = PathBuf;
-    const PLACEHOLDER: &str = "PATH";
-
-    fn parse(text: &str) -> Result<PathBuf, String> {
-        Name::parse(text).map(PathBuf::from)
-    }
-
-    fn show(path: &PathBuf) -> String {
-        path.display().to_string()
-    }
+pub(super) fn path() -> Syntax<PathBuf> {
+    let parse = |text: &str| name().parse(text).map(PathBuf::from);
+    Syntax::new("PATH", parse, |path| path.display().to_string())
 }
 
-pub(super) struct Route;
-
-impl Syntax for Route {
-    type Value = String;
-    const PLACEHOLDER: &str = "ROUTE";
-
-    fn parse(text: &str) -> Result<String, String> {
-        if text.starts_with('/') {
-            Ok(text.to_owned())
-        } else {
-            Err("expected a path that starts with /".to_owned())
-        }
-    }
-
-    fn show(route: &String) -> String {
-        route.clone()
-    }
-}
-
-/// A value, or `off`. A zero that the value's own syntax refuses means `off` too.
-pub(super) struct Off<S>(PhantomData<S>);
-
-impl<S: Syntax> Syntax for Off<S> {
-    type Value = Option<S::Value>;
-    const PLACEHOLDER: &str = S::PLACEHOLDER;
-
-    fn parse(text: &str) -> Result<Self::Value, String> {
-        match S::parse(text) {
-            _ if text.eq_ignore_ascii_case("off") || text == "false" => Ok(None),
-            Err(_) if text == "0" || text == "0s" => Ok(None),
-            parsed => parsed.map(Some).map_err(|expected| expected + ", or off"),
-        }
-    }
-
-    fn show(value: &Self::Value) -> String {
-        value.as_ref().map_or_else(|| "off".to_owned(), S::show)
-    }
-}
-
-/// A value, or `auto`.
-pub(super) struct Auto<S>(PhantomData<S>);
-
-impl<S: Syntax> Syntax for Auto<S> {
-    type Value = Option<S::Value>;
-    const PLACEHOLDER: &str = S::PLACEHOLDER;
-
-    fn parse(text: &str) -> Result<Self::Value, String> {
-        if text.eq_ignore_ascii_case("auto") {
-            return Ok(None);
-        }
-        S::parse(text).map(Some).map_err(|expected| expected + ", or auto")
-    }
-
-    fn show(value: &Self::Value) -> String {
-        value.as_ref().map_or_else(|| "auto".to_owned(), S::show)
-    }
+pub(super) fn route() -> Syntax<String> {
+    text("ROUTE").only_if(|path| path.starts_with('/'), "expected a path that starts with /")
 }

@@ -7,11 +7,11 @@ use super::*;
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
 fn load(flags: Pairs, environment: Pairs, file: impl AsRef<[u8]>) -> Result<Loaded, String> {
-    load_under(&SystemdSockets::None, flags, environment, file)
+    load_under(&[], flags, environment, file)
 }
 
 fn load_under(
-    systemd: &SystemdSockets,
+    systemd: &[String],
     flags: Pairs,
     environment: Pairs,
     file: impl AsRef<[u8]>,
@@ -32,6 +32,7 @@ fn load_under(
         systemd_sockets: systemd,
     }
     .load(&mut Files::default())
+    .and_then(|loaded| require_fleet_name(&loaded.settings).map(|()| loaded))
     .map_err(|error| error.to_string())
 }
 
@@ -57,7 +58,7 @@ fn defaults_follow_the_platform() {
 }
 
 fn bound(loaded: &Loaded) -> String {
-    List::<Address>::write(&loaded.settings.bind).to_string()
+    (addresses().write)(&loaded.settings.bind).to_string()
 }
 
 #[test]
@@ -91,8 +92,7 @@ fn web_concurrency_is_the_default_of_workers_and_a_bad_one_only_warns() {
 
 #[test]
 fn beside_a_plain_bind_a_certificate_serves_what_the_platform_offers_or_gets_a_warning() {
-    use SystemdSockets::Named;
-    let (none, named) = (SystemdSockets::None, Named(vec!["web".into(), "health".into()]));
+    let (none, named) = (vec![], vec!["web".into(), "health".into(), "web".into()]);
     let cases = [
         (&none, "443", "127.0.0.1:80", "0.0.0.0:443", None),
         (&none, "80", "127.0.0.1:80", "", Some("give --bind")),
@@ -115,7 +115,7 @@ fn beside_a_plain_bind_a_certificate_serves_what_the_platform_offers_or_gets_a_w
 
 #[test]
 fn a_socket_from_systemd_is_served_or_named_in_a_warning() {
-    let systemd = SystemdSockets::Named(vec!["web".into()]);
+    let systemd = ["web".into()];
     let with = |bind| load_under(&systemd, &[("bind", bind)], &[], "").unwrap();
     assert_eq!(bound(&with("admin=81")), "admin=127.0.0.1:81,systemd:web");
     assert_eq!(bound(&with("admin=systemd:web")), "admin=systemd:web");

@@ -9,7 +9,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use socket2::{Domain, Socket, Type};
 
@@ -40,8 +39,7 @@ pub fn send(socket: &Socket, payload: &[u8], descriptors: &[BorrowedFd<'_>]) -> 
     let parts: [&[u8]; 2] = if payload.len() <= INLINE_LIMIT {
         [&[INLINE], payload]
     } else {
-        file.insert(File::from(memfd_create("tine-packet", MFdFlags::MFD_CLOEXEC)?))
-            .write_all(payload)?;
+        file.insert(sys::memory_file("tine-packet")?).write_all(payload)?;
         [&[IN_FILE], &[]]
     };
     let all = file.iter().map(File::as_fd).chain(descriptors.iter().copied());
@@ -60,8 +58,7 @@ pub fn send(socket: &Socket, payload: &[u8], descriptors: &[BorrowedFd<'_>]) -> 
 /// Receives a message of at most `limit` bytes, or `None` once the other side has shut down.
 pub fn receive(socket: &Socket, limit: u64) -> io::Result<Option<Packet>> {
     let mut payload = vec![0; 1 + INLINE_LIMIT];
-    let sys::Received { length, mut descriptors } =
-        sys::receive_with_descriptors(socket.as_fd(), &mut payload)?;
+    let (length, mut descriptors) = sys::receive_with_descriptors(socket.as_fd(), &mut payload)?;
     payload.truncate(length);
     match payload.first() {
         None => return Ok(None),

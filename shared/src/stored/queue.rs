@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use nix::sys::resource::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
@@ -95,7 +94,7 @@ pub fn forward(queue: &Socket, payload: &[u8], descriptors: &[OwnedFd]) -> io::R
 
 fn require_room(queue: &Socket, size: usize) -> io::Result<()> {
     let queued = length(queue);
-    if queued * (BATCH as u64 + 1) > getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2
+    if queued * (BATCH as u64 + 1) > sys::descriptor_limit() / 2
         || queued.saturating_mul(size as u64) > QUEUE_MEMORY
     {
         return Err(io::ErrorKind::WouldBlock.into());

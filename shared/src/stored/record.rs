@@ -63,6 +63,11 @@ pub struct Record {
     pub certificates: Vec<serde_bytes::ByteBuf>,
 }
 
+/// A record of a state alone.
+pub fn of_state(protocol: &str, route: String, state: Vec<u8>) -> Record {
+    Record { protocol: protocol.to_owned(), route, state, ..Record::default() }
+}
+
 /// About how many bytes a record takes.
 pub fn size(record: &Record) -> usize {
     record.state.len() + record.input.len() + record.output.len()

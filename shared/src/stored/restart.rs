@@ -10,7 +10,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::subscriptions::{MessageId, Position};
@@ -84,8 +83,8 @@ pub struct PinnedFile {
     pub file: Index,
 }
 
-/// A message that has been published.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A message that has been published, with the time of that by its own host's clock. A fleet's stream has these too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]
 pub struct Message {
@@ -110,7 +109,7 @@ pub struct CopiedLog {
 }
 
 /// A master's part in its fleet.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Membership {
     /// The fleet's name, and its address without the password.
@@ -168,7 +167,7 @@ pub struct Release {
 impl Manifest {
     /// Writes it to a file in memory.
     pub fn write(&self) -> io::Result<File> {
-        let mut file = File::from(memfd_create("tine-manifest", MFdFlags::MFD_CLOEXEC)?);
+        let mut file = crate::sys::memory_file("tine-manifest")?;
         file.write_all(&record::encode(self)?)?;
         Ok(file)
     }

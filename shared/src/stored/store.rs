@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use crate::Moment;
+use crate::sys::memory_file;
 
 /// What an entry counts for, beside its key and its value.
 pub const ENTRY_OVERHEAD: usize = 64;
@@ -64,7 +65,8 @@ pub struct Page {
 }
 
 /// Why a back end has given no answer.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum Failure {
     /// Nothing has changed.
     Unavailable(String),
@@ -88,18 +90,16 @@ pub trait Backend: Send + Sync {
 
 /// The two files in memory of a store on one host. The master holds them, and never reads them.
 #[derive(Debug)]
-pub struct StoreFiles<F = std::fs::File> {
+pub struct StoreFiles {
     /// LMDB's `data.mdb`.
-    pub data: F,
+    pub data: std::fs::File,
     /// Its `lock.mdb`. A process that closes any copy of this loses its locks on it.
-    pub lock: F,
+    pub lock: std::fs::File,
 }
 
 impl StoreFiles {
     /// Empty ones, which take no memory.
     pub fn new() -> std::io::Result<Self> {
-        use nix::sys::memfd::{MFdFlags, memfd_create};
-        let create = |name| memfd_create(name, MFdFlags::MFD_CLOEXEC).map(std::fs::File::from);
-        Ok(Self { data: create("tine-store")?, lock: create("tine-store-lock")? })
+        Ok(Self { data: memory_file("tine-store")?, lock: memory_file("tine-store-lock")? })
     }
 }

@@ -1,15 +1,15 @@
 //! Opening LMDB on two files that have no names.
 
-use std::fs::{self, File};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{env, io};
 
 use heed::{Env, EnvFlags, EnvOpenOptions};
-use nix::libc;
 use nix::unistd::mkdtemp;
 
+use crate::is_same_file;
 use crate::store::StoreFiles;
 
 /// Each thread that has read keeps a slot. Those that were never used take no memory.
@@ -27,7 +27,8 @@ pub fn open_lmdb(files: &StoreFiles, map_size: usize) -> heed::Result<Env> {
         })?;
     let opened = open_in(&folder, files, map_size);
     fs::remove_dir_all(&folder)?;
-    close_copies_on_exec(&files.data)?;
+    // LMDB opens its data file without `O_CLOEXEC`, and heed does not tell the number.
+    super::descriptors::close_on_exec(|link| is_same_file(&files.data, link))?;
     opened
 }
 
@@ -40,19 +41,4 @@ fn open_in(folder: &Path, files: &StoreFiles, map_size: usize) -> heed::Result<E
     // SAFETY: only this server's workers can reach the files, and they change them only through LMDB, with
     // its locks. The flags give up durability, which a file in memory does not have anyway.
     unsafe { options.flags(EnvFlags::NO_SYNC | EnvFlags::NO_META_SYNC).open(folder) }
-}
-
-/// LMDB opens its data file without `O_CLOEXEC`, and heed does not tell the number.
-fn close_copies_on_exec(file: &File) -> io::Result<()> {
-    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-    let own = identity(file.metadata()?);
-    for entry in fs::read_dir("/proc/self/fd")?.flatten() {
-        if fs::metadata(entry.path()).is_ok_and(|metadata| identity(metadata) == own)
-            && let Ok(raw) = entry.file_name().to_string_lossy().parse::<RawFd>()
-        {
-            // SAFETY: this changes a flag only.
-            unsafe { libc::fcntl(raw, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
-    }
-    Ok(())
 }

@@ -9,18 +9,20 @@ mod startup;
 mod terminal;
 mod threads;
 
-pub use descriptors::{are_last_unused, copy_open_sockets};
+pub use descriptors::{
+    are_last_unused, bell, close_inherited_on_exec, copy_open_sockets, descriptor_limit,
+    memory_file, wait_for,
+};
 pub use lmdb::open_lmdb;
 #[cfg(test)]
 pub use memory::private;
 pub use memory::{Shareable, map_shared, shared_file, trim_heap, wipe};
 pub use process::{
-    Fork, adopt_inherited, close_inherited_on_exec, exit_now, fork, launch_path,
-    overwrite_program_name, peek_exited, prepare_child, set_variables,
+    Fork, adopt_inherited, exit_now, fork, launch_path, overwrite_program_name, peek_exited,
+    prepare_child, set_variables,
 };
 pub use socket::{
-    Received, bind_to_interface, peek_descriptor, peer_groups, queued_memory,
-    receive_with_descriptors, unsent_bytes,
+    peek_descriptor, peer_groups, queued_memory, receive_with_descriptors, unsent_bytes,
 };
 pub use startup::original_environment;
 pub use terminal::allow_background_writes;

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr, c_char};
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
-use std::{fs, io};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 pub use nix::unistd::ForkResult as Fork;
-use nix::unistd::{Pid, fchdir};
+use nix::unistd::fchdir;
 
 use super::terminal::leave_terminal;
 use super::threads::require_no_other;
@@ -81,7 +81,7 @@ pub fn overwrite_program_name(name: &str) -> io::Result<()> {
 /// Takes ownership of a descriptor that the parent process named in the environment.
 pub fn adopt_inherited(raw: RawFd) -> io::Result<OwnedFd> {
     static ADOPTED: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
-    if raw <= 2 || !ADOPTED.lock().unwrap_or_else(PoisonError::into_inner).insert(raw) {
+    if raw <= 2 || !crate::lock(&ADOPTED).insert(raw) {
         return Err(Errno::EBADF.into());
     }
     // SAFETY: `fcntl` shows that the descriptor is open. The parent left it for tine alone, and
@@ -90,17 +90,6 @@ pub fn adopt_inherited(raw: RawFd) -> io::Result<OwnedFd> {
         Errno::result(libc::fcntl(raw, libc::F_SETFD, libc::FD_CLOEXEC))?;
         Ok(OwnedFd::from_raw_fd(raw))
     }
-}
-
-/// Keeps every open descriptor above 2 from the programs that this process executes.
-pub fn close_inherited_on_exec() -> io::Result<()> {
-    for entry in fs::read_dir("/proc/self/fd")? {
-        if let Ok(raw @ 3..) = entry?.file_name().to_string_lossy().parse::<RawFd>() {
-            // SAFETY: this changes a flag only, and fails harmlessly on a closed descriptor.
-            unsafe { libc::fcntl(raw, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
-    }
-    Ok(())
 }
 
 /// Has `command` start in `directory`, inherit `kept`, block and ignore no signal, leave the
@@ -136,7 +125,7 @@ pub fn prepare_child(
 /// Finds a child that has exited, and its wait status, but leaves it to be reaped.
 ///
 /// nix's `waitid` loses the pid of a child that a real-time signal killed.
-pub fn peek_exited() -> Option<(Pid, i32)> {
+pub fn peek_exited() -> Option<(i32, i32)> {
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: zeroes are a valid `siginfo_t`. `waitid` leaves them or fills in SIGCHLD's fields.
     let (pid, code, status) = unsafe {
@@ -145,5 +134,5 @@ pub fn peek_exited() -> Option<(Pid, i32)> {
         (info.si_pid(), info.si_code, info.si_status())
     };
     let status = if code == libc::CLD_EXITED { status << 8 } else { status };
-    (pid != 0).then(|| (Pid::from_raw(pid), status))
+    (pid != 0).then_some((pid, status))
 }

@@ -1,4 +1,4 @@
-//! Socket calls: receiving descriptors, two options, and what is still queued.
+//! Socket calls: receiving descriptors, a peer's groups, and what is still queued.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -6,14 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use nix::errno::Errno;
 use nix::libc;
 
-/// One message from a unix socket.
-#[derive(Debug)]
-pub struct Received {
-    /// The number of bytes put into the buffer.
-    pub length: usize,
-    /// The descriptors that arrived. The kernel drops the last ones when the process has no room.
-    pub descriptors: Vec<OwnedFd>,
-}
+/// A message's length, and its descriptors. The kernel drops the last ones when the process has no room.
+type Received = (usize, Vec<OwnedFd>);
 
 /// Receives one message with its descriptors; see unix(7).
 ///
@@ -24,7 +18,7 @@ pub fn receive_with_descriptors(socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io
 
 /// A copy of the descriptor in a socket's first message, which stays where it is.
 pub fn peek_descriptor(socket: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
-    Ok(receive(socket, &mut [0], libc::MSG_PEEK | libc::MSG_DONTWAIT)?.descriptors.pop())
+    Ok(receive(socket, &mut [0], libc::MSG_PEEK | libc::MSG_DONTWAIT)?.1.pop())
 }
 
 /// The supplementary groups that a unix socket's peer had when it connected; see `SO_PEERGROUPS` in unix(7).
@@ -84,23 +78,7 @@ fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8], flags: libc::c_int) -> io:
             next = libc::CMSG_NXTHDR(&header, next);
         }
     }
-    Ok(Received { length, descriptors })
-}
-
-/// Sets `SO_BINDTOIFINDEX`; see socket(7).
-pub fn bind_to_interface(socket: BorrowedFd<'_>, index: libc::c_int) -> io::Result<()> {
-    let (value, length) = ((&raw const index).cast(), size_of_val(&index) as libc::socklen_t);
-    // SAFETY: the option's value is an `int`, which outlives the call.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_BINDTOIFINDEX,
-            value,
-            length,
-        )
-    };
-    Ok(Errno::result(result).map(drop)?)
+    Ok((length, descriptors))
 }
 
 /// How much of a TCP socket's output the kernel has yet to send, or 0 for any other socket.
@@ -149,6 +127,6 @@ mod tests {
             thread::sleep(Duration::from_millis(1));
         }
         sender.send(b"late").unwrap();
-        assert_eq!(waiting.join().unwrap().unwrap().length, 4);
+        assert_eq!(waiting.join().unwrap().unwrap().0, 4);
     }
 }

@@ -19,6 +19,8 @@ extern "C" fn before_main() {
     original_environment();
     if env::var_os(TEMPLATE_VARIABLE).is_some() {
         descriptions::listen_on_this_thread();
+        // Now, so that an application's own hook takes its place, or calls it.
+        std::panic::set_hook(Box::new(crate::journal::print_panic));
     }
 }
 

@@ -1,6 +1,5 @@
 //! A singleton in a fleet. The worker that has it on its own host then competes for a lease in Redis.
 
-use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, bounded};
@@ -80,7 +79,7 @@ impl<'a> Contender<'a> {
             }
             renewals.release(fence);
         };
-        let renewer = thread::Builder::new().name("lease".into()).spawn(renew)?;
+        let renewer = crate::spawn("lease", renew)?;
         let outcome = catch_handler(|| work(token, &mut self.lease, fence)).flatten();
         drop(working);
         if token.0.has_expired() {

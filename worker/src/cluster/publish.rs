@@ -1,14 +1,13 @@
 //! Publishing a message to the subscribers on all workers.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::PollFlags;
 use tine_shared::broadcast::{self, MESSAGE_LIMIT};
 use tine_shared::scoreboard::FleetCells;
-use tine_shared::{Moment, packet};
+use tine_shared::{Moment, packet, sys};
 
 use super::Publisher;
 use crate::{Worker, lock};
@@ -64,9 +63,7 @@ impl Worker {
                 .map(Errno::from_raw)
                 .filter(|_| Moment::now() - began < PATIENCE)
             {
-                Some(Errno::EAGAIN) => {
-                    _ = poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], 10_u8)
-                }
+                Some(Errno::EAGAIN) => _ = sys::wait_for(socket, PollFlags::POLLOUT, Some(10)),
                 // A large message travels as a descriptor, and a hand-off may have many in flight.
                 Some(Errno::ETOOMANYREFS) => std::thread::sleep(Duration::from_millis(1)),
                 _ => return Err(PublishError::Unreachable(error)),

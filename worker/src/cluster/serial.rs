@@ -59,9 +59,7 @@ impl Worker {
             assigned.iter().try_for_each(|work| finish.send(catch_handler(|| work(&mut state))))
         })?;
         finished.recv()??;
-        thread::Builder::new()
-            .name("serial clock".into())
-            .spawn(move || self.keep_time(&calls, &assign, &finished, deadline))?;
+        crate::spawn("serial clock", move || self.keep_time(&calls, &assign, &finished, deadline))?;
         Ok(Serial(queue))
     }
 

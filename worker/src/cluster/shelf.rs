@@ -132,7 +132,7 @@ impl Worker {
         let jobs = self.0.cluster.shelf.jobs.get_or_init(|| {
             let (sender, jobs) = unbounded();
             // If it fails, the queue is closed.
-            let _ = thread::Builder::new().name("sessions".into()).spawn(move || run(self, &jobs));
+            let _ = crate::spawn("sessions", move || run(self, &jobs));
             sender
         });
         let awaited = Awaited::default();
@@ -200,7 +200,7 @@ impl Backend {
     fn put(&mut self, sessions: &[(&str, &[u8])], window: Duration) -> Result<(), String> {
         match self {
             #[cfg(feature = "redis")]
-            Self::Redis(redis) => redis.put(sessions, window).map_err(describe),
+            Self::Redis(redis) => redis.put(sessions, window).map_err(|why| why.to_string()),
             Self::Memory(worker, all) => {
                 let expiry = clock(*worker).saturating_add(window);
                 all.extend(
@@ -214,7 +214,7 @@ impl Backend {
     fn take(&mut self, names: &[&str]) -> Result<Vec<TakenSession>, String> {
         match self {
             #[cfg(feature = "redis")]
-            Self::Redis(redis) => redis.take(names).map_err(describe),
+            Self::Redis(redis) => redis.take(names).map_err(|why| why.to_string()),
             Self::Memory(worker, all) => {
                 let take = |&name: &&str| {
                     let (saved, expiry) = all.remove(name).unwrap_or_default();
@@ -229,11 +229,4 @@ impl Backend {
 
 fn clock(worker: Worker) -> Duration {
     Duration::from_nanos(worker.0.cluster.stores.now())
-}
-
-#[cfg(feature = "redis")]
-fn describe(failure: tine_shared::store::Failure) -> String {
-    use tine_shared::store::Failure::{OutcomeUnknown, Unavailable};
-    let (Unavailable(cause) | OutcomeUnknown(cause)) = failure;
-    cause
 }

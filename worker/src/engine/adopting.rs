@@ -63,28 +63,16 @@ impl Adoptee {
 
 impl<P: Protocol> Reactor<P> {
     pub(super) fn admit(&mut self, incoming: Incoming, intake: &Intake) {
-        let Incoming {
-            socket,
-            peer,
-            is_tls,
-            listener,
-            has_proxy_header,
-            record,
-            seat,
-            tls,
-            attachments,
-            purpose,
-            pause,
-        } = incoming;
-        let (stream, arrival) = match record {
+        let Incoming { socket, is_tls, purpose, .. } = incoming;
+        let (stream, arrival) = match incoming.record {
             Some(record) => {
-                self.engine.attachments = attachments;
-                let (stream, mut arrival) = Stream::restore(socket, *record, tls);
+                self.engine.attachments = incoming.attachments;
+                let (stream, mut arrival) = Stream::restore(socket, *record, incoming.tls);
                 if !stream.is_tls() && intake.demands_certificate(&stream.socket) {
                     arrival.refusal = Some("it has no TLS, and --tls-client-ca is set".into());
                 }
                 arrival.is_spread = purpose == Purpose::Spreading;
-                arrival.pause = pause;
+                arrival.pause = incoming.pause;
                 (stream, Some(arrival))
             }
             None if is_tls => match Stream::accept_tls(socket, self.engine.hooks.alpn) {
@@ -95,14 +83,14 @@ impl<P: Protocol> Reactor<P> {
         };
         // A new client has usually spoken by now, and one that moves is usually silent.
         let may_read = arrival.is_none() || stream.has_input();
-        let slot = self.insert(stream, peer, Some(seat));
+        let slot = self.insert(stream, incoming.peer, Some(incoming.seat));
         self.entries[slot].connection.may_read = may_read;
-        self.entries[slot].connection.state.listener = listener;
+        self.entries[slot].connection.state.listener = incoming.listener;
         if purpose == Purpose::SmokeTest {
             self.entries[slot].connection.state.peer_kind = PeerKind::SmokeTest;
         }
         self.act(slot, intake, |entry, engine| match arrival {
-            None if has_proxy_header => {
+            None if incoming.has_proxy_header => {
                 entry.connection.await_handshake(Handshake::ProxyHeader, engine)
             }
             None if is_tls => entry.connection.await_handshake(Handshake::Tls, engine),

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tine_shared::broadcast::{Log, Reading};
+use tine_shared::broadcast::Reading;
 use tine_shared::numbering::Continuation;
 use tine_shared::subscriptions::{MessageId, Position, Subscriptions};
 use tine_shared::{Moment, Region};
@@ -28,7 +28,6 @@ pub(super) struct Subscriber {
 
 /// All subscribers of one worker.
 pub(super) struct Subscribers {
-    log: &'static Log,
     region: &'static Region,
     scanned: Position,
     slots: HashMap<Vec<u8>, BTreeSet<u32>>,
@@ -41,11 +40,9 @@ pub(super) struct Subscribers {
 
 impl Subscribers {
     pub fn new(worker: Worker) -> Self {
-        let log = &worker.region().log;
         Self {
-            log,
             region: worker.region(),
-            scanned: log.end(),
+            scanned: worker.region().log.end(),
             slots: HashMap::new(),
             resuming: BTreeSet::new(),
             delivering: None,
@@ -87,7 +84,7 @@ impl Subscribers {
     /// Scans to the end. Returns the slots that have something to read, each with where that begins.
     pub fn scan(&mut self) -> BTreeMap<u32, Position> {
         let (end, mut scanned, mut buffer) =
-            (self.log.end(), self.scanned, std::mem::take(&mut self.buffer));
+            (self.region.log.end(), self.scanned, std::mem::take(&mut self.buffer));
         let mut firsts = BTreeMap::new();
         while scanned < end && firsts.len() < self.slots.len() {
             let (before, mut found) = (scanned, None);
@@ -95,7 +92,7 @@ impl Subscribers {
                 found = self.slots.get_key_value(topic).map(|(topic, _)| topic);
                 false
             };
-            match self.log.read(&mut scanned, &mut buffer, note_topic) {
+            match self.region.log.read(&mut scanned, &mut buffer, note_topic) {
                 Reading::Missed(_) | Reading::End => {
                     for topic in self
                         .slots
@@ -145,7 +142,7 @@ impl<P: Protocol> Link<'_, P> {
             Box::new(Subscriber {
                 subscriptions: Subscriptions {
                     topics: Vec::new(),
-                    position: subscribers.log.end(),
+                    position: subscribers.region.log.end(),
                     resume: None,
                 },
                 is_behind: false,
@@ -228,11 +225,8 @@ impl<P: Protocol> Connection<P> {
             return;
         };
         let Some((id, asked_at)) = subscriptions.resume else { return };
-        let (missed, position) = match engine.subscribers.region.numbering.find_continuation(
-            engine.subscribers.log,
-            id,
-            asked_at,
-        ) {
+        let Region { numbering, log, .. } = engine.subscribers.region;
+        let (missed, position) = match numbering.find_continuation(log, id, asked_at) {
             Continuation::At(position) => (None, position),
             Continuation::After(count, position) => (Some(count), position),
             Continuation::NotYet => {
@@ -252,8 +246,8 @@ impl<P: Protocol> Connection<P> {
     }
 
     fn catch_up(&mut self, engine: &mut EngineState<P>) -> bool {
-        let (log, mut buffer) =
-            (engine.subscribers.log, std::mem::take(&mut engine.subscribers.buffer));
+        let Region { log, evictions, .. } = engine.subscribers.region;
+        let mut buffer = std::mem::take(&mut engine.subscribers.buffer);
         for _ in 0..READ_BUDGET {
             let has_room = self.wants_input();
             let Some(subscriber) = self
@@ -280,9 +274,9 @@ impl<P: Protocol> Connection<P> {
                     engine.subscribers.delivering = None;
                 }
                 Reading::Missed(count)
-                    if topics.iter().any(|(topic, _)| {
-                        engine.subscribers.region.evictions.has_lost(topic.as_bytes(), before)
-                    }) =>
+                    if topics
+                        .iter()
+                        .any(|(topic, _)| evictions.has_lost(topic.as_bytes(), before)) =>
                 {
                     self.call(engine, |protocol, link| protocol.missed(count, link))
                 }

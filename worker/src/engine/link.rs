@@ -149,7 +149,7 @@ impl<P: Protocol> Link<'_, P> {
         self.engine
             .capacity?
             .has_room_for_a_session(self.worker().sum(|row| row.connections.get()), socket)
-            .then(|| Seat::for_connection(self.meter()))
+            .then(|| Seat::on(&self.meter().row.connections))
     }
 
     /// Has the event loop take up a socket, after this callback.

@@ -39,7 +39,7 @@ use crate::{ClientCertificate, Cut, Event, Intake, Phase, Result, Save, State, W
 
 /// Serves the protocol `P` until the worker has drained.
 pub fn serve<P: Protocol>(worker: Worker, context: P::Context) -> Result<()> {
-    let intake = Intake::new(worker, worker.prepare_intakes_for_reactors(&[])?)?;
+    let intake = Intake::new(worker, worker.prepare_intakes_for_reactors(None)?)?;
     run::<P>(intake, Box::leak(Box::new(context)), Hooks::none(), |_| ())
 }
 

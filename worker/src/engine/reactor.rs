@@ -294,7 +294,7 @@ impl<P: Protocol> Reactor<P> {
             if self.entries.get(slot).is_some_and(|entry| entry.connection.state.id == letter.to) {
                 self.act(slot, intake, |entry, engine| entry.connection.deliver(letter, engine));
             } else if letter.origin == Origin::Job {
-                self.engine.worker.0.load.end_orphaned_job();
+                self.engine.worker.0.orphaned_jobs.adjust(-1);
             }
             if !may_go_on() {
                 return mailbox.ring();
@@ -391,7 +391,7 @@ impl<P: Protocol> Reactor<P> {
         // A panic has been reported by its hook. The loop goes on.
         let _ = catch_unwind(AssertUnwindSafe(|| entry.connection.finish(&mut self.engine)));
         if let jobs @ 1.. = entry.connection.state.jobs {
-            self.engine.worker.0.load.add_orphaned_jobs(jobs as usize);
+            self.engine.worker.0.orphaned_jobs.adjust(jobs.into());
         }
         let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
     }

@@ -13,11 +13,11 @@ use super::connection::saving::restore;
 use super::connection::{Connection, Next};
 use super::mailbox::{Bell, Mailbox};
 use super::state::{ConnectionState, EngineState, HangUp};
-use super::transport::Transport;
+use super::transport::{Arrival, Transport};
 use super::{Hooks, Link, Protocol};
 use crate::{Listener, Phase, Worker};
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Client {
     sent: VecDeque<u8>,
     has_ended: bool,
@@ -57,7 +57,12 @@ impl Transport for Client {
     }
 }
 
+fn arrival(record: Record) -> Arrival {
+    Arrival { record, ..Arrival::default() }
+}
+
 /// Drives a protocol as the engine does. Offloaded work runs in place, so it must not wait for input.
+#[allow(missing_debug_implementations)]
 pub struct Simulation<P: Protocol> {
     engine: EngineState<P>,
     connection: Connection<P>,
@@ -87,7 +92,7 @@ impl<P: Protocol> Simulation<P> {
         engine.hooks = hooks;
         let mut connection =
             Connection::new(ConnectionState { opened: now, ..ConnectionState::default() });
-        connection.start(record.map(Into::into), &mut engine);
+        connection.start(record.map(arrival), &mut engine);
         Self {
             engine,
             connection,
@@ -104,7 +109,7 @@ impl<P: Protocol> Simulation<P> {
         let mut records: Vec<Record> = record::decode(message).expect("a record decodes");
         self.connection = Connection::new(ConnectionState::default());
         self.connection.state.hang_up = self.client.has_ended.then_some(HangUp::Finished);
-        self.connection.start(records.pop().map(Into::into), &mut self.engine);
+        self.connection.start(records.pop().map(arrival), &mut self.engine);
     }
 
     /// The client sends bytes.
@@ -209,11 +214,9 @@ impl<P: Protocol> Simulation<P> {
         if let Some(subscriptions) = &mut record.subscriptions {
             subscriptions.position = self.engine.worker.region().log.end();
         }
-        self.connection = Connection::new(ConnectionState {
-            opened: self.engine.now,
-            ..ConnectionState::default()
-        });
-        self.connection.start(Some(record.into()), &mut self.engine);
+        let state = ConnectionState { opened: self.engine.now, ..ConnectionState::default() };
+        self.connection = Connection::new(state);
+        self.connection.start(Some(arrival(record)), &mut self.engine);
         Ok(())
     }
 
@@ -254,11 +257,5 @@ impl<P: Protocol> Simulation<P> {
         let mailbox = Arc::clone(&self.engine.mailbox);
         mailbox.collect().map(|letter| self.connection.deliver(letter, &mut self.engine)).count()
             > 0
-    }
-}
-
-impl<P: Protocol> std::fmt::Debug for Simulation<P> {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.client.fmt(out)
     }
 }

@@ -6,5 +6,5 @@
 pub(crate) mod renames;
 mod state;
 
-pub(crate) use state::{Answer, decode_whole};
+pub(crate) use state::{Obstacle, decode_whole};
 pub use state::{Save, State};

@@ -63,36 +63,36 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for WithPaths<T> {
 #[derive(Debug)]
 #[must_use]
 pub struct Save {
-    pub(crate) answer: Answer,
+    pub(crate) answer: Result<State, Obstacle>,
     pub(crate) route: String,
     pub(crate) farewell: Vec<u8>,
 }
 
+/// Why a connection gives no state.
 #[derive(Debug)]
-pub(crate) enum Answer {
-    Now(State),
-    Later,
-    Never,
+pub(crate) enum Obstacle {
+    Busy,
+    Permanent,
 }
 
 impl Save {
-    fn new(answer: Answer) -> Self {
+    fn new(answer: Result<State, Obstacle>) -> Self {
         Self { answer, route: String::new(), farewell: Vec::new() }
     }
 
     /// The connection can move, with this state. If that fails to serialize, it never can.
     pub fn now(state: &impl Serialize) -> Self {
-        Self::new(State::encode(state).map_or(Answer::Never, Answer::Now))
+        Self::new(State::encode(state).or(Err(Obstacle::Permanent)))
     }
 
     /// The connection is in the middle of something. Ask again after the next callback.
     pub fn later() -> Self {
-        Self::new(Answer::Later)
+        Self::new(Err(Obstacle::Busy))
     }
 
     /// The connection cannot move.
     pub fn never() -> Self {
-        Self::new(Answer::Never)
+        Self::new(Err(Obstacle::Permanent))
     }
 
     /// Names the kind of state. A reload tries a sample of each kind, and names one that misfits.

@@ -12,21 +12,14 @@ use crate::{Caller, Result, Worker};
 #[allow(missing_debug_implementations)]
 pub struct App {
     pub(crate) worker: Worker,
-    pub(crate) responder: Responder,
+    /// If there is one, it gets every request, and passes those for sessions on to the `routers`.
+    pub(crate) service: Option<&'static dyn Service>,
+    /// Without a service, there is just one.
+    pub(crate) routers: Vec<Router>,
     /// The names of the listeners that have routes of their own.
     listeners: Vec<String>,
     pub(crate) date: DateCache,
     pub(crate) budget: Arc<Budget>,
-}
-
-/// What answers the requests.
-pub(crate) enum Responder {
-    Router(Box<Router>),
-    Service {
-        service: &'static dyn Service,
-        /// The routes of sessions, to which the service passes requests on.
-        mounts: Vec<Router>,
-    },
 }
 
 impl App {
@@ -34,7 +27,7 @@ impl App {
     pub fn new(worker: Worker, router: Router) -> Result<Self> {
         let listeners = router.listener_names();
         worker.check_listener_names(&listeners);
-        Self::with(worker, listeners, Budget::new(worker), Responder::Router(Box::new(router)))
+        Self::with(worker, listeners, Budget::new(worker), None, vec![router])
     }
 
     /// `listeners` are the names of those that have routes of their own.
@@ -42,11 +35,11 @@ impl App {
         worker: Worker,
         listeners: Vec<String>,
         budget: Arc<Budget>,
-        responder: Responder,
+        service: Option<&'static dyn Service>,
+        routers: Vec<Router>,
     ) -> Result<Self> {
-        let app = Self { worker, responder, listeners, date: DateCache::default(), budget };
-        app.routers().iter().try_for_each(Router::check)?;
-        Ok(app)
+        routers.iter().try_for_each(Router::check)?;
+        Ok(Self { worker, service, routers, listeners, date: DateCache::default(), budget })
     }
 
     /// A client that has got round `tls-client-ca` reaches only routes that were given to its listener.
@@ -56,20 +49,5 @@ impl App {
             || caller
                 .listener
                 .is_some_and(|own| self.listeners.iter().any(|name| name == own.name()))
-    }
-
-    pub(crate) fn routers(&self) -> &[Router] {
-        match &self.responder {
-            Responder::Router(router) => std::slice::from_ref(&**router),
-            Responder::Service { mounts, .. } => mounts,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn service(&self) -> Option<&'static dyn Service> {
-        match self.responder {
-            Responder::Router(_) => None,
-            Responder::Service { service, .. } => Some(service),
-        }
     }
 }

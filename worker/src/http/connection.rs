@@ -1,7 +1,5 @@
 //! One connection, in whichever version of HTTP, or as the stream that it has become.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use tine_shared::scoreboard::ConnectionKind;
 
@@ -16,12 +14,11 @@ use crate::http::stream::session::SavedStream;
 use crate::{Intake, Link, Protocol, Result, Save, State, Worker};
 
 /// The protocol of [`serve_http`].
+#[allow(missing_debug_implementations)]
 pub struct Http(Version);
 
 enum Version {
     Http1(Http1),
-    #[cfg(feature = "tower")]
-    Http2(Box<Http2>),
     Stream(Box<dyn Stream>),
 }
 
@@ -37,7 +34,7 @@ pub(crate) enum Saved {
 
 /// Serves HTTP until the worker has drained.
 pub fn serve_http(worker: Worker, app: App) -> Result<()> {
-    let intake = Intake::new(worker, worker.prepare_intakes_for_reactors(&[])?)?;
+    let intake = Intake::new(worker, worker.prepare_intakes_for_reactors(None)?)?;
     let hooks = Http::hooks(&app);
     engine::run(intake, Box::leak(Box::new(app)), hooks, |_| ())
 }
@@ -54,42 +51,28 @@ macro_rules! delegate {
     ($http:ident.$method:ident($($argument:ident,)* ; $link:ident)) => {
         match &mut $http.0 {
             Version::Http1(_) => $http.with_http_1($link, |http1, link| http1.$method($($argument,)* link)),
-            #[cfg(feature = "tower")]
-            Version::Http2(http2) => http2.$method($($argument,)* $link),
             Version::Stream(stream) => stream.$method($($argument,)* $link),
         }
     };
 }
 
 impl Http {
-    #[cfg_attr(feature = "tower", expect(clippy::needless_update, reason = "it is needed without"))]
     pub(crate) fn hooks(app: &App) -> Hooks<Self> {
         Hooks {
             is_http: true,
-            alpn: if app.service().is_some() {
-                &["h2", "http/1.1", "http/1.0"]
-            } else {
-                Self::ALPN
-            },
+            alpn: if app.service.is_some() { &["h2", "http/1.1", "http/1.0"] } else { Self::ALPN },
             hung_up: |http, link| delegate!(http.hung_up(; link)),
             woken: |http, link| delegate!(http.woken(; link)),
             excuse_pause: |http, pause| match &mut http.0 {
                 Version::Http1(http1) => http1.excuse_pause(pause),
-                #[cfg(feature = "tower")]
-                Version::Http2(http2) => http2.excuse_pause(pause),
                 Version::Stream(stream) => stream.excuse_pause(pause),
             },
-            #[cfg(feature = "tower")]
-            attachments: |http| http.http_2().map(Http2::attachments).unwrap_or_default(),
-            #[cfg(feature = "tower")]
-            needs_http_2: |http| http.http_2().is_some(),
-            #[cfg(feature = "tower")]
-            prepare_to_move: |http, link| match &mut http.0 {
-                Version::Http1(http1) => http1.on_retirement(link),
-                Version::Http2(http2) => http2.prepare_to_move(link),
-                Version::Stream(_) => {}
+            attachments: |http| match &http.0 {
+                Version::Http1(_) => Vec::new(),
+                Version::Stream(stream) => stream.attachments(),
             },
-            ..Hooks::none()
+            needs_http_2: |http| matches!(&http.0, Version::Stream(own) if own.kind() == Some(ConnectionKind::Http2)),
+            prepare_to_move: |http, link| delegate!(http.prepare_to_move(; link)),
         }
     }
 
@@ -127,11 +110,6 @@ impl Http {
         if let Version::Stream(stream) = &mut self.0 { Some(&mut **stream) } else { None }
     }
 
-    #[cfg(feature = "tower")]
-    fn http_2(&self) -> Option<&Http2> {
-        if let Version::Http2(http2) = &self.0 { Some(http2) } else { None }
-    }
-
     /// Over TLS only ALPN chooses it (RFC 9113, section 3.3). After a first request, a proxy that shares the
     /// connection among its clients would not expect the change.
     #[cfg(feature = "tower")]
@@ -139,7 +117,7 @@ impl Http {
     fn is_http_2_wanted(&self, input: &[u8], link: &Link<'_, Self>) -> bool {
         input.starts_with(b"PRI * HTTP/2")
             && matches!(&self.0, Version::Http1(http1) if http1.is_unused())
-            && link.context().service().is_some()
+            && link.context().service.is_some()
             && !link.is_tls()
     }
 }
@@ -152,7 +130,7 @@ impl Protocol for Http {
     fn open(link: &mut Link<'_, Self>) -> Self {
         #[cfg(feature = "tower")]
         if link.has_chosen_http_2() {
-            return Self(Version::Http2(Http2::open(link)));
+            return Self::of_stream(Http2::open(link), link);
         }
         link.count_as(Some(ConnectionKind::Http1));
         Self(Version::Http1(Http1::new(Waiting::for_first_request(link))))
@@ -162,7 +140,7 @@ impl Protocol for Http {
     fn receive(&mut self, input: &[u8], link: &mut Link<'_, Self>) -> usize {
         #[cfg(feature = "tower")]
         if self.is_http_2_wanted(input, link) {
-            self.0 = Version::Http2(Http2::open(link));
+            *self = Self::of_stream(Http2::open(link), link);
         }
         delegate!(self.receive(input, ; link))
     }
@@ -211,8 +189,6 @@ impl Protocol for Http {
     fn is_idle(&self) -> bool {
         match &self.0 {
             Version::Http1(http1) => http1.waiting().is_some(),
-            #[cfg(feature = "tower")]
-            Version::Http2(http2) => http2.is_idle(),
             Version::Stream(stream) => stream.is_idle(),
         }
     }
@@ -222,8 +198,6 @@ impl Protocol for Http {
             Version::Http1(http1) => http1
                 .waiting()
                 .map_or_else(Save::later, |waiting| Save::now(&Saved::Waiting(waiting))),
-            #[cfg(feature = "tower")]
-            Version::Http2(http2) => http2.save(),
             Version::Stream(stream) => stream.save(),
         }
     }
@@ -234,8 +208,8 @@ impl Protocol for Http {
             Saved::Stream(saved) => Version::Stream(session::restore(*saved, app)?),
             #[cfg(feature = "tower")]
             Saved::Http2(saved) => {
-                app.service().ok_or("this release does not speak HTTP/2")?;
-                Version::Http2(Http2::restore(*saved))
+                app.service.ok_or("this release does not speak HTTP/2")?;
+                Version::Stream(Http2::restore(*saved))
             }
         }))
     }
@@ -243,18 +217,10 @@ impl Protocol for Http {
     fn resumed(&mut self, link: &mut Link<'_, Self>) {
         match &mut self.0 {
             Version::Http1(_) => link.count_as(Some(ConnectionKind::Http1)),
-            #[cfg(feature = "tower")]
-            Version::Http2(http2) => http2.resumed(link),
             Version::Stream(stream) => {
                 link.count_as(stream.kind());
                 stream.resumed(link);
             }
         }
-    }
-}
-
-impl fmt::Debug for Http {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Http").field("is_idle", &self.is_idle()).finish_non_exhaustive()
     }
 }

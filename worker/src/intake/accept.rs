@@ -6,18 +6,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use socket2::Socket;
 use tine_shared::message::ProxyHeader;
 use tine_shared::queue::Moving;
+use tine_shared::record::Record;
 use tine_shared::{Moment, note, port};
 
-use super::{Event, Incoming, Intake, Listener, Purpose, STARVATION, Seat};
-
-/// How a connection has come.
-pub(super) struct Origin {
-    pub peer: Option<SocketAddr>,
-    pub listener: Option<Listener>,
-    pub is_plain: bool,
-    /// Whether that is still to be read.
-    pub has_proxy_header: bool,
-}
+use super::{Event, Incoming, Intake, Listener, Purpose, STARVATION};
+use crate::Seat;
 
 fn excuse_pause(Moving { parked_at, record, .. }: &mut Moving) -> Option<std::time::Duration> {
     let pause = Moment::now() - (*parked_at)?;
@@ -47,56 +40,55 @@ impl Intake {
             ProxyHeader::Expected => true,
             ProxyHeader::Absent => false,
         };
-        let listener = info.name.as_deref().and_then(Listener::named);
-        self.admit(
-            socket,
-            Origin { peer, listener, is_plain: info.is_plain, has_proxy_header },
-            None,
-        );
+        let client = self.client(socket, peer, info.name.as_deref(), info.is_plain);
+        self.events.push_back(Event::Connection(Incoming { has_proxy_header, ..client }));
         Ok(())
     }
 
     /// For a client that is this worker itself.
-    pub(super) fn admit_own(&mut self, socket: Socket, listener: Option<Listener>) {
-        let origin = Origin {
-            peer: Some((Ipv4Addr::LOCALHOST, 0).into()),
-            listener,
-            is_plain: true,
-            has_proxy_header: false,
-        };
-        self.admit(socket, origin, None);
-        if let Some(Event::Connection(own)) = self.events.back_mut() {
-            own.purpose = Purpose::SmokeTest;
-        }
+    pub(super) fn admit_own(&mut self, socket: Socket, listener: Option<&str>) {
+        let own = self.client(socket, Some((Ipv4Addr::LOCALHOST, 0).into()), listener, true);
+        self.events.push_back(Event::Connection(Incoming { purpose: Purpose::SmokeTest, ..own }));
     }
 
-    pub(super) fn admit(&mut self, socket: Socket, origin: Origin, mut moving: Option<Moving>) {
-        let Origin { peer, listener, is_plain, has_proxy_header } = origin;
-        let attachments = moving.as_mut().map(Moving::take_attachments).unwrap_or_default();
-        let pause = moving.as_mut().and_then(excuse_pause);
-        let (record, tls) =
-            moving.map_or((None, None), |moving| (Some(Box::new(moving.record)), moving.tls));
-        let is_tls = !is_plain && record.is_none() && self.worker.settings().tls_cert.is_some();
+    /// For a connection from the hand-off queue: in mid-life, or straight from a listener's backlog.
+    pub(super) fn admit_moved(&mut self, socket: Socket, mut moving: Moving) {
+        let Record { peer, ref listener, is_plain, has_proxy_header, .. } = moving.record;
+        let client = self.client(socket, peer, listener.as_deref(), is_plain);
+        if moving.record.protocol.is_empty() {
+            return self
+                .events
+                .push_back(Event::Connection(Incoming { has_proxy_header, ..client }));
+        }
         let header = &self.worker.scoreboard().header;
         // What goes to a new release has moved as at a reload.
-        let is_spread = record.is_some()
-            && header.receiver.get() != 0
-            && self.worker.generation() <= header.generation.get();
+        let is_spread =
+            header.receiver.get() != 0 && self.worker.generation() <= header.generation.get();
+        self.events.push_back(Event::Connection(Incoming {
+            is_tls: false,
+            attachments: moving.take_attachments(),
+            pause: excuse_pause(&mut moving),
+            record: Some(Box::new(moving.record)),
+            tls: moving.tls,
+            purpose: if is_spread { Purpose::Spreading } else { Purpose::Usual },
+            ..client
+        }));
+    }
+
+    fn client(
+        &self,
+        socket: Socket,
+        peer: Option<SocketAddr>,
+        listener: Option<&str>,
+        is_plain: bool,
+    ) -> Incoming {
         // A listener on `[::]` shows an IPv4 client as `::ffff:a.b.c.d`.
         let peer = peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
-        self.events.push_back(Event::Connection(Incoming {
-            socket,
-            peer,
-            is_tls,
-            listener,
-            has_proxy_header,
-            record,
-            tls,
-            attachments,
-            purpose: if is_spread { Purpose::Spreading } else { Purpose::Usual },
-            pause,
-            seat: Seat::for_connection(self.meter()),
-        }));
+        Incoming {
+            is_tls: !is_plain && self.worker.settings().tls_cert.is_some(),
+            listener: listener.and_then(Listener::named),
+            ..Incoming::plain(socket, peer, Seat::on(&self.worker.0.row.connections))
+        }
     }
 
     /// Whether a client that came by the same address now would have to show a certificate.

@@ -5,9 +5,9 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use nix::sys::resource::{Resource, getrlimit};
 use tine_shared::scoreboard::Row;
 use tine_shared::settings::Settings;
+use tine_shared::sys::descriptor_limit;
 
 /// For the descriptors that an engine opens after its intake.
 const ENGINE_DESCRIPTORS: u64 = 4;
@@ -38,8 +38,8 @@ impl Capacity {
     /// For a session on an HTTP/2 stream, which costs as much as a connection. `newest` shows whether only the
     /// descriptors for handlers are left: they are numbered from the bottom.
     pub fn has_room_for_a_session(self, connections: u64, newest: BorrowedFd<'_>) -> bool {
-        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-        connections < self.limit && (newest.as_raw_fd() as u64) < for_connections(descriptors)
+        connections < self.limit
+            && (newest.as_raw_fd() as u64) < for_connections(descriptor_limit())
     }
 
     pub fn has_room_for_a_probe(self, connections: u64) -> bool {
@@ -68,10 +68,10 @@ fn for_connections(descriptors: u64) -> u64 {
 }
 
 /// How many more descriptors this process may open.
-pub(super) fn free_descriptors() -> nix::Result<u64> {
+pub(super) fn free_descriptors() -> u64 {
     // The directory's own descriptor is among them.
     let open = std::fs::read_dir("/proc/self/fd").map_or(1, Iterator::count) as u64 - 1;
-    Ok(getrlimit(Resource::RLIMIT_NOFILE)?.0.saturating_sub(open))
+    descriptor_limit().saturating_sub(open)
 }
 
 #[cfg(test)]

@@ -4,13 +4,14 @@
 //! fs/eventpoll.c); beyond that `epoll_ctl` gives `EINVAL`. Each worker's intake watches the same
 //! listeners, and is watched by its engine. So the workers past that number pay for a thread.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::{io, thread};
 
 use crossbeam_channel::{Sender, bounded};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::poll::PollFlags;
+use nix::sys::eventfd::EventFd;
+use tine_shared::sys;
 
 use crate::Worker;
 
@@ -30,13 +31,12 @@ impl EpollProxy {
     }
 
     pub fn start(epoll: BorrowedFd<'_>) -> io::Result<Self> {
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let bell = Arc::new(sys::bell()?);
         let (epoll, rung, (answer, answered)) =
             (epoll.try_clone_to_owned()?, Arc::clone(&bell), bounded(1));
-        thread::Builder::new().name("relay".into()).spawn(move || {
+        crate::spawn("relay", move || {
             loop {
-                let _ =
-                    poll(&mut [PollFd::new(epoll.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+                sys::wait_for(&epoll, PollFlags::POLLIN, None);
                 if rung.write(1).is_err() || answered.recv().is_err() {
                     return;
                 }

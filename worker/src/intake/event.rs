@@ -1,16 +1,14 @@
 //! What an intake gives to its engine.
 
-use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
 use socket2::Socket;
 use tine_shared::queue::TlsState;
 use tine_shared::record::Record;
-use tine_shared::scoreboard::Cell;
 
 use super::Listener;
-use crate::{Meter, Phase};
+use crate::{Phase, Seat};
 
 /// What an engine has to act on.
 #[derive(Debug)]
@@ -76,48 +74,23 @@ pub struct Incoming {
 impl Incoming {
     /// A plain connection that the engine has taken out of service, as if it had just arrived.
     pub fn from_record(socket: Socket, record: Record, seat: Seat) -> Self {
+        let plain = Self::plain(socket, record.peer, seat);
+        Self { record: Some(Box::new(record)), ..plain }
+    }
+
+    pub(super) fn plain(socket: Socket, peer: Option<SocketAddr>, seat: Seat) -> Self {
         Self {
             socket,
-            peer: record.peer,
+            peer,
             is_tls: false,
             listener: None,
             has_proxy_header: false,
-            record: Some(Box::new(record)),
+            record: None,
             seat,
             tls: None,
             attachments: Vec::new(),
             purpose: Purpose::Usual,
             pause: None,
         }
-    }
-}
-
-/// Counts one open connection, for the balance between workers and for `max-connections`.
-#[derive(Debug)]
-#[must_use]
-pub struct Seat {
-    gauge: &'static Cell,
-    on_one_thread: PhantomData<*const ()>,
-}
-
-impl Seat {
-    pub(crate) fn for_connection(meter: Meter) -> Self {
-        Self::on(&meter.row.connections)
-    }
-
-    /// Counts a descriptor that a connection holds beside its own.
-    pub(crate) fn for_attachment(meter: Meter) -> Self {
-        Self::on(&meter.row.attachments)
-    }
-
-    fn on(gauge: &'static Cell) -> Self {
-        gauge.add(1);
-        Self { gauge, on_one_thread: PhantomData }
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.gauge.subtract(1);
     }
 }

@@ -29,7 +29,7 @@ use capacity::PROBE_LISTENER;
 use crossbeam_channel::Receiver;
 use epoll_proxy::EpollProxy;
 pub(crate) use event::Purpose;
-pub use event::{Event, Give, Incoming, Seat};
+pub use event::{Event, Give, Incoming};
 pub use listener::Listener;
 use nix::errno::Errno;
 use opening::Common;
@@ -304,7 +304,7 @@ impl Intake {
         let listeners = open.fold(0, |open, (info, _)| open | 1 << info.id);
         let standing = (current < self.worker.generation())
             .then(|| self.fair_share.look(row, board.used_rows(), current));
-        let is_full = self.worker.0.load.is_pool_full();
+        let is_full = self.worker.0.full_pools.get() > 0;
         let is_reluctant = is_full || standing.is_some_and(|standing| standing.is_ahead);
         row.owed_at.set(
             standing.filter(|_| listeners != 0 && !is_full).map_or(0, |standing| standing.owed_at),
@@ -329,8 +329,8 @@ impl Intake {
 
     fn has_room_for_a_client(&self) -> bool {
         // The threads bound the work that runs. Only this bounds what closed connections left waiting.
-        let orphaned: usize = self.worker.loops().map(|each| each.0.load.orphaned_jobs()).sum();
-        let orphaned = orphaned.saturating_sub(self.worker.settings().threads);
+        let orphaned: u64 = self.worker.loops().map(|each| each.0.orphaned_jobs.get()).sum();
+        let orphaned = orphaned.saturating_sub(self.worker.settings().threads as u64);
         let rows = self.worker.scoreboard().used_rows();
         // Asking the queue is a system call, which is not made while nothing moves.
         let is_moving = |row: &Row| row.stage() == Some(Stage::Retiring) || row.arriving.get() > 0;
@@ -341,7 +341,7 @@ impl Intake {
             true => self.most_on_queue(),
             false => 0,
         };
-        self.connections() + (orphaned as u64) < self.capacity.limit
+        self.connections() + orphaned < self.capacity.limit
             && self.capacity.has_room_in_server(rows, self.worker.wanted_workers(), on_queue)
     }
 

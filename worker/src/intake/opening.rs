@@ -25,7 +25,7 @@ pub(crate) struct Opening {
     pub(super) common: Arc<Common>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Common {
     /// Descriptors are the process's, so a loop holds this while it takes any of the last ones.
     pub reserve: Mutex<Reserve>,
@@ -54,14 +54,9 @@ impl Worker {
     }
 
     /// For [`Reactor`](crate::Reactor)s, which can take over TLS, and whose protocol can take over `more`.
-    pub(crate) fn prepare_intakes_for_reactors(self, more: &[Feature]) -> Result<Opening> {
-        let tls = cfg!(feature = "tls").then_some(&Feature::Tls);
-        self.prepare_intakes(
-            more.iter()
-                .chain(tls)
-                .chain(&[Feature::Spreading])
-                .fold(0, |all, &feature| all | feature as u64),
-        )
+    pub(crate) fn prepare_intakes_for_reactors(self, more: Option<Feature>) -> Result<Opening> {
+        let tls = if cfg!(feature = "tls") { Feature::Tls as u64 } else { 0 };
+        self.prepare_intakes(tls | Feature::Spreading as u64 | more.map_or(0, |more| more as u64))
     }
 
     fn prepare_intakes(self, features: u64) -> Result<Opening> {
@@ -71,17 +66,10 @@ impl Worker {
         self.0.rows.iter().for_each(|row| row.features.set(features));
         // The first loop's intake has yet to open two.
         let own = 2 + LOOP_DESCRIPTORS * (self.loops().len() as u64 - 1);
-        let free = free_descriptors()?.saturating_sub(own);
+        let free = free_descriptors().saturating_sub(own);
         let reserve = Reserve::new(&supply.queue_receiver, free);
         let capacity = Capacity::new(self.settings(), free - reserve.len() as u64);
-        let (ready, pinged, sampled, starvation_warnings) = Default::default();
-        let common = Arc::new(Common {
-            reserve: Mutex::new(reserve),
-            ready,
-            pinged,
-            sampled,
-            starvation_warnings,
-        });
+        let common = Arc::new(Common { reserve: Mutex::new(reserve), ..Common::default() });
         Ok(Opening { supply, capacity, common })
     }
 }

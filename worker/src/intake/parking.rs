@@ -7,7 +7,6 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit};
 use socket2::Socket;
 use tine_shared::queue::{self, Moving};
 use tine_shared::{Moment, note, packet};
@@ -68,7 +67,7 @@ impl Intake {
 
 /// A user may have no more descriptors in flight than a process may have open; see unix(7).
 fn require_room(total: u64) -> io::Result<()> {
-    let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0;
+    let limit = tine_shared::sys::descriptor_limit();
     match total <= limit - LEFT_IN_FLIGHT.min(limit / 4) {
         true => Ok(()),
         false => Err(Errno::ETOOMANYREFS.into()),

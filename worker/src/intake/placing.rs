@@ -15,9 +15,8 @@ use tine_shared::queue::{self, Moving};
 use tine_shared::scoreboard::{Feature, HandOff, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, count, note, packet};
 
-use super::accept::Origin;
+use super::Intake;
 use super::reserve::Reserve;
-use super::{Intake, Listener};
 use crate::{Phase, tls};
 
 /// How long connections wait on the queue while no worker has a descriptor, and none is starting.
@@ -112,14 +111,7 @@ impl Intake {
             self.turn_away(encrypted, "with TLS, which this release cannot take over");
         }
         for (moving, socket) in batch {
-            let (record, is_in_mid_life) = (&moving.record, !moving.record.protocol.is_empty());
-            let origin = Origin {
-                peer: record.peer,
-                listener: record.listener.as_deref().and_then(Listener::named),
-                is_plain: record.is_plain,
-                has_proxy_header: record.has_proxy_header,
-            };
-            self.admit(socket, origin, is_in_mid_life.then_some(moving));
+            self.admit_moved(socket, moving);
         }
     }
 

@@ -5,7 +5,6 @@
 
 use std::io;
 
-use nix::sys::resource::{Resource, getrlimit};
 use socket2::Socket;
 use tine_shared::queue::BATCH;
 use tine_shared::sys;
@@ -13,7 +12,7 @@ use tine_shared::sys;
 /// A whole batch, and its memfd.
 const NEEDED: usize = BATCH + 1;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Reserve {
     copies: Vec<Socket>,
     size: usize,
@@ -38,7 +37,7 @@ impl Reserve {
 
     /// How many connections of a batch could be kept. It fails if the batch could not even be read.
     pub fn room(&mut self, any: &Socket) -> io::Result<usize> {
-        let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0.try_into().unwrap_or(0);
+        let limit = sys::descriptor_limit().try_into().unwrap_or(0);
         // Numbers are given out from the bottom. Once the top is reached, only trying finds the gaps.
         if sys::are_last_unused::<NEEDED>(limit) {
             return Ok(usize::MAX);

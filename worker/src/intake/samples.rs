@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::thread;
 
 use tine_shared::message::Report;
 use tine_shared::note;
@@ -29,9 +28,7 @@ impl Intake {
             append(&file, &worker.sample_stores());
             worker.report(&Report::Sampled);
         };
-        if !worker.has_stores()
-            || thread::Builder::new().name("sample".into()).spawn(add_stores).is_err()
-        {
+        if !worker.has_stores() || crate::spawn("sample", add_stores).is_err() {
             worker.report(&Report::Sampled);
         }
     }

@@ -4,14 +4,12 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use socket2::Socket;
 use tine_shared::message::Report;
 use tine_shared::settings::split_smoke_path;
 
-use super::Listener;
 use crate::Worker;
 use crate::process::lifecycle::Order;
 use crate::process::worker::shorten;
@@ -19,7 +17,7 @@ use crate::process::worker::shorten;
 /// What the test's thread has for the intake, at each [`Order::SmokeTest`].
 #[derive(Debug)]
 pub(super) enum Step {
-    Serve(Socket, Option<Listener>),
+    Serve(Socket, Option<&'static str>),
     Passed,
 }
 
@@ -29,7 +27,7 @@ pub(super) fn begin(worker: Worker) -> io::Result<Option<Receiver<Step>>> {
         return Ok(None);
     }
     let (sender, steps) = bounded(1);
-    thread::Builder::new().name("smoke test".into()).spawn(move || run(worker, &sender))?;
+    crate::spawn("smoke test", move || run(worker, &sender))?;
     Ok(Some(steps))
 }
 
@@ -40,7 +38,6 @@ fn run(worker: Worker, steps: &Sender<Step>) {
     };
     for target in &worker.settings().smoke_path {
         let (listener, path) = split_smoke_path(target);
-        let listener = listener.and_then(Listener::named);
         // For the master to quote, if `start-timeout` passes.
         worker.report_trouble(&format!("the smoke test GET {target} has had no answer"));
         let outcome = match ask(path, |socket| give(Step::Serve(socket, listener))) {

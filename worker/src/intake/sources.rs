@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFlags, PollTimeout};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
@@ -112,9 +112,7 @@ impl Sources {
 
     /// Clears a source unless it really holds something.
     pub fn confirm(&mut self, source: u8, socket: impl AsFd) {
-        if self.is_ready(source)
-            && poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
-                == Ok(0)
+        if self.is_ready(source) && !tine_shared::sys::wait_for(socket, PollFlags::POLLIN, Some(0))
         {
             self.clear(source);
         }

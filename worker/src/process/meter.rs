@@ -4,16 +4,16 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use tine_shared::message::Restart;
-use tine_shared::scoreboard::{HandOff, Row, latency_bucket, status_class};
+use tine_shared::scoreboard::{Cell, HandOff, Row, latency_bucket, status_class};
 
-use crate::{RouteMeter, Worker};
+use crate::Worker;
 
 /// Feeds health, metrics, the status and `max-requests`.
 ///
 /// It cannot leave the engine's thread, which so is the only writer of these numbers.
 #[derive(Clone, Copy, Debug)]
 pub struct Meter {
-    worker: Worker,
+    pub(crate) worker: Worker,
     pub(crate) row: &'static Row,
     on_one_thread: PhantomData<*const ()>,
 }
@@ -41,58 +41,26 @@ impl Meter {
         Self { worker, row: worker.0.row, on_one_thread: PhantomData }
     }
 
-    /// The worker that it counts for.
-    #[inline]
-    pub(crate) fn worker(self) -> Worker {
-        self.worker
-    }
-
     /// Counts a request as active for as long as the guard lives.
     #[inline]
     pub fn begin_request(self) -> ActiveRequest {
-        self.row.active_requests.add(1);
-        ActiveRequest { row: self.row, on_one_thread: PhantomData }
+        ActiveRequest { _counted: Seat::on(&self.row.active_requests) }
     }
 
     /// Counts a response, by its HTTP status and the time that it took.
     #[inline]
     pub fn count_response(self, status: u16, latency: Duration) {
-        self.count_timed(status, latency, Weight::Later);
+        self.count_weighed(status, latency, Weight::Later);
     }
 
     /// Like [`count_response`](Self::count_response), for an engine that knows more of the request.
     #[inline]
-    pub(crate) fn count_weighed(
-        self,
-        status: u16,
-        latency: Duration,
-        weight: Weight,
-        route: &RouteMeter,
-    ) {
-        route.count(1, status, latency);
-        self.count_timed(status, latency, weight);
-    }
-
-    #[inline]
-    fn count_timed(self, status: u16, latency: Duration, weight: Weight) {
+    pub(crate) fn count_weighed(self, status: u16, latency: Duration, weight: Weight) {
         self.count_latencies(1, latency);
         if is_error(status, weight) {
             self.row.error_latency_sum.add(latency_bucket(latency).1);
         }
         self.count_status(status, weight);
-    }
-
-    pub(crate) fn count_grpc_status(self, status: u8) {
-        self.row.grpc_responses[usize::from(status)].add(1);
-    }
-
-    /// Counts a stream that is broken off because its worker must go.
-    pub(crate) fn count_broken_stream(self) {
-        self.worker.0.lifecycle.broken_streams.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
-    }
-
-    pub(crate) fn count_cut_streams(self, count: u64) {
-        self.row.cut_streams.add(count);
     }
 
     #[inline]
@@ -154,14 +122,30 @@ fn is_error(status: u16, weight: Weight) -> bool {
 #[derive(Debug)]
 #[must_use]
 pub struct ActiveRequest {
-    row: &'static Row,
+    _counted: Seat,
+}
+
+/// Counts one open connection, for the balance between workers and for `max-connections`.
+#[derive(Debug)]
+#[must_use]
+pub struct Seat {
+    gauge: &'static Cell,
     on_one_thread: PhantomData<*const ()>,
 }
 
-impl Drop for ActiveRequest {
+impl Seat {
+    /// Counts on a gauge of the calling event loop's row.
+    #[inline]
+    pub(crate) fn on(gauge: &'static Cell) -> Self {
+        gauge.add(1);
+        Self { gauge, on_one_thread: PhantomData }
+    }
+}
+
+impl Drop for Seat {
     #[inline]
     fn drop(&mut self) {
-        self.row.active_requests.subtract(1);
+        self.gauge.subtract(1);
     }
 }
 

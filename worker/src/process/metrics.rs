@@ -18,12 +18,11 @@ impl Worker {
         let (board, mut page) = (self.scoreboard(), Page::default());
         let header = &board.header;
 
-        page.family("requests_total", "counter", "Responses, by status class.");
+        page.family("requests_total", "Responses, by status class.");
         page.each("class", &CLASSES, |class| board.sum(|row| row.responses[class].get()));
 
         page.family(
             "request_duration_seconds",
-            "histogram",
             "Time from a request's head to the end of its response.",
         );
         let bucket = |bucket: usize| board.sum(|row| row.latencies[bucket].get());
@@ -40,7 +39,7 @@ impl Worker {
             board.sum(|row| row.queued.get()),
         );
         page.single("connections", "Open connections.", board.sum(|row| row.connections.get()));
-        page.family("protocol_connections", "gauge", "Open connections, by protocol.");
+        page.family("protocol_connections", "Open connections, by protocol.");
         page.each("protocol", &ConnectionKind::LABELS, |kind| {
             board.sum(|row| row.kinds[kind].get())
         });
@@ -53,16 +52,12 @@ impl Worker {
         page.single("generation", "The current generation.", header.generation.get());
         page.single("uptime_seconds", "Age of the master.", header.uptime(Moment::now()).as_secs());
 
-        page.family("workers", "gauge", "Workers, by state.");
+        page.family("workers", "Workers, by state.");
         page.each("state", &Stage::ALL.map(Stage::label), |stage| {
             let stage = Some(Stage::ALL[stage]);
             board.sum(|row| (row.stage() == stage && row.is_further_loop.get() == 0).into())
         });
-        page.family(
-            "worker_restarts_total",
-            "counter",
-            "Workers replaced outside a reload, by cause.",
-        );
+        page.family("worker_restarts_total", "Workers replaced outside a reload, by cause.");
         page.each("cause", &Restart::LABELS, |cause| header.restarts[cause].get());
         page.single(
             "task_panics_total",
@@ -70,7 +65,7 @@ impl Worker {
             board.sum(|row| row.task_panics.get()),
         );
         if board.common_features() & Feature::Http2 as u64 != 0 {
-            page.family("grpc_responses_total", "counter", "gRPC calls, by status.");
+            page.family("grpc_responses_total", "gRPC calls, by status.");
             page.each("status", &GRPC_STATUSES, |status| {
                 board.sum(|row| row.grpc_responses[status].get())
             });
@@ -87,11 +82,11 @@ impl Worker {
                 board.sum(|row| row.failed_handshakes.get()),
             );
         }
-        page.family("reloads_total", "counter", "Reloads, by outcome.");
+        page.family("reloads_total", "Reloads, by outcome.");
         page.each("outcome", &["success", "failure"], |outcome| {
             [&header.reloads_succeeded, &header.reloads_failed][outcome].get()
         });
-        page.family("handoffs_total", "counter", "Connections of retiring workers, by outcome.");
+        page.family("handoffs_total", "Connections of retiring workers, by outcome.");
         page.each("outcome", &HAND_OFF_LABELS, |outcome| {
             board.sum(|row| row.hand_offs[outcome].get())
         });

@@ -4,7 +4,6 @@
 
 pub(crate) mod lifecycle;
 mod listing;
-mod load;
 mod meter;
 mod metrics;
 mod panics;
@@ -18,7 +17,7 @@ pub(crate) mod worker;
 
 pub use lifecycle::{Cut, Phase, StopToken};
 pub(crate) use listing::Listing;
-pub use meter::{ActiveRequest, Meter};
+pub use meter::{ActiveRequest, Meter, Seat};
 pub(crate) use meter::{SessionOrigin, Weight, report_stall};
 pub use panics::catch_handler;
 pub use recorder::install_recorder;

@@ -1,11 +1,9 @@
 //! Panics: one in a handler is that request's failure, and any other costs the worker its place.
 
-use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
 
-use tine_shared::journal::{self, OneLine};
 use tine_shared::message::Restart;
 use tine_shared::note;
 
@@ -40,9 +38,8 @@ pub fn catch_handler<T>(handler: impl FnOnce() -> T) -> Result<T> {
 
 /// Has the worker replaced after a panic on any thread, outside [`catch_handler`].
 pub(crate) fn replace_on_panic(worker: Worker) {
-    // The first call leaves the default hook in place, which the second returns.
-    let (previous, default) = (panic::take_hook(), panic::take_hook());
-    let own_hook = (!std::ptr::eq(&*previous, &*default)).then_some(previous);
+    // The application's, or else the one that the template has begun with.
+    let previous = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let text = panic.payload_as_str().unwrap_or("(no message)");
         if IS_CAUGHT.get() {
@@ -56,24 +53,6 @@ pub(crate) fn replace_on_panic(worker: Worker) {
                 &format!("it panicked outside a handler: {text}"),
             );
         }
-        match &own_hook {
-            Some(hook) => hook(panic),
-            None => print(panic),
-        }
+        previous(panic);
     }));
-}
-
-/// Prints what the default hook would, but so that a client's text in it cannot forge a log line.
-fn print(panic: &PanicHookInfo<'_>) {
-    let (thread, backtrace) = (std::thread::current(), Backtrace::capture());
-    let mut text = format!(
-        "thread '{}' panicked at {}: {}\n",
-        thread.name().unwrap_or("<unnamed>"),
-        panic.location().map_or_else(String::new, ToString::to_string),
-        OneLine(panic.payload_as_str().unwrap_or("(no message)")),
-    );
-    if backtrace.status() == BacktraceStatus::Captured {
-        text += &backtrace.to_string();
-    }
-    journal::print_panic(&text);
 }

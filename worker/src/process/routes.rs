@@ -100,7 +100,7 @@ impl Worker {
             series.table.list(List::Routes).map(|id| (series.table.key(id), id)).collect();
         routes.sort_by(|(first, _), (second, _)| first.cmp(second));
 
-        page.family("route_requests_total", "counter", "Responses, by route and status class.");
+        page.family("route_requests_total", "Responses, by route and status class.");
         for (route, id) in &routes {
             for (place, class) in CLASSES.iter().enumerate() {
                 if let count @ 1.. = series.sum::<COUNTERS>(*id, place) {
@@ -110,7 +110,6 @@ impl Worker {
         }
         page.family(
             "route_request_duration_seconds",
-            "histogram",
             "Time from a request's head to the end of its response, by route.",
         );
         for (route, id) in &routes {

@@ -25,13 +25,6 @@ impl TaskScope {
 
     /// Runs `work` as a part of it. A future needs this at each poll.
     pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
-        struct Restore(TaskScope);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CURRENT.set(self.0);
-            }
-        }
-        let _outer = Restore(CURRENT.replace(self));
-        work()
+        tine_shared::with_value(&CURRENT, self, work)
     }
 }

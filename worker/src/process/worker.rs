@@ -11,14 +11,13 @@ use std::time::Duration;
 use socket2::Socket;
 use tine_shared::journal::Causes;
 use tine_shared::message::{ListenerInfo, Report, Restart, Spawn};
-use tine_shared::scoreboard::{Row, Scoreboard};
+use tine_shared::scoreboard::{Cell, Row, Scoreboard};
 use tine_shared::settings::Settings;
 use tine_shared::store::StoreFiles;
 use tine_shared::{Moment, Region, lines, note, sys};
 
 use crate::cluster::Cluster;
 use crate::process::lifecycle::{Callback, Cut, Lifecycle, Line, Order, StopToken};
-use crate::process::load::Load;
 use crate::process::routes::RouteMeters;
 use crate::process::series::Series;
 use crate::{Result, catch_handler, lock};
@@ -41,7 +40,10 @@ pub(crate) struct Loop {
     pub number: usize,
     pub row: &'static Row,
     pub routes: RouteMeters,
-    pub load: Load,
+    /// Its sets of threads of which none is free.
+    pub full_pools: Cell,
+    /// Jobs that are out for connections which have closed.
+    pub orphaned_jobs: Cell,
     pub orders: Line<Order>,
     /// What it has cut at the deadline, once it has said so.
     pub cut: Mutex<Option<Cut>>,
@@ -125,12 +127,13 @@ impl Worker {
         let mut loops = Vec::new();
         for (number, row) in rows.iter().enumerate() {
             row.is_further_loop.set((number > 0).into());
-            let (routes, load, cut, has_ended) = Default::default();
+            let (routes, full_pools, orphaned_jobs, cut, has_ended) = Default::default();
             loops.push(Loop {
                 number,
                 row,
                 routes,
-                load,
+                full_pools,
+                orphaned_jobs,
                 orders: Line::new()?,
                 cut,
                 has_ended,

@@ -25,14 +25,7 @@ pub(crate) fn set_event_loop(is_event_loop: bool) {
 
 /// Runs `work` as an event loop would, so that a plain call of the store fails in it.
 pub fn as_event_loop<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_EVENT_LOOP.set(self.0);
-        }
-    }
-    let _outer = Restore(IS_EVENT_LOOP.replace(true));
-    work()
+    tine_shared::with_value(&IS_EVENT_LOOP, true, work)
 }
 
 pub(super) fn is_event_loop() -> bool {

@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
-use std::thread;
 use std::time::Duration;
 
 use tine_shared::Moment;
@@ -90,9 +89,7 @@ impl Worker {
         };
         let mut has_sweeper = lock(&stores.has_sweeper);
         if !*has_sweeper {
-            thread::Builder::new()
-                .name("store".into())
-                .spawn(sweep)
+            crate::spawn("store", sweep)
                 .map_err(|error| Failure::Unavailable(format!("it got no thread: {error}")))?;
             *has_sweeper = true;
         }

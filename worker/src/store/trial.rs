@@ -70,11 +70,7 @@ impl Worker {
                 if let Ok(seen) = catch_handler(|| (codec.rewrite)(&stored)).flatten()
                     && let Ok(state) = record::encode(&Sample { key, stored, seen })
                 {
-                    let mut record = Record::default();
-                    record.protocol = PROTOCOL.to_owned();
-                    record.route = name.to_string();
-                    record.state = state;
-                    records.push(record);
+                    records.push(record::of_state(PROTOCOL, name.to_string(), state));
                 }
             }
         }

@@ -13,6 +13,9 @@ use tine_shared::settings::{Files, SettingsError};
 use super::chain::{self, ChainFile};
 use super::{invalid, shapes};
 
+/// Those of a chain and of its key.
+type Paths<'a> = (&'a Path, &'a Path);
+
 #[derive(Debug)]
 pub(super) struct Certificates {
     default: Arc<CertifiedKey>,
@@ -23,35 +26,26 @@ pub(super) struct Certificates {
 impl Certificates {
     /// Reads the chain and the key that serve every name, until others are [added](Self::add).
     pub fn load(
-        (chain_path, key_path): (&Path, &Path),
+        paths: Paths<'_>,
         files: &mut Files,
         warnings: &mut Vec<String>,
     ) -> Result<Self, SettingsError> {
-        let mut chain =
-            ChainFile::parse("tls-cert", chain_path, files.read("tls-cert", chain_path)?)?;
-        let default = certify(&mut chain, "tls-key", key_path, files.read("tls-key", key_path)?)?;
-        warnings.extend(chain.validity_warnings());
-        let names = chain::dns_names(chain.own()).into_iter();
-        let by_name = names.map(|name| (name, vec![Arc::clone(&default)])).collect();
+        let (default, names) = read(paths, ["tls-cert", "tls-key"], files, warnings)?;
+        let by_name = names.into_iter().map(|name| (name, vec![Arc::clone(&default)])).collect();
         Ok(Self { default, by_name })
     }
 
     pub fn add(
         &mut self,
-        (chain_path, key_path): (&Path, &Path),
+        paths: Paths<'_>,
         files: &mut Files,
         warnings: &mut Vec<String>,
     ) -> Result<(), SettingsError> {
-        let mut chain =
-            ChainFile::parse("tls-sni", chain_path, files.read_one_of("tls-sni", chain_path)?)?;
-        let key =
-            certify(&mut chain, "tls-sni", key_path, files.read_one_of("tls-sni", key_path)?)?;
-        warnings.extend(chain.validity_warnings());
-        let names = chain::dns_names(chain.own());
+        let (key, names) = read(paths, ["tls-sni"; 2], files, warnings)?;
         if names.is_empty() {
             let cause = "this certificate holds no DNS name, so --tls-sni would never serve it \
                 (issue it again with a subjectAltName)";
-            return Err(invalid(chain_path, cause));
+            return Err(invalid(paths.0, cause));
         }
         for name in names {
             let keys = self.by_name.entry(name).or_default();
@@ -66,12 +60,15 @@ impl Certificates {
     }
 }
 
-fn certify(
-    chain: &mut ChainFile<'_>,
-    key_setting: &str,
-    key_path: &Path,
-    key_text: &str,
-) -> Result<Arc<CertifiedKey>, SettingsError> {
+/// Also returns the names that the certificate is for.
+fn read(
+    (chain_path, key_path): Paths<'_>,
+    [chain_setting, key_setting]: [&'static str; 2],
+    files: &mut Files,
+    warnings: &mut Vec<String>,
+) -> Result<(Arc<CertifiedKey>, Vec<String>), SettingsError> {
+    let mut chain = ChainFile::read(chain_setting, chain_path, files)?;
+    let key_text = files.read(key_setting, key_path)?;
     // The parser's own message could quote a line of the key.
     let blocks = chain::blocks(key_text).unwrap_or_default();
     let key: PrivateKeyDer<'_> = blocks.iter().find_map(chain::Block::parse).ok_or_else(|| {
@@ -87,13 +84,14 @@ fn certify(
         CertifiedKey::from_der(vec![certificate.clone()], key.clone_key(), &super::provider())
             .is_ok()
     });
+    warnings.extend(chain.validity_warnings());
     let own = chain.own();
     ParsedCertificate::try_from(own)
         .map_err(|error| invalid(chain.path, chain::explain_certificate(own, &error)))?;
 
     let certificates = chain.certificates.iter().map(|(_, certificate)| certificate.clone());
     match CertifiedKey::from_der(certificates.collect(), key, &super::provider()) {
-        Ok(certified) => Ok(Arc::new(certified)),
+        Ok(certified) => Ok((Arc::new(certified), chain::dns_names(own))),
         Err(rustls::Error::InconsistentKeys(_)) => Err(invalid(
             key_path,
             format_args!("this key does not match the certificate {}", chain.path.display()),

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use tine_shared::settings::SettingsError;
+use tine_shared::settings::{Files, SettingsError};
 use x509_cert::der::Decode;
 use x509_cert::spki::ObjectIdentifier;
 use x509_cert::{Certificate, Version};
@@ -66,7 +66,12 @@ pub(super) struct ChainFile<'a> {
 }
 
 impl<'a> ChainFile<'a> {
-    pub fn parse(setting: &str, path: &'a Path, text: &str) -> Result<Self, SettingsError> {
+    pub fn read(
+        setting: &'static str,
+        path: &'a Path,
+        files: &mut Files,
+    ) -> Result<Self, SettingsError> {
+        let text = files.read(setting, path)?;
         let mut file = Self { path, certificates: Vec::new() };
         file.certificates = read(text).map_err(|line| {
             let cause = "this is not a PEM certificate, from BEGIN CERTIFICATE to END CERTIFICATE";
@@ -106,7 +111,7 @@ impl<'a> ChainFile<'a> {
     }
 
     pub fn invalid_at(&self, line: usize, cause: impl Display) -> SettingsError {
-        SettingsError::Invalid { place: self.place(line), cause: cause.to_string() }
+        SettingsError::invalid(self.place(line), cause)
     }
 
     pub fn validity_warnings(&self) -> impl Iterator<Item = String> {

@@ -27,7 +27,7 @@ pub(super) fn load(
     files: &mut Files,
 ) -> Result<Arc<dyn ClientCertVerifier>, SettingsError> {
     let Some(path) = path else { return Ok(WebPkiClientVerifier::no_client_auth()) };
-    let file = ChainFile::parse("tls-client-ca", path, files.read("tls-client-ca", path)?)?;
+    let file = ChainFile::read("tls-client-ca", path, files)?;
     let mut authorities = RootCertStore::empty();
     for (line, certificate) in &file.certificates {
         authorities.add(certificate.clone()).map_err(|error| {

@@ -14,8 +14,6 @@ mod shapes;
 mod tests;
 mod tickets;
 
-use std::fmt::Display;
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use certificates::Certificates;
@@ -33,8 +31,8 @@ use self::provider::provider;
 
 static CONFIG: OnceLock<ServerConfig> = OnceLock::new();
 
-fn invalid(path: &Path, cause: impl Display) -> SettingsError {
-    SettingsError::Invalid { place: path.display().to_string(), cause: cause.to_string() }
+fn invalid(path: &std::path::Path, cause: impl ToString) -> SettingsError {
+    SettingsError::invalid(path.display(), cause)
 }
 
 /// Reads and checks the certificates and keys, if there are any, for the workers to use. Returns

@@ -17,13 +17,16 @@ const SEAL_LIMIT: usize = 64 << 10;
 /// What one read of a handshake takes. The records that follow it in that read wait in `unopened`.
 const HANDSHAKE_READ: usize = 8 << 10;
 
+#[derive(Default)]
 enum Progress {
     Handshaking(Box<Handshake>),
     Established(RecordLayer),
     /// The handshake has failed.
+    #[default]
     Refused,
 }
 
+#[derive(Default)]
 pub(crate) struct Session {
     progress: Progress,
     certificate: Option<ClientCertificate>,
@@ -46,25 +49,13 @@ impl From<Failed> for io::Error {
 }
 
 impl Session {
-    fn new(progress: Progress) -> Self {
-        let (unopened, unsent) = Default::default();
-        Self {
-            progress,
-            certificate: None,
-            has_chosen_http_2: false,
-            unopened,
-            has_unread: false,
-            unsent,
-            sealed: 0,
-        }
-    }
-
     pub fn accept(alpn: &[&str]) -> Option<Self> {
         Self::with_config(super::config(alpn)?)
     }
 
     pub(super) fn with_config(config: Arc<ServerConfig>) -> Option<Self> {
-        Some(Self::new(Progress::Handshaking(Box::new(Handshake::new(config)?))))
+        let progress = Progress::Handshaking(Box::new(Handshake::new(config)?));
+        Some(Self { progress, ..Self::default() })
     }
 
     /// The client's certificate, and whether ALPN has chosen HTTP/2.
@@ -98,9 +89,7 @@ impl Session {
     }
 
     fn establish(&mut self) -> io::Result<()> {
-        let Progress::Handshaking(handshake) =
-            std::mem::replace(&mut self.progress, Progress::Refused)
-        else {
+        let Progress::Handshaking(handshake) = std::mem::take(&mut self.progress) else {
             return Err(Failed.into());
         };
         self.has_chosen_http_2 = handshake.has_chosen_http_2();
@@ -248,12 +237,8 @@ impl Session {
     }
 
     pub fn restore(TlsState { keys, unopened, unsent, sealed }: TlsState) -> io::Result<Self> {
-        Ok(Self {
-            unopened,
-            unsent,
-            sealed,
-            ..Self::new(Progress::Established(Secret::decode(&keys)?))
-        })
+        let progress = Progress::Established(Secret::decode(&keys)?);
+        Ok(Self { progress, unopened, unsent, sealed, ..Self::default() })
     }
 }
 

@@ -113,8 +113,9 @@ fn up_to_32_kib_follow_a_zero() {
     assert!(packet::receive(&receiver, u64::MAX).unwrap().unwrap().payload == payload);
 
     packet::send(&sender, &payload, &[]).unwrap();
-    let received = sys::receive_with_descriptors(receiver.as_fd(), &mut written).unwrap();
-    assert!(written[..received.length] == sample && received.descriptors.is_empty());
+    let (size, descriptors) =
+        sys::receive_with_descriptors(receiver.as_fd(), &mut written).unwrap();
+    assert!(written[..size] == sample && descriptors.is_empty());
 }
 
 #[test]
@@ -130,9 +131,10 @@ fn more_is_a_one_and_a_memfd_ahead_of_the_other_descriptors() {
 
     packet::send(&sender, &payload, &[sender.as_fd()]).unwrap();
     let mut written = vec![0; 1 << 16];
-    let mut received = sys::receive_with_descriptors(receiver.as_fd(), &mut written).unwrap();
-    assert_eq!((&written[..received.length], received.descriptors.len()), (&[1][..], 2));
-    let length = File::from(received.descriptors.remove(0)).read_at(&mut written, 0).unwrap();
+    let (size, mut descriptors) =
+        sys::receive_with_descriptors(receiver.as_fd(), &mut written).unwrap();
+    assert_eq!((&written[..size], descriptors.len()), (&[1][..], 2));
+    let length = File::from(descriptors.remove(0)).read_at(&mut written, 0).unwrap();
     assert!(written[..length] == payload);
 }
 

@@ -1,7 +1,7 @@
 //! Turning one connection into a record, and back.
 
 use tine_shared::note;
-use tine_shared::record::Record;
+use tine_shared::record::{self, Record};
 use tine_shared::scoreboard::{Feature, HandOff};
 
 use crate::engine::connection::Connection;
@@ -9,7 +9,7 @@ use crate::engine::connection::handshake::NO_CERTIFICATE;
 use crate::engine::state::{EngineState, Life, Mobility, PeerKind};
 use crate::engine::transport::Arrival;
 use crate::engine::{ClientCertificate, Protocol, State};
-use crate::hand_off::{Answer, renames};
+use crate::hand_off::{Obstacle, renames};
 use crate::{Listener, catch_handler};
 
 impl<P: Protocol> Connection<P> {
@@ -134,34 +134,22 @@ impl<P: Protocol> Connection<P> {
         }
         let protocol = self.protocol.as_ref().filter(|_| self.state.life == Life::Open);
         let save = protocol.ok_or(Obstacle::Busy)?.save();
-        match save.answer {
-            Answer::Later => Err(Obstacle::Busy),
-            Answer::Never => Err(Obstacle::Permanent),
-            // One that is about to close anyway is not worth moving.
-            Answer::Now(_) if self.state.close_at.is_some() => Err(Obstacle::Permanent),
-            Answer::Now(State(state)) => {
-                let mut record = Record::default();
-                record.protocol = P::NAME.to_owned();
-                record.route = save.route;
-                record.state = state;
-                record.farewell = save.farewell;
-                Ok(record)
-            }
+        let State(state) = save.answer?;
+        // One that is about to close anyway is not worth moving.
+        if self.state.close_at.is_some() {
+            return Err(Obstacle::Permanent);
         }
+        let mut record = record::of_state(P::NAME, save.route, state);
+        record.farewell = save.farewell;
+        Ok(record)
     }
-}
-
-/// Why a connection gives no record.
-pub(in crate::engine) enum Obstacle {
-    Busy,
-    Permanent,
 }
 
 fn restore_whole<P: Protocol>(state: &State, engine: &EngineState<P>) -> crate::Result<P> {
     let protocol = P::restore(state, engine.context)?;
     if !engine.hooks.is_http
         && !engine.worker.settings().allow_state_loss
-        && let Answer::Now(restored) = protocol.save().answer
+        && let Ok(restored) = protocol.save().answer
     {
         let fits = |other: &State| P::restore(other, engine.context).is_ok();
         renames::require_none(state, &restored, &[], &fits)?;

@@ -27,11 +27,13 @@ pub(super) struct Queue<J> {
     was_last_newest: bool,
 }
 
-impl<J> Queue<J> {
-    pub fn new() -> Self {
+impl<J> Default for Queue<J> {
+    fn default() -> Self {
         Self { entries: VecDeque::new(), credit: 0, was_last_newest: false }
     }
+}
 
+impl<J> Queue<J> {
     pub fn extend(&mut self, entries: impl Iterator<Item = Entry<J>>) {
         self.entries.extend(entries);
     }
@@ -56,10 +58,6 @@ impl<J> Queue<J> {
         entry.map(|entry| entry.job)
     }
 
-    pub fn contains(&self, number: u64) -> bool {
-        self.position(number).is_some()
-    }
-
     pub fn withdraw(&mut self, number: u64) -> Option<J> {
         let entry = self.entries.remove(self.position(number)?)?;
         self.credit = (self.credit + 1).min(CREDIT_LIMIT);
@@ -71,7 +69,7 @@ impl<J> Queue<J> {
         self.entries.drain(..).map(|entry| entry.job).collect()
     }
 
-    fn position(&self, number: u64) -> Option<usize> {
+    pub fn position(&self, number: u64) -> Option<usize> {
         self.entries.binary_search_by_key(&number, |entry| entry.number).ok()
     }
 
@@ -87,7 +85,7 @@ mod tests {
     use super::*;
 
     fn order_after(withdrawn: &[u64], may_overtake: bool) -> Vec<u64> {
-        let (mut queue, since) = (Queue::new(), Moment::default());
+        let (mut queue, since) = (Queue::default(), Moment::default());
         queue.extend((1..=8).map(|number| Entry { number, since, may_overtake, job: number }));
         for &number in withdrawn {
             assert_eq!([queue.withdraw(number), queue.withdraw(number)], [Some(number), None]);

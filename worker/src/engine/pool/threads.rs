@@ -4,7 +4,6 @@
 //! a thread that takes a job and sees more behind it wakes the next, in case its own job blocks.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -22,6 +21,7 @@ pub(super) struct Threads {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     queue: Queue<Job>,
     threads: usize,
@@ -38,16 +38,7 @@ struct State {
 
 impl Threads {
     pub fn new(worker: Worker) -> Arc<Self> {
-        let state = State {
-            queue: Queue::new(),
-            threads: 0,
-            idle: Vec::new(),
-            is_summoned: false,
-            was_refused: false,
-            refusals: Throttle::default(),
-            published: (0, false),
-        };
-        Arc::new(Self { worker, state: Mutex::new(state) })
+        Arc::new(Self { worker, state: Mutex::default() })
     }
 
     /// Also tries again for a thread that was refused.
@@ -60,7 +51,7 @@ impl Threads {
     /// Whether the job has not begun, and no thread is free for it.
     pub fn is_waiting(&self, number: u64) -> bool {
         let state = lock(&self.state);
-        self.is_full(&state) && state.queue.contains(number)
+        self.is_full(&state) && state.queue.position(number).is_some()
     }
 
     /// How many jobs wait, and since when.
@@ -94,7 +85,11 @@ impl Threads {
             self.worker.0.row.queued.adjust(length as i64 - earlier_length as i64);
         }
         if is_full != was_full {
-            self.worker.0.load.set_pool_full(is_full, self.worker);
+            self.worker.0.full_pools.adjust(if is_full { 1 } else { -1 });
+        }
+        if was_full && !is_full {
+            // So that the intake tells the siblings.
+            self.worker.0.orders.ring();
         }
     }
 
@@ -116,7 +111,7 @@ impl Threads {
             return false;
         }
         let threads = Arc::clone(self);
-        let spawned = thread::Builder::new().name("pool".into()).spawn(move || threads.work());
+        let spawned = crate::spawn("pool", move || threads.work());
         state.was_refused = spawned.is_err();
         match spawned {
             Ok(_) => state.threads += 1,

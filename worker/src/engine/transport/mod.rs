@@ -68,6 +68,7 @@ pub(super) struct Stream {
 }
 
 /// A connection that has come with a record.
+#[derive(Default)]
 pub(super) struct Arrival {
     pub record: Record,
     /// Why it is to be closed, whatever its state.
@@ -77,12 +78,6 @@ pub(super) struct Arrival {
     pub is_spread: bool,
     /// For how long it has been parked, if it has.
     pub pause: Option<std::time::Duration>,
-}
-
-impl From<Record> for Arrival {
-    fn from(record: Record) -> Self {
-        Self { record, refusal: None, certificate: None, is_spread: false, pause: None }
-    }
 }
 
 impl Stream {
@@ -125,7 +120,8 @@ impl Stream {
             verdict = tls::verify_client(chain).map_err(|refused| refused.to_string());
         }
         let refusal = verdict.as_ref().err().cloned();
-        (stream, Arrival { refusal, certificate: verdict.unwrap_or_default(), ..record.into() })
+        let certificate = verdict.unwrap_or_default();
+        (stream, Arrival { record, refusal, certificate, ..Arrival::default() })
     }
 
     /// Says goodbye, if there is room for that at once.

@@ -13,7 +13,6 @@ use super::parts::{to_parts, without_resume};
 use super::reply::{After, Reply};
 use super::sending::PIECE_SIZE;
 use super::{Http1, Mode, Waiting};
-use crate::http::app::Responder;
 use crate::http::body::Content;
 use crate::http::refusal::Refusal;
 use crate::http::request::admission::{Admission, Arrival, health_answer};
@@ -55,22 +54,20 @@ impl Http1 {
         }
         let (admission, tally) = app.admit(head, arrival, &mut caller);
         let mut reply = Reply::to(head, at_hand, tally);
-        let routed = match (admission, &app.responder) {
+        let routed = match (admission, app.service) {
             (Admission::Answered(response), _) => Err(response),
-            (admission, Responder::Service { service, .. }) => {
-                return self.call_service(*service, &admission, head, caller, reply, link);
+            (admission, Some(service)) => {
+                return self.call_service(service, &admission, head, caller, reply, link);
             }
-            (Admission::HealthCheck, Responder::Router(router)) => router
+            (Admission::HealthCheck, None) => app.routers[0]
                 .find_health(link.listener(), head.path)
                 .ok_or_else(|| Box::new(health_answer(app.worker, head.path, 0))),
-            (Admission::Application, Responder::Router(_))
-                if head.line.method == Method::CONNECT =>
-            {
+            (Admission::Application, None) if head.line.method == Method::CONNECT => {
                 let refusal = Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is no proxy");
                 return self.answer(reply.closing(), refusal.into_response(), link);
             }
-            (Admission::Application, Responder::Router(router)) => {
-                router.for_listener(link.listener()).find(&head.line.method, head.path)
+            (Admission::Application, None) => {
+                app.routers[0].for_listener(link.listener()).find(&head.line.method, head.path)
             }
         };
         let found = match routed {
@@ -199,7 +196,7 @@ impl Http1 {
             // The hot path: the whole response at once, and no state to keep.
             Content::Whole(body) if body.len() <= PIECE_SIZE => {
                 let (extent, after) = reply.write_head(&response, false, &mut self.pipelined, link);
-                let length = if extent.has_body(reply.verb) { body.len() } else { 0 };
+                let length = if extent.has_body(reply.tally.method) { body.len() } else { 0 };
                 if length > 0 {
                     link.lend(body);
                 }

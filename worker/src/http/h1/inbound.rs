@@ -33,7 +33,6 @@ pub(super) enum Inbound {
     Feeding {
         decoder: Decoder,
         feed: Feed,
-        owes_continue: bool,
     },
     /// The body has been read, or never will be.
     Over,
@@ -62,11 +61,10 @@ impl Inbound {
                 }
                 (decoder.decode(input, body), decoder)
             }
-            Self::Feeding { decoder, feed, owes_continue } if feed.has_room() => {
+            Self::Feeding { decoder, feed } if feed.has_room() => {
                 let mut piece = Vec::new();
                 let outcome = decoder.decode(input, &mut piece);
                 feed.push(piece);
-                *owes_continue = false;
                 (outcome, decoder)
             }
             Self::Feeding { .. } | Self::Over => return Taken::NotWanted,
@@ -81,8 +79,7 @@ impl Inbound {
     /// Whether the rest of the body will be read, even once the response is over: because its
     /// handler still holds it, or because it is short enough to skip.
     pub fn reads_on(&self) -> bool {
-        let Self::Feeding { decoder, feed, owes_continue: false } = self else { return false };
-        feed.reads_on(decoder.remaining())
+        matches!(self, Self::Feeding { decoder, feed } if feed.reads_on(decoder.remaining()))
     }
 
     pub fn has_reader(&self) -> bool {
@@ -92,7 +89,7 @@ impl Inbound {
     /// Whether the client still waits for `100 Continue`. From now on it is taken not to.
     pub fn take_owed_continue(&mut self) -> bool {
         match self {
-            Self::Feeding { owes_continue, .. } => std::mem::take(owes_continue),
+            Self::Feeding { feed, .. } => std::mem::take(&mut feed.owes_continue),
             Self::Gathering(_) | Self::Over => false,
         }
     }

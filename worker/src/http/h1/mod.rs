@@ -122,7 +122,7 @@ impl Http1 {
     }
 
     /// An endless response may never stir again by itself.
-    pub fn on_retirement(&mut self, link: &mut Link<'_, Http>) {
+    pub fn prepare_to_move(&mut self, link: &mut Link<'_, Http>) {
         if let Mode::Exchange(exchange) = &mut self.mode {
             exchange.watch_for_silence(link);
         }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use tine_shared::AccessLine;
+use tine_shared::in_flight::ShortMethod;
 
 use super::encode;
 use super::encode::{CONTINUE, Delimiter, Persistence, VERSION};
 use crate::Link;
 use crate::http::Http;
-use crate::http::request::outbound::{Extent, Verb};
+use crate::http::request::outbound::Extent;
 use crate::http::request::resume;
 use crate::http::request::tally::Tally;
 use crate::http::response::Response;
@@ -40,7 +41,6 @@ pub(super) enum Prelude {
 
 #[derive(Clone, Debug)]
 pub(super) struct Reply {
-    pub verb: Verb,
     pub delimiter: Delimiter,
     /// What the client would have.
     persistence: Persistence,
@@ -58,7 +58,6 @@ impl Reply {
     #[inline]
     pub fn to(head: &Head<'_>, at_hand: usize, tally: Tally) -> Self {
         Self {
-            verb: Verb::of(&head.line.method),
             delimiter: if head.line.is_http_10 { Delimiter::Close } else { Delimiter::Chunks },
             persistence: match (head.wants_keep_alive, head.line.is_http_10) {
                 (false, _) => Persistence::Close,
@@ -90,15 +89,15 @@ impl Reply {
                 |_| None,
             )
         };
+        let method = if input.starts_with(b"HEAD ") { Method::HEAD } else { Method::GET };
         Self {
-            verb: if input.starts_with(b"HEAD ") { Verb::Head } else { Verb::Other },
             delimiter: Delimiter::Chunks,
             persistence: Persistence::Close,
             prelude: Prelude::Nothing,
             is_request_unread: true,
             length: 0,
             following: 0,
-            tally: Tally::new(link.worker(), link.now(), &Method::GET, access_line),
+            tally: Tally::new(link.worker(), link.now(), &method, access_line),
         }
     }
 
@@ -130,7 +129,7 @@ impl Reply {
         pipelined: &mut Option<u32>,
         link: &mut Link<'_, Http>,
     ) -> (Extent, After) {
-        let extent = Extent::of(response, self.verb);
+        let extent = Extent::of(response, self.tally.method);
         let wants_close = self.persistence == Persistence::Close;
         let is_too_old = link.too_old_at().is_some_and(|limit| limit <= link.now());
         let after = if wants_close && !self.is_request_unread && self.following == 0 {
@@ -160,7 +159,7 @@ impl Reply {
                 link.send(CONTINUE);
             }
             (Extent::Absent, Persistence::Upgrade)
-        } else if self.verb == Verb::Connect {
+        } else if self.tally.method == ShortMethod::CONNECT {
             (Extent::Absent, Persistence::Implied)
         } else {
             (Extent::Unknown, Persistence::Close)

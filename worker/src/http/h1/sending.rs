@@ -63,8 +63,8 @@ impl Sending {
         (lane, account): (Lane, Option<Account>),
         link: &Link<'_, Http>,
     ) -> Self {
-        let delimiter =
-            (extent == Extent::Unknown && extent.has_body(reply.verb)).then_some(reply.delimiter);
+        let delimiter = (extent == Extent::Unknown && extent.has_body(reply.tally.method))
+            .then_some(reply.delimiter);
         let takes_comments = response.value_of(&CONTENT_TYPE).is_some_and(rules::is_event_stream)
             && response.value_of(&CONTENT_ENCODING).is_none();
         let probe = match delimiter {
@@ -76,7 +76,7 @@ impl Sending {
             Some(Delimiter::ChunksAndTrailers) => encode::announced_trailers(&response),
             _ => Vec::new(),
         };
-        let body = Outbound::new(response, extent, reply.verb, account);
+        let body = Outbound::new(response, extent, reply.tally.method, account);
         Self { body, delimiter, waker: link.waker(), lane, ticket: None, probe, announced_trailers }
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Attachments {
 
 impl Attachments {
     pub fn insert(&mut self, source: Source, socket: UnixStream, link: &Link<'_, Http>) {
-        self.sockets.insert(source, (socket, Seat::for_attachment(link.meter())));
+        self.sockets.insert(source, (socket, Seat::on(&link.meter().row.attachments)));
     }
 
     pub fn sources(&self) -> Vec<Source> {

@@ -20,15 +20,14 @@ pub(super) struct Inbound {
     remaining: Option<u64>,
     /// What the front takes to be unread.
     unread: usize,
-    owes_continue: bool,
     /// Set while the client is expected to send more.
     pub due: Option<Moment>,
 }
 
 impl Inbound {
     pub fn new(length: Option<u64>, owes_continue: bool, waker: Waker) -> (Self, Upload) {
-        let (feed, upload) = upload::channel(waker, length);
-        (Self { feed, remaining: length, unread: 0, owes_continue, due: None }, upload)
+        let (feed, upload) = upload::channel(waker, length, owes_continue);
+        (Self { feed, remaining: length, unread: 0, due: None }, upload)
     }
 
     pub fn push(&mut self, data: &[u8]) -> Result<(), Malformed> {
@@ -36,7 +35,6 @@ impl Inbound {
             *remaining = remaining.checked_sub(data.len() as u64).ok_or(Malformed)?;
         }
         self.unread += data.len();
-        self.owes_continue = false;
         self.due = None;
         self.feed.push(data.to_vec());
         Ok(())
@@ -52,7 +50,7 @@ impl Inbound {
 
     /// Whether the rest will be read, even once the response is over.
     pub fn reads_on(&self) -> bool {
-        !self.owes_continue && self.feed.reads_on(self.remaining)
+        self.feed.reads_on(self.remaining)
     }
 
     /// Only once the handler wants the body, so that it can refuse one without having it sent.
@@ -62,7 +60,7 @@ impl Inbound {
         outlet: &mut Outlet<'_>,
         link: &mut Link<'_, Http>,
     ) {
-        if std::mem::take(&mut self.owes_continue) {
+        if std::mem::take(&mut self.feed.owes_continue) {
             outlet.send(&Frame::new(CONTINUE, 0, stream, &[]), link);
         }
     }

@@ -1,5 +1,6 @@
 //! The requests of one connection in one worker, and which of them may run.
 
+use std::ops::{AddAssign, SubAssign};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
@@ -84,18 +85,12 @@ struct Load {
 }
 
 impl Load {
-    fn add(&mut self, exchange: &Exchange) {
-        self.bytes += exchange.held();
-        self.holders += usize::from(exchange.held() > 0);
-        self.begun += usize::from(exchange.has_begun());
-        self.queued += usize::from(exchange.is_queued());
-    }
-
-    fn remove(&mut self, exchange: &Exchange) {
-        self.bytes -= exchange.held();
-        self.holders -= usize::from(exchange.held() > 0);
-        self.begun -= usize::from(exchange.has_begun());
-        self.queued -= usize::from(exchange.is_queued());
+    /// `change` adds or subtracts.
+    fn count(&mut self, exchange: &Exchange, change: impl Fn(&mut usize, usize)) {
+        change(&mut self.bytes, exchange.held());
+        change(&mut self.holders, (exchange.held() > 0).into());
+        change(&mut self.begun, exchange.has_begun().into());
+        change(&mut self.queued, exchange.is_queued().into());
     }
 
     fn pace(&self, settings: &Settings) -> Pace {
@@ -144,16 +139,16 @@ impl Instance {
             self.take(&frame, outlet, link);
         }
         let (mut load, settings, mut due) = (Load::default(), link.settings(), None::<Moment>);
-        self.exchanges.iter().for_each(|exchange| load.add(exchange));
+        self.exchanges.iter().for_each(|exchange| load.count(exchange, usize::add_assign));
         let turn = self.exchanges.partition_point(|exchange| exchange.id <= self.last_served);
         let (served, waiting) = self.exchanges.split_at_mut(turn);
         let mut slowest = Pace::Free;
         for exchange in waiting.iter_mut().chain(served) {
             let (pace, sent) = (load.pace(settings), exchange.sent());
             slowest = slowest.max(pace);
-            load.remove(exchange);
+            load.count(exchange, usize::sub_assign);
             exchange.advance(pace, &self.shared, outlet, link);
-            load.add(exchange);
+            load.count(exchange, usize::add_assign);
             due = due.into_iter().chain(exchange.deadline(link)).min();
             if exchange.sent() > sent {
                 self.last_served = exchange.id;

@@ -47,6 +47,7 @@ use tine_shared::scoreboard::ConnectionKind;
 
 use crate::http::Http;
 use crate::http::request::upload::unread_in_worker;
+use crate::http::stream::Stream;
 use crate::{Adoptee, Link, Phase, Save, report_stall};
 
 /// So much of bodies may always be unread in a worker, however small `max-buffered` is.
@@ -54,7 +55,6 @@ const LEAST_UNREAD: usize = 16 << 20;
 /// How often a connection that has no descriptor to move with looks for one.
 const MOVE_RETRY: Duration = Duration::from_millis(50);
 
-/// The methods without docs are those of [`Protocol`](crate::Protocol).
 pub(super) struct Http2 {
     front: Front,
     /// An idle connection has none.
@@ -78,9 +78,7 @@ pub(crate) struct SavedHttp2<F = Front> {
 impl Http2 {
     pub fn open(link: &mut Link<'_, Http>) -> Box<Self> {
         let front = Front::new(Limits::of(link.settings()), link.opened(), &mut wire(link));
-        let mut http2 = Self::restore(SavedHttp2 { front, attachments: Vec::new() });
-        http2.resumed(link);
-        http2
+        Self::restore(SavedHttp2 { front, attachments: Vec::new() })
     }
 
     pub fn restore(SavedHttp2 { front, attachments: expected }: SavedHttp2) -> Box<Self> {
@@ -88,8 +86,80 @@ impl Http2 {
         Box::new(Self { front, instance: None, attachments, expected, is_held: false, waker })
     }
 
-    pub fn resumed(&mut self, link: &mut Link<'_, Http>) {
-        link.count_as(Some(ConnectionKind::Http2));
+    /// Returns when it is next needed.
+    fn run_instance(&mut self, link: &mut Link<'_, Http>) -> Option<tine_shared::Moment> {
+        let input = self.front.outbox(self.front.current()).map(std::mem::take).unwrap_or_default();
+        if self.instance.is_none() && input.is_empty() {
+            return None;
+        }
+        let instance =
+            self.instance.get_or_insert_with(|| Box::new(Instance::new(self.waker.clone(), link)));
+        let outlet = &mut Outlet::Front {
+            front: &mut self.front,
+            attachments: &mut self.attachments,
+            waker: &self.waker,
+        };
+        let due = instance.run(&input, outlet, link);
+        self.instance.take_if(|instance| instance.is_idle());
+        due
+    }
+
+    /// Reports the streams that the front has reset meanwhile.
+    fn with_wire<T>(
+        &mut self,
+        link: &mut Link<'_, Http>,
+        act: impl FnOnce(&mut Self, &mut Wire<'_>) -> T,
+    ) -> T {
+        let (meter, mut wire) = (link.meter(), wire(link));
+        let outcome = act(self, &mut wire);
+        if wire.stalled > 0 {
+            report_stall();
+        }
+        if wire.cut > 0 {
+            meter.row.cut_streams.add(wire.cut);
+            note!(
+                Warn,
+                "resetting {} of HTTP/2 whose worker has gone",
+                tine_shared::count(wire.cut, "stream")
+            );
+        }
+        outcome
+    }
+
+    fn leave_instance_behind(&mut self, link: &mut Link<'_, Http>) {
+        let Some(mut instance) = self.instance.take() else { return };
+        let mut pair = None;
+        if !instance.can_restart_all() {
+            pair = link.reserve_descriptor().then(relay::socket_pair).and_then(Result::ok);
+            if pair.is_none() {
+                // It waits here, until the receivers have room or those streams are done.
+                self.instance = Some(instance);
+                return link.set_timer(Some(link.now() + MOVE_RETRY));
+            }
+        }
+        let restarts = instance.take_restarts(link);
+        if let Some((ours, theirs)) = pair {
+            self.attachments.insert(self.front.retire_current(), ours, link);
+            let adoptee = Adoptee::new(theirs.into(), link.peer(), Vec::new(), None);
+            link.adopt(adoptee, |link| Http::of_stream(Box::new(LeftBehind(instance)), link));
+        }
+        for (stream, frames) in restarts {
+            self.front.restart(stream, &frames);
+        }
+        self.waker.wake_by_ref();
+    }
+}
+
+impl Stream for Http2 {
+    fn kind(&self) -> Option<ConnectionKind> {
+        Some(ConnectionKind::Http2)
+    }
+
+    fn begin(&mut self, link: &mut Link<'_, Http>) {
+        self.resumed(link);
+    }
+
+    fn resumed(&mut self, link: &mut Link<'_, Http>) {
         self.waker = link.waker();
         let mut descriptors = link.take_attachments().into_iter();
         for source in std::mem::take(&mut self.expected) {
@@ -104,14 +174,14 @@ impl Http2 {
         self.woken(link);
     }
 
-    pub fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
+    fn receive(&mut self, input: &[u8], link: &mut Link<'_, Http>) -> usize {
         let consumed = self.front.receive(input, &mut wire(link));
         self.woken(link);
         consumed
     }
 
     /// Passes on all that can be, and then does what is due.
-    pub fn woken(&mut self, link: &mut Link<'_, Http>) {
+    fn woken(&mut self, link: &mut Link<'_, Http>) {
         let ending = match link.phase() {
             Phase::Retire if link.is_ending() => Some(Phase::Retire),
             Phase::Drain | Phase::Cleanup => Some(Phase::Drain),
@@ -153,106 +223,37 @@ impl Http2 {
         }
     }
 
-    /// Returns when it is next needed.
-    fn run_instance(&mut self, link: &mut Link<'_, Http>) -> Option<tine_shared::Moment> {
-        let input = self.front.outbox(self.front.current()).map(std::mem::take).unwrap_or_default();
-        if self.instance.is_none() && input.is_empty() {
-            return None;
-        }
-        let instance =
-            self.instance.get_or_insert_with(|| Box::new(Instance::new(self.waker.clone(), link)));
-        let outlet = &mut Outlet::Front {
-            front: &mut self.front,
-            attachments: &mut self.attachments,
-            waker: &self.waker,
-        };
-        let due = instance.run(&input, outlet, link);
-        self.instance.take_if(|instance| instance.is_idle());
-        due
-    }
-
-    /// Reports the streams that the front has reset meanwhile.
-    fn with_wire<T>(
-        &mut self,
-        link: &mut Link<'_, Http>,
-        act: impl FnOnce(&mut Self, &mut Wire<'_>) -> T,
-    ) -> T {
-        let (meter, mut wire) = (link.meter(), wire(link));
-        let outcome = act(self, &mut wire);
-        if wire.stalled > 0 {
-            report_stall();
-        }
-        if wire.cut > 0 {
-            meter.count_cut_streams(wire.cut);
-            note!(
-                Warn,
-                "resetting {} of HTTP/2 whose worker has gone",
-                tine_shared::count(wire.cut, "stream")
-            );
-        }
-        outcome
-    }
-
-    pub fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
+    fn end_of_input(&mut self, link: &mut Link<'_, Http>) {
         link.close();
     }
 
-    pub fn hung_up(&mut self, _: &mut Link<'_, Http>) {}
-
-    pub fn flushed(&mut self, link: &mut Link<'_, Http>) {
+    fn flushed(&mut self, link: &mut Link<'_, Http>) {
         self.front.flushed(link.now());
         self.woken(link);
     }
 
-    pub fn timer(&mut self, link: &mut Link<'_, Http>) {
+    fn drain(&mut self, link: &mut Link<'_, Http>) {
         self.woken(link);
     }
 
-    pub fn drain(&mut self, link: &mut Link<'_, Http>) {
-        self.woken(link);
-    }
-
-    pub fn closed(&mut self, link: &mut Link<'_, Http>) {
+    fn closed(&mut self, link: &mut Link<'_, Http>) {
         self.attachments = Attachments::default();
         if let Some(mut instance) = self.instance.take() {
             instance.abandon(link);
         }
     }
 
-    pub fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.front.is_idle()
     }
 
     /// The instance is left behind even if the move then fails, so that nothing has to be undone.
-    pub fn prepare_to_move(&mut self, link: &mut Link<'_, Http>) {
+    fn prepare_to_move(&mut self, link: &mut Link<'_, Http>) {
         self.leave_instance_behind(link);
         self.is_held = link.is_parking() && self.instance.is_none();
     }
 
-    fn leave_instance_behind(&mut self, link: &mut Link<'_, Http>) {
-        let Some(mut instance) = self.instance.take() else { return };
-        let mut pair = None;
-        if !instance.can_restart_all() {
-            pair = link.reserve_descriptor().then(relay::socket_pair).and_then(Result::ok);
-            if pair.is_none() {
-                // It waits here, until the receivers have room or those streams are done.
-                self.instance = Some(instance);
-                return link.set_timer(Some(link.now() + MOVE_RETRY));
-            }
-        }
-        let restarts = instance.take_restarts(link);
-        if let Some((ours, theirs)) = pair {
-            self.attachments.insert(self.front.retire_current(), ours, link);
-            let adoptee = Adoptee::new(theirs.into(), link.peer(), Vec::new(), None);
-            link.adopt(adoptee, |link| Http::of_stream(Box::new(LeftBehind(instance)), link));
-        }
-        for (stream, frames) in restarts {
-            self.front.restart(stream, &frames);
-        }
-        self.waker.wake_by_ref();
-    }
-
-    pub fn save(&self) -> Save {
+    fn save(&self) -> Save {
         /// The variant of the connection's `Saved`, without owning the front.
         #[derive(Serialize)]
         #[serde(rename_all = "snake_case")]
@@ -273,12 +274,11 @@ impl Http2 {
         Save::now(&Saved::Http2(saved)).farewell(self.front.farewell())
     }
 
-    pub fn excuse_pause(&mut self, pause: Duration) {
+    fn excuse_pause(&mut self, pause: Duration) {
         self.front.excuse_pause(pause);
     }
 
-    /// The descriptors that move with the state.
-    pub fn attachments(&self) -> Vec<BorrowedFd<'_>> {
+    fn attachments(&self) -> Vec<BorrowedFd<'_>> {
         self.attachments.descriptors()
     }
 }

@@ -17,11 +17,11 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::http::Http;
 use crate::http::body::Body;
-use crate::http::request::outbound::Verb;
 use crate::http::request::upload::Upload;
 use crate::http::stream::Stream;
 use crate::http::stream::session::END_MARK;
 use crate::{Adoptee, Caller, Error, Link};
+use tine_shared::in_flight::ShortMethod;
 
 /// One end for the runtime, and one for the engine.
 pub(super) fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
@@ -45,13 +45,16 @@ pub(super) fn open(
 }
 
 /// The body of a stream that stays. A tunnel is given its `upload`.
-pub(super) fn body(socket: UnixStream, verb: Verb, upload: Option<Upload>) -> Body {
+pub(super) fn body(socket: UnixStream, method: ShortMethod, upload: Option<Upload>) -> Body {
     let (reader, writer) = socket.into_split();
     match upload {
         Some(upload) => drop(tokio::spawn(pass_on(upload, writer))),
         None => writer.forget(),
     }
-    Body::polled(Relayed { reader: BufReader::new(reader), has_end_mark: verb != Verb::Connect })
+    Body::polled(Relayed {
+        reader: BufReader::new(reader),
+        has_end_mark: method != ShortMethod::CONNECT,
+    })
 }
 
 async fn pass_on(mut upload: Upload, mut writer: OwnedWriteHalf) -> io::Result<()> {

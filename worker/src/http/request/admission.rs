@@ -70,7 +70,7 @@ impl App {
                 return (Admission::HealthCheck, tally);
             }
             health_answer(worker, path, 0)
-        } else if self.service().is_some_and(|service| service.is_grpc_health(path, caller)) {
+        } else if self.service.is_some_and(|service| service.is_grpc_health(path, caller)) {
             tally.mark_as_health_check(worker);
             return (Admission::Application, tally);
         } else if !self.has_routes_for(caller) {

@@ -7,12 +7,12 @@
 //! The bodies of one HTTP/2 connection first pass a budget of half the size, so that they leave room for others.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use tine_shared::settings::BufferLimit;
 use tine_shared::{Moment, Throttle, note};
 
-use crate::Worker;
+use crate::{Worker, lock};
 
 /// A smaller body never waits, so that ordinary requests go on.
 const SMALL: usize = 64 << 10;
@@ -72,22 +72,13 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(worker: Worker) -> Arc<Self> {
-        Arc::new(Self {
-            worker,
-            limit: BufferLimit::new(worker.settings()),
-            parts: 1,
-            ledger: Mutex::default(),
-        })
+        let limit = BufferLimit::new(worker.settings());
+        Arc::new(Self { worker, limit, parts: 1, ledger: Mutex::default() })
     }
 
     /// A budget for one connection.
     pub fn half(&self) -> Arc<Self> {
-        Arc::new(Self {
-            worker: self.worker,
-            limit: self.limit,
-            parts: 2,
-            ledger: Mutex::default(),
-        })
+        Arc::new(Self { parts: 2, ledger: Mutex::default(), ..*self })
     }
 
     /// Opens the account of a body that is `length` bytes long, if that is known. `share` is its connection's.
@@ -99,19 +90,7 @@ impl Budget {
     pub fn limit(&self) -> usize {
         self.limit.among(self.worker.wanted_workers()) / self.parts
     }
-
-    fn lock(&self) -> MutexGuard<'_, Ledger> {
-        crate::lock(&self.ledger)
-    }
 }
-
-impl std::fmt::Debug for Budget {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Budget").field("held", &self.lock().held).finish_non_exhaustive()
-    }
-}
-
-#[derive(Debug)]
 enum Kind {
     /// With its charge.
     Small(usize),
@@ -120,7 +99,6 @@ enum Kind {
 }
 
 /// One body's part of the budget, for as long as this lives.
-#[derive(Debug)]
 pub(crate) struct Account {
     of_connection: Option<Charge>,
     of_worker: Charge,
@@ -134,7 +112,6 @@ impl Account {
     }
 }
 
-#[derive(Debug)]
 struct Charge {
     budget: Arc<Budget>,
     length: Option<usize>,
@@ -144,7 +121,7 @@ struct Charge {
 impl Charge {
     fn may_grow(&mut self, size: usize, more: usize, wake: impl FnOnce() -> Wake) -> bool {
         let (mut ledger, wanted) =
-            (self.budget.lock(), (size + more).min(self.length.unwrap_or(usize::MAX)));
+            (lock(&self.budget.ledger), (size + more).min(self.length.unwrap_or(usize::MAX)));
         let id = match self.kind {
             Kind::Small(charged) if self.length.unwrap_or(size) < SMALL => {
                 ledger.held += wanted.saturating_sub(charged);
@@ -178,7 +155,7 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let mut ledger = self.budget.lock();
+        let mut ledger = lock(&self.budget.ledger);
         ledger.held -= match self.kind {
             Kind::Small(charged) => charged,
             Kind::Large(id) => {
@@ -229,7 +206,7 @@ mod tests {
         let mut chunked = budget.open(None, None);
         assert!(chunked.may_grow(SMALL - 1, 1, never) && !chunked.may_grow(SMALL, 1, never));
         drop((oldest, second, third, chunked));
-        assert_eq!(budget.lock().held, 0);
+        assert_eq!(lock(&budget.ledger).held, 0);
     }
 
     #[test]

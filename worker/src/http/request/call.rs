@@ -119,8 +119,7 @@ impl Call {
     /// The connection has closed. A call that is to finish goes on as one of its jobs, so that a drain
     /// waits for it, and `max-connections` counts it. It is still dropped when it is due.
     pub fn abandon(mut self, mut tally: Tally, listing: Listing, link: &mut Link<'_, Http>) {
-        let Some(service) = link.context().service().filter(|_| !self.is_cancellable(&tally))
-        else {
+        let Some(service) = link.context().service.filter(|_| !self.is_cancellable(&tally)) else {
             return;
         };
         let (meter, due) = (link.meter(), self.due);
@@ -130,7 +129,7 @@ impl Call {
                 let now = Moment::now();
                 match self.poll(&mut tally, &listing, now, context.waker()) {
                     Poll::Pending if due.is_some_and(|due| due <= now) => {
-                        Poll::Ready(self.time_out(&mut tally, meter.worker()))
+                        Poll::Ready(self.time_out(&mut tally, meter.worker))
                     }
                     polled => polled.map(|outcome| outcome.response),
                 }

@@ -4,7 +4,8 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, StatusCode};
+use tine_shared::in_flight::ShortMethod;
 use tine_shared::journal::Causes;
 use tine_shared::{Moment, note};
 
@@ -21,27 +22,6 @@ use crate::http::syntax::head::content_length;
 /// The most frames that are taken in one go, however small they are.
 pub(crate) const FRAME_LIMIT: usize = 256;
 
-/// A request's method, as far as that matters to its response.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Verb {
-    Get,
-    Head,
-    Connect,
-    Other,
-}
-
-impl Verb {
-    #[inline]
-    pub fn of(method: &Method) -> Self {
-        match *method {
-            Method::GET => Self::Get,
-            Method::HEAD => Self::Head,
-            Method::CONNECT => Self::Connect,
-            _ => Self::Other,
-        }
-    }
-}
-
 /// What a response's head says of the length of its body.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Extent {
@@ -53,20 +33,20 @@ pub(crate) enum Extent {
 
 impl Extent {
     #[inline]
-    pub fn of(response: &Response, verb: Verb) -> Self {
+    pub fn of(response: &Response, method: ShortMethod) -> Self {
         let declared = || content_length(response.value_of(&CONTENT_LENGTH)?);
         match (response.status, &response.body.0) {
             (StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED, _) => Self::Absent,
             (StatusCode::RESET_CONTENT, _) => Self::Length(0),
             // The handler may have spared itself a body that `GET` would have got.
-            (_, Content::Whole(bytes)) if verb == Verb::Head && bytes.is_empty() => {
+            (_, Content::Whole(bytes)) if method == ShortMethod::HEAD && bytes.is_empty() => {
                 declared().map_or(Self::Absent, Self::Length)
             }
             (_, Content::Whole(bytes)) => Self::Length(bytes.len() as u64),
             (_, Content::Stream(_)) => declared().map_or(Self::Unknown, Self::Length),
             (_, Content::Polled(frames)) => match frames.size_hint().exact().or_else(declared) {
                 Some(length) => Self::Length(length),
-                None if verb == Verb::Head => Self::Absent,
+                None if method == ShortMethod::HEAD => Self::Absent,
                 None => Self::Unknown,
             },
         }
@@ -74,8 +54,8 @@ impl Extent {
 
     /// Whether any bytes follow the head.
     #[inline]
-    pub fn has_body(self, verb: Verb) -> bool {
-        verb != Verb::Head && !matches!(self, Self::Absent | Self::Length(0))
+    pub fn has_body(self, method: ShortMethod) -> bool {
+        method != ShortMethod::HEAD && !matches!(self, Self::Absent | Self::Length(0))
     }
 }
 
@@ -113,13 +93,18 @@ pub(crate) struct Outbound {
 
 impl Outbound {
     /// `extent` is what its head has said. `account` is that of the request's body.
-    pub fn new(response: Response, extent: Extent, verb: Verb, account: Option<Account>) -> Self {
-        let kind = (extent == Extent::Unknown).then(|| Kind::of(&response, verb));
+    pub fn new(
+        response: Response,
+        extent: Extent,
+        method: ShortMethod,
+        account: Option<Account>,
+    ) -> Self {
+        let kind = (extent == Extent::Unknown).then(|| Kind::of(&response, method));
         let endless = kind.flatten().map(Endless::new);
         // A stream may last for hours, and need not have kept the request's body.
         let account = account.filter(|_| extent != Extent::Unknown);
         let (extent, at_hand, source) = match response.body.0 {
-            _ if !extent.has_body(verb) => (Extent::Absent, Bytes::new(), Source::Ended(None)),
+            _ if !extent.has_body(method) => (Extent::Absent, Bytes::new(), Source::Ended(None)),
             Content::Whole(bytes) => (extent, bytes, Source::Ended(None)),
             Content::Stream(chunks) => (extent, Bytes::new(), Source::Resting(chunks)),
             Content::Polled(frames) => (extent, Bytes::new(), Source::Polled(frames)),

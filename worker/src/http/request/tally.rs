@@ -15,7 +15,7 @@ use crate::{Link, Listing, Meter, RouteMeter, Weight, Worker};
 #[derive(Clone, Debug)]
 pub(crate) struct Tally {
     pub started: Moment,
-    method: ShortMethod,
+    pub method: ShortMethod,
     /// How its response counts for or against the release.
     pub weight: Weight,
     /// Once it is known to have one.
@@ -35,11 +35,8 @@ impl Tally {
         line: impl FnOnce() -> AccessLine,
     ) -> Self {
         // Spelt out, so that the usual one is a constant.
-        let method = if method == Method::GET {
-            ShortMethod::new("GET")
-        } else {
-            ShortMethod::new(method.as_str())
-        };
+        let is_usual = method == Method::GET;
+        let method = if is_usual { ShortMethod::GET } else { ShortMethod::new(method.as_str()) };
         let line = worker.settings().access_log.then(|| Box::new(line()));
         Self { started, method, weight: Weight::Later, route: None, grpc_status: None, line }
     }
@@ -104,10 +101,11 @@ impl Tally {
     pub fn record_at(&self, now: Moment, status: StatusCode, body_bytes: u64, meter: Meter) {
         let (status, latency) = (status.as_u16(), now - self.started);
         let counted = self.grpc_status.map_or(status, |own| {
-            meter.count_grpc_status(own);
+            meter.row.grpc_responses[usize::from(own)].add(1);
             grpc::http_equivalent(own)
         });
-        meter.count_weighed(counted, latency, self.weight, self.route_meter(meter.worker()));
+        self.route_meter(meter.worker).count(1, counted, latency);
+        meter.count_weighed(counted, latency, self.weight);
         if let Some(line) = &self.line {
             line.write(self.pattern(), (status, self.grpc_status), body_bytes, latency);
         }

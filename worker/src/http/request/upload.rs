@@ -65,19 +65,27 @@ impl Queue {
 }
 
 /// `connection` is woken when the [`Demand`] changes. `length` is the body's, if it has stated one.
-pub(crate) fn channel(connection: Waker, length: Option<u64>) -> (Feed, Upload) {
+pub(crate) fn channel(
+    connection: Waker,
+    length: Option<u64>,
+    owes_continue: bool,
+) -> (Feed, Upload) {
     let queue = Arc::<Mutex<Queue>>::default();
-    let feed = Feed(Arc::clone(&queue));
+    let feed = Feed { queue: Arc::clone(&queue), owes_continue };
     (feed, Upload { queue, connection, remaining: length, has_failed: false, share: None })
 }
 
 /// The event loop's end.
-pub(crate) struct Feed(Arc<Mutex<Queue>>);
+pub(crate) struct Feed {
+    queue: Arc<Mutex<Queue>>,
+    /// Whether the client still waits for `100 Continue`.
+    pub owes_continue: bool,
+}
 
 impl Feed {
     /// If there is none, the reader will ask for more once it has made some.
     pub fn has_room(&self) -> bool {
-        let mut queue = lock(&self.0);
+        let mut queue = lock(&self.queue);
         let has_room = queue.pieces.len() < PIECE_LIMIT;
         if !has_room {
             queue.demand = Demand::NotYet;
@@ -87,7 +95,7 @@ impl Feed {
 
     /// Reports [`Demand::More`] once each time.
     pub fn take_demand(&self) -> Demand {
-        let mut queue = lock(&self.0);
+        let mut queue = lock(&self.queue);
         let demand = queue.demand;
         if demand == Demand::More {
             queue.demand = Demand::BeingMet;
@@ -96,18 +104,19 @@ impl Feed {
     }
 
     pub fn has_reader(&self) -> bool {
-        lock(&self.0).demand != Demand::NoMore
+        lock(&self.queue).demand != Demand::NoMore
     }
 
     /// Whether the rest of the body is still wanted once the response is over: because its handler holds
     /// it, or because what is `remaining` is short enough to skip.
     pub fn reads_on(&self, remaining: Option<u64>) -> bool {
-        self.has_reader() || remaining.is_some_and(|rest| rest <= rules::SKIP_LIMIT)
+        let is_short = remaining.is_some_and(|rest| rest <= rules::SKIP_LIMIT);
+        !self.owes_continue && (self.has_reader() || is_short)
     }
 
     /// How much waits for the reader. If anything does, that will ask for more when it has taken it.
     pub fn unread(&self) -> usize {
-        let mut queue = lock(&self.0);
+        let mut queue = lock(&self.queue);
         if queue.unread > 0 {
             queue.demand = Demand::NotYet;
         }
@@ -116,10 +125,11 @@ impl Feed {
 
     /// Whether silence here is no reason for `body-timeout`.
     pub fn may_rest(&self) -> bool {
-        lock(&self.0).may_rest
+        lock(&self.queue).may_rest
     }
 
-    pub fn push(&self, bytes: Vec<u8>) {
+    pub fn push(&mut self, bytes: Vec<u8>) {
+        self.owes_continue = false;
         self.change(|queue| {
             if bytes.is_empty() || queue.demand == Demand::NoMore {
                 return;
@@ -141,7 +151,7 @@ impl Feed {
     }
 
     fn change(&self, change: impl FnOnce(&mut Queue)) {
-        let mut queue = lock(&self.0);
+        let mut queue = lock(&self.queue);
         change(&mut queue);
         let reader = queue.reader.take();
         drop(queue);
@@ -158,7 +168,6 @@ impl Drop for Feed {
 }
 
 /// The body of a request, as it arrives.
-#[derive(Debug)]
 pub(crate) struct Upload {
     queue: Arc<Mutex<Queue>>,
     connection: Waker,

@@ -19,10 +19,10 @@ use tine_shared::Moment;
 use tine_shared::scoreboard::HandOff;
 
 use crate::http::request::grpc;
-use crate::http::request::outbound::Verb;
 use crate::http::response::Response;
 use crate::http::{Http, rules};
 use crate::{Link, Phase};
+use tine_shared::in_flight::ShortMethod;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -33,10 +33,12 @@ pub(crate) enum Kind {
 
 impl Kind {
     /// What a response is, if it has no length.
-    pub fn of(response: &Response, verb: Verb) -> Option<Self> {
+    pub fn of(response: &Response, method: ShortMethod) -> Option<Self> {
         match response.value_of(&http::header::CONTENT_TYPE)? {
             kind if grpc::is_content_type(kind) => Some(Self::Grpc),
-            kind if verb == Verb::Get && rules::is_event_stream(kind) => Some(Self::Events),
+            kind if method == ShortMethod::GET && rules::is_event_stream(kind) => {
+                Some(Self::Events)
+            }
             _ => None,
         }
     }
@@ -94,7 +96,7 @@ pub(crate) fn call_ends_at(began: Moment, link: &Link<'_, Http>) -> Option<Momen
 
 /// Counts a response that is broken off because its time has come.
 pub(crate) fn count_broken_off(link: &Link<'_, Http>) {
-    link.meter().count_broken_stream();
+    link.worker().0.lifecycle.broken_streams.adjust(1);
     if link.phase() == Phase::Retire {
         link.meter().count_hand_off(HandOff::Unmovable);
     }

@@ -1,4 +1,4 @@
-//! What a connection can become once it has left HTTP/1.1: a session, or a tunnel.
+//! What a connection can become once it has left HTTP/1.1: a session, a tunnel, or HTTP/2.
 
 pub mod ending;
 pub mod session;
@@ -6,13 +6,14 @@ pub mod session;
 pub mod tunnel;
 
 use std::any::Any;
+use std::os::fd::BorrowedFd;
 
 use tine_shared::scoreboard::ConnectionKind;
 
 use crate::http::Http;
 use crate::{Link, Save};
 
-/// The methods are those of [`Protocol`](crate::Protocol).
+/// The methods are those of [`Protocol`](crate::Protocol), and of the engine's hooks.
 #[allow(unused_variables)]
 pub(crate) trait Stream: Any {
     /// What it counts as in the metrics.
@@ -41,8 +42,14 @@ pub(crate) trait Stream: Any {
     fn is_idle(&self) -> bool {
         false
     }
+    fn prepare_to_move(&mut self, link: &mut Link<'_, Http>) {}
+
     fn save(&self) -> Save {
         Save::never()
+    }
+
+    fn attachments(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
     }
     /// Before [`resumed`](Self::resumed): it has been parked for this long.
     fn excuse_pause(&mut self, pause: std::time::Duration) {}

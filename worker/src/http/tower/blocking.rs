@@ -4,15 +4,15 @@
 //! count them. But a thread that takes a job of ours, or ends, has finished the one that it had.
 
 use std::cell::Cell;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
-use crate::catch_handler;
+use crate::{catch_handler, lock};
 
 /// How long a probe holds its thread, so that the next goes to another.
 const PROBE_TIME: Duration = Duration::from_millis(1);
@@ -23,20 +23,16 @@ static UNFINISHED: AtomicU64 = AtomicU64::new(0);
 
 thread_local!(static IS_LISTED: Cell<bool> = const { Cell::new(false) });
 
-fn threads() -> MutexGuard<'static, Vec<ThreadId>> {
-    crate::lock(&THREADS)
-}
-
 pub(crate) fn note_thread_start() {
     IS_LISTED.set(true);
-    threads().push(thread::current().id());
+    lock(&THREADS).push(thread::current().id());
 }
 
 /// Also for a thread that has turned out to be one of those that run the runtime's tasks.
 pub(crate) fn forget_thread() {
     if IS_LISTED.replace(false) {
         let own = thread::current().id();
-        threads().retain(|&thread| thread != own);
+        lock(&THREADS).retain(|&thread| thread != own);
     }
 }
 
@@ -47,13 +43,13 @@ pub(crate) fn unfinished_jobs() -> u64 {
 
 /// Ends once every job that has been spawned by now has.
 pub(crate) async fn finish_jobs() {
-    let count = threads().len();
+    let count = lock(&THREADS).len();
     UNFINISHED.store(count as u64, Relaxed);
     // Jobs begin in order, so after this none is left in the queue.
     let mut free = find_free(count.max(1)).await;
-    let mut busy = threads().clone();
+    let mut busy = lock(&THREADS).clone();
     loop {
-        busy.retain(|thread| !free.contains(thread) && threads().contains(thread));
+        busy.retain(|thread| !free.contains(thread) && lock(&THREADS).contains(thread));
         UNFINISHED.store(busy.len() as u64, Relaxed);
         if busy.is_empty() {
             return;

@@ -7,7 +7,7 @@ use super::gateway::{Application, Gateway};
 use super::mount::HomeLoop;
 use super::routes::build_once;
 use super::worker::AsyncWorker;
-use crate::http::app::{App, Responder};
+use crate::http::app::App;
 use crate::http::request::budget::Budget;
 use crate::http::request::service::Service;
 use crate::http::router::{Router, StreamRoute};
@@ -75,8 +75,7 @@ fn build(
     let service =
         Gateway::new(worker, own, application, listeners, (!mounts.is_empty()).then_some(home));
     let mounts = mounts.iter().map(|streams| Router::of_streams(streams)).collect();
-    let app: &App =
-        Box::leak(Box::new(App::with(own, names, budget, Responder::Service { service, mounts })?));
+    let app: &App = Box::leak(Box::new(App::with(own, names, budget, Some(service), mounts)?));
     let make_calls = async move {
         while let Some(call) = calls.recv().await {
             let _ = catch_handler(|| call(app));

@@ -28,7 +28,7 @@ pub(super) async fn run_all(worker: AsyncWorker, blueprints: Vec<Blueprint>) -> 
     worker.readiness().await?;
     leftovers::note_tasks(worker);
     worker.keep_pulse(move || leftovers::note_tasks(worker));
-    let opening = worker.prepare_intakes_for_reactors(&[Feature::Http2])?;
+    let opening = worker.prepare_intakes_for_reactors(Some(Feature::Http2))?;
     // Either way it is a task, since a handler may ask for the one that it is in.
     let start = move |(own, blueprint)| {
         let opening = opening.clone();
@@ -52,7 +52,7 @@ fn begin(
 ) -> Result<(&'static App, &'static dyn Service, Intake)> {
     mark_as_event_loop();
     let app = blueprint(own)?;
-    Ok((app, app.service().ok_or("it has no service")?, Intake::new(own, opening)?))
+    Ok((app, app.service.ok_or("it has no service")?, Intake::new(own, opening)?))
 }
 
 fn run_on_thread(own: Worker, blueprint: Blueprint, opening: Opening) -> Result<()> {

@@ -2,7 +2,6 @@
 
 mod blocking;
 mod blueprint;
-mod counted;
 mod gateway;
 mod grpc_health;
 mod health;

@@ -6,8 +6,8 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -17,7 +17,6 @@ use tine_shared::in_flight::Activity;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::counted::{Counted, OWN_TASKS};
 use crate::http::request::call::note_as_queued;
 use crate::process::polled_request_from_afar;
 use crate::{RouteMeter, as_event_loop, catch_handler, lock};
@@ -30,6 +29,8 @@ const WORTH_OF_ONE: Duration = Duration::from_micros(50);
 
 /// The handlers that the runtime is polling just now: since when, and their routes.
 static POLLS: Mutex<Slab<(Moment, &str)>> = Mutex::new(Slab::new());
+/// Each task that tine has spawned for itself holds a copy, since tokio counts only all tasks together.
+pub(super) static OWN_TASKS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 #[inline]
 pub(super) fn belongs_on_loop(route: &RouteMeter) -> bool {
@@ -65,7 +66,7 @@ impl<T: Send + 'static> OnRuntime<T> {
     ) -> Self {
         let show = polled_request_from_afar();
         let (stepping, first_step) = oneshot::channel();
-        let counted = Counted::new(&OWN_TASKS);
+        let counted = Arc::clone(&OWN_TASKS);
         let task = tokio::spawn(async move {
             let (_counted, mut stepping, mut handler) = (counted, Some(stepping), pin!(handler));
             route.quick_requests.fetch_add(1, Relaxed);

@@ -35,6 +35,7 @@ pub fn set_body_limit<B>(request: &Request<B>, bytes: u64) {
 /// What one body is allowed, and the refusal if it has broken a rule.
 pub(crate) struct BodyRules(Mutex<Terms>);
 
+#[derive(Default)]
 struct Terms {
     own_limit: Option<u64>,
     /// That of its route, if tine can see one.
@@ -74,12 +75,7 @@ pub(super) fn with_rules(
     let Some(upload) = upload else { return (Body::empty(), None) };
     let length = upload.size_hint().exact().and_then(|length| length.try_into().ok());
     let account = Some(app.budget.open(length, upload.share.as_ref()));
-    let rules = Arc::new(BodyRules(Mutex::new(Terms {
-        own_limit: None,
-        pattern: None,
-        account,
-        refusal: None,
-    })));
+    let rules = Arc::new(BodyRules(Mutex::new(Terms { account, ..Terms::default() })));
     head.extensions.insert(Arc::clone(&rules));
     let body = RequestBody {
         upload,

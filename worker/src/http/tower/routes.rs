@@ -7,7 +7,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use axum::body::Body;
@@ -35,14 +35,7 @@ pub(crate) enum Presence {
 }
 
 /// The patterns without a parameter that requests have met so far.
-#[derive(Debug, Default)]
-struct FixedPaths(Mutex<BTreeMap<&'static str, &'static RouteMeter>>);
-
-impl FixedPaths {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<&'static str, &'static RouteMeter>> {
-        lock(&self.0)
-    }
-}
+type FixedPaths = Mutex<BTreeMap<&'static str, &'static RouteMeter>>;
 
 /// As in `axum::serve`: this builds a router's routes once, and not for each request. So all its copies share
 /// the state of the application's own layers.
@@ -96,7 +89,7 @@ impl<A: Any + Clone> Routed<A> {
     /// The service to call for a path, and its route if that is known already.
     #[inline]
     pub fn for_path(&self, path: &str) -> (A, Option<&'static RouteMeter>) {
-        let meter = self.fixed.lock().get(path).copied();
+        let meter = lock(self.fixed).get(path).copied();
         let is_plain = meter
             .is_some_and(|meter| !self.has_runtime_threads || placement::belongs_on_loop(meter));
         (if is_plain { self.plain.clone() } else { self.layered.clone() }, meter)
@@ -150,7 +143,7 @@ impl<S> Named<S> {
         };
         let meter = self.worker.route_meter(pattern.as_str());
         if !meter.pattern.contains('{') {
-            self.fixed.lock().insert(meter.pattern, meter);
+            lock(self.fixed).insert(meter.pattern, meter);
         }
         meter
     }

@@ -88,7 +88,7 @@ impl Runtime {
     pub fn turn(&self, apps: &[&'static App], step: &mut dyn FnMut()) {
         let step = async {
             step();
-            for service in apps.iter().filter_map(|app| app.service()) {
+            for service in apps.iter().filter_map(|app| app.service) {
                 service.run_spawned(Waker::noop());
             }
         };

@@ -4,10 +4,8 @@ use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::{Pin, pin};
-use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -19,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
 use super::blueprint::Additions;
-use super::counted::{Counted, OWN_TASKS};
+use super::placement::OWN_TASKS;
 use super::{catch_future, placement};
 use crate::process::lifecycle::AsyncRuntime;
 use crate::{Phase, Result, Serial, SerialError, TaskScope, Worker, lock};
@@ -36,8 +34,8 @@ struct Inner {
     runtime: Handle,
     phase: watch::Sender<Phase>,
     additions: Mutex<Additions>,
-    /// How many tasks [`AsyncWorker::spawn`] has alive.
-    jobs: AtomicUsize,
+    /// Each task of [`AsyncWorker::spawn`] holds a copy.
+    jobs: Arc<()>,
     /// When the runtime should next show that it runs tasks.
     pulse_due: Mutex<Option<Moment>>,
 }
@@ -55,7 +53,7 @@ impl AsyncRuntime for Inner {
     }
 
     fn jobs(&self) -> usize {
-        self.jobs.load(SeqCst)
+        Arc::strong_count(&self.jobs) - 1
     }
 }
 
@@ -79,10 +77,10 @@ impl AsyncWorker {
 
     fn spawn_counted<T: Send + 'static>(
         self,
-        count: &'static AtomicUsize,
+        count: &Arc<()>,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        let counted = Counted::new(count);
+        let counted = Arc::clone(count);
         self.0.runtime.spawn(async {
             let _counted = counted;
             task.await
@@ -159,7 +157,7 @@ impl AsyncWorker {
 
     /// How many tasks are alive that nothing else waits for.
     pub(super) fn applications_tasks(self) -> usize {
-        let known = self.jobs() + OWN_TASKS.load(SeqCst);
+        let known = self.jobs() + Arc::strong_count(&OWN_TASKS) - 1;
         self.0.runtime.metrics().num_alive_tasks().saturating_sub(known)
     }
 
@@ -200,7 +198,7 @@ impl AsyncWorker {
             return Ok(());
         }
         let (done, outcome) = oneshot::channel();
-        std::thread::Builder::new().name("readiness".into()).spawn(move || {
+        crate::spawn("readiness", move || {
             let _runtime = self.0.runtime.enter();
             done.send(self.await_readiness())
         })?;

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
 use std::time::Duration;
 
 use mio::unix::SourceFd;
@@ -324,7 +323,7 @@ impl LifecycleThread {
             let (news, own_name) = (&self.shared.news, name.clone());
             let run = || TaskScope::Task.enter(|| catch_handler(task).flatten());
             let body = move || news.send(News::TaskEnded(own_name, run()));
-            match thread::Builder::new().name("task".into()).spawn(body) {
+            match crate::spawn("task", body) {
                 Ok(_) => self.running_tasks.push(name),
                 Err(error) => self.on_death(format!("{name} got no thread: {error}")),
             }
@@ -362,7 +361,7 @@ impl LifecycleThread {
             finished_requests: self.worker.requests().wrapping_sub(ending.earlier_requests),
             cut_requests,
             cut_connections,
-            broken_streams: self.shared.broken_streams.load(SeqCst),
+            broken_streams: self.shared.broken_streams.get(),
             failures: failures.iter().take(FAILURE_LIMIT).map(|failure| shorten(failure)).collect(),
         };
         let has_failed =

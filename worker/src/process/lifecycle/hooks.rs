@@ -1,6 +1,5 @@
 //! Cleanup: running the `on_stop` hooks, each within its share of the time.
 
-use std::thread;
 use std::time::Duration;
 
 use tine_shared::journal::Causes;
@@ -24,9 +23,7 @@ pub(super) fn run(mut hooks: Vec<(String, Callback)>, until: Moment) -> Vec<Stri
 
 fn run_one(hook: Callback, share: Duration) -> Result<(), String> {
     let (done, outcome) = crossbeam_channel::bounded(1);
-    thread::Builder::new()
-        .name("hook".into())
-        .spawn(move || done.send(catch_handler(hook).flatten()))
+    crate::spawn("hook", move || done.send(catch_handler(hook).flatten()))
         .map_err(|error| format!("got no thread: {error}"))?;
     let outcome = outcome.recv_timeout(share).map_err(|_| format!("was cut after {share:.1?}"))?;
     outcome.map_err(|error| format!("failed: {}", Causes(&*error)))

@@ -9,17 +9,17 @@ mod vitals;
 use std::convert::Infallible;
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use nix::sys::resource::{Resource, getrlimit};
 use tine_shared::journal::Causes;
 use tine_shared::message::Transfer;
-use tine_shared::scoreboard::Stage;
+use tine_shared::scoreboard::{Cell, Stage};
 use tine_shared::{Moment, sys};
 pub(crate) use token::Latch;
 pub use token::StopToken;
@@ -118,11 +118,7 @@ impl<T> Line<T> {
     /// It needs no limit: only the master's commands and the application's own calls fill it.
     pub fn new() -> Result<Self> {
         let (sender, receiver) = unbounded();
-        Ok(Self {
-            sender,
-            receiver,
-            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
-        })
+        Ok(Self { sender, receiver, bell: sys::bell()? })
     }
 
     pub fn send(&self, message: T) {
@@ -141,7 +137,7 @@ pub(crate) struct Lifecycle {
     pub stop: Latch,
     /// Set once what could go on for ever has been told to end.
     pub must_streams_end: AtomicBool,
-    pub broken_streams: AtomicU64,
+    pub broken_streams: Cell,
     pub is_ready: AtomicBool,
     pub is_parking: AtomicBool,
     hooks: Mutex<Vec<(String, Callback)>>,
@@ -154,7 +150,7 @@ impl Lifecycle {
             news: Line::new()?,
             stop: Latch::default(),
             must_streams_end: AtomicBool::new(false),
-            broken_streams: AtomicU64::new(0),
+            broken_streams: Cell::default(),
             is_ready: AtomicBool::new(false),
             is_parking: AtomicBool::new(false),
             hooks: Mutex::default(),

@@ -12,7 +12,7 @@ use tine_shared::settings::Settings;
 use tine_shared::sys::{self, Fork};
 use tine_shared::title;
 
-use super::{Template, next_message};
+use super::{Template, next_message, send};
 use crate::process::lifecycle::Latch;
 use crate::{Result, StopToken, catch_handler};
 
@@ -22,11 +22,11 @@ pub type Hook = Box<dyn FnOnce(StopToken) -> Result<()>>;
 impl Template {
     /// Returns once the hook has succeeded.
     pub(super) fn run_hook(&self, hook: Hook, settings: &Settings) -> Result<()> {
-        self.send(&FromTemplate::HookBegan)?;
+        send(&self.socket, &FromTemplate::HookBegan)?;
         let _ = std::io::stdout().flush();
         let Fork::Parent { child } = sys::fork()? else { self.be_the_hook(hook, settings) };
         let how = match waitpid(child, None)? {
-            WaitStatus::Exited(_, 0) => return Ok(self.send(&FromTemplate::HookEnded)?),
+            WaitStatus::Exited(_, 0) => return Ok(send(&self.socket, &FromTemplate::HookEnded)?),
             WaitStatus::Exited(_, status) => format!("exit status {status}"),
             WaitStatus::Signaled(_, signal, _) => signal.to_string(),
             other => format!("{other:?}"),
@@ -41,9 +41,7 @@ impl Template {
         let (stop, patience): (&Latch, _) = (Box::leak(Box::default()), settings.drain_timeout);
         let outcome = catch_handler(|| {
             let socket = self.socket.try_clone()?;
-            thread::Builder::new()
-                .name("lifecycle".into())
-                .spawn(move || listen(&socket, stop, patience))?;
+            crate::spawn("lifecycle", move || listen(&socket, stop, patience))?;
             hook(StopToken(stop))
         });
         log::logger().flush();

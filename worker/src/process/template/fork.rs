@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, close, getppid, setpgid};
 use tine_shared::message::{Channels, FromTemplate, Report, Spawn, Start, ToTemplate};
@@ -16,7 +15,7 @@ use tine_shared::store::StoreFiles;
 use tine_shared::sys::{self, Fork};
 use tine_shared::{journal, lines, log_file, title};
 
-use super::{Engine, Template, next_message};
+use super::{Engine, Template, next_message, send};
 use crate::cluster::Cluster;
 use crate::process::lifecycle;
 use crate::process::worker::Supply;
@@ -38,7 +37,7 @@ impl Template {
     pub(super) fn fork_workers(&self) -> Result<ForkedWorker> {
         // Or each worker would write what is buffered once more.
         let _ = std::io::stdout().flush();
-        self.send(&FromTemplate::Ready)?;
+        send(&self.socket, &FromTemplate::Ready)?;
         loop {
             let (ToTemplate::Spawn(spawn), descriptors) = next_message(&self.socket)? else {
                 continue;
@@ -50,12 +49,8 @@ impl Template {
             let reports = channels.reports.try_clone()?.into();
             match fork_twice(&reports) {
                 Ok(true) => {
-                    return Ok(ForkedWorker {
-                        spawn,
-                        channels,
-                        listeners: descriptors.collect(),
-                        reports,
-                    });
+                    let listeners = descriptors.collect();
+                    return Ok(ForkedWorker { spawn, channels, listeners, reports });
                 }
                 Ok(false) => {}
                 Err(error) => complain(&reports, &format!("cannot fork: {error}")),
@@ -86,19 +81,8 @@ fn set_up(
     listeners: Vec<OwnedFd>,
     settings: Settings,
 ) -> Result<(Worker, File, OwnedFd)> {
-    let Channels {
-        commands,
-        reports,
-        region,
-        samples,
-        log,
-        publisher,
-        bell,
-        parking,
-        store: [data, lock_file],
-        queue: [sender, receiver],
-    } = channels;
-    let reports = File::from(reports);
+    let Channels { log, store: [data, lock_file], queue: [sender, receiver], .. } = channels;
+    let reports = File::from(channels.reports);
     if getppid() != Pid::from_raw(start.master) {
         return Err("the master is gone".into());
     }
@@ -110,7 +94,7 @@ fn set_up(
 
     log_file::follow(&log)?;
     let store = StoreFiles { data: data.into(), lock: lock_file.into() };
-    let cluster = Cluster::new(region.into(), Some(publisher.into()), store)?;
+    let cluster = Cluster::new(channels.region.into(), Some(channels.publisher.into()), store)?;
     let worker = Worker::new(settings, start.generation, &spawn, reports, cluster)?;
     journal::become_worker();
     journal::count_losses_in(&worker.0.row.lost_log_lines);
@@ -119,12 +103,12 @@ fn set_up(
     *lock(&worker.0.supply) = Some(Supply {
         queue_sender: Arc::new(sender.into()),
         queue_receiver: Arc::new(receiver.into()),
-        broadcast_bell: Arc::new(bell.into()),
-        parking: Arc::new(parking.into()),
-        samples: Arc::new(samples.into()),
+        broadcast_bell: Arc::new(channels.bell.into()),
+        parking: Arc::new(channels.parking.into()),
+        samples: Arc::new(channels.samples.into()),
         listeners: spawn.listeners.into_iter().zip(listeners).collect(),
     });
-    Ok((worker, commands.into(), log))
+    Ok((worker, channels.commands.into(), log))
 }
 
 /// Returns `true` in a grandchild, once the exit of its parent has had the master adopt it.
@@ -152,6 +136,6 @@ fn fork_twice(reports: &File) -> Result<bool> {
 /// Once a process has threads, each doubling of its table of descriptors waits for an RCU grace
 /// period, which stalls the event loop for milliseconds. Before that it costs next to nothing.
 fn grow_descriptor_table(any: &File) -> Result<()> {
-    let highest = getrlimit(Resource::RLIMIT_NOFILE)?.0.min(DESCRIPTOR_TABLE) - 1;
+    let highest = sys::descriptor_limit().min(DESCRIPTOR_TABLE) - 1;
     Ok(close(fcntl(any, FcntlArg::F_DUPFD_CLOEXEC(highest as i32))?)?)
 }

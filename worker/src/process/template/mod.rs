@@ -17,16 +17,14 @@ pub use before_release::Hook;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, dup2_stderr, getppid};
-use signal_hook::consts::{
-    SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ,
-};
+use signal_hook::consts::SIGPIPE;
 use socket2::Socket;
 use tine_shared::journal::{self, Causes};
 use tine_shared::message::{
-    FromTemplate, Plan, RESTART_SIGNAL, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE,
-    ToTemplate, other_protocol,
+    FromTemplate, Plan, SIGNALS, Start, TEMPLATE_MESSAGE_LIMIT, TEMPLATE_VARIABLE, ToTemplate,
+    other_protocol,
 };
-use tine_shared::settings::{Files, Loaded, LogFormat, SystemdSockets};
+use tine_shared::settings::{Files, Loaded, LogFormat};
 use tine_shared::{PROTOCOL, lines, log_file, packet, restart, sys, title};
 
 use crate::process::worker::shorten;
@@ -76,11 +74,7 @@ impl Role {
         }
         if other_protocol(&packet.payload).is_some() {
             // The master says what that means.
-            packet::send(
-                &socket,
-                &lines::encode(&FromTemplate::Mismatch { version: PROTOCOL }),
-                &[],
-            )?;
+            send(&socket, &FromTemplate::Mismatch { version: PROTOCOL })?;
             sys::exit_now(1);
         }
         match (serde_json::from_slice(&packet.payload)?, packet.descriptors.pop()) {
@@ -96,16 +90,11 @@ impl Role {
 }
 
 impl Template {
-    /// What systemd has passed to the master.
-    pub fn systemd_sockets(&self) -> SystemdSockets {
-        self.start.systemd_sockets()
-    }
-
-    /// Serves the master until it is gone. `load` reads the settings with full privileges;
+    /// Serves the master until it is gone. `load` reads the settings with full privileges, given systemd's sockets;
     /// `preload` runs without. The logger comes between them, so that the env file can set `RUST_LOG`.
     pub fn run(
         mut self,
-        load: impl FnOnce(&mut Files) -> Result<Loaded>,
+        load: impl FnOnce(&[String], &mut Files) -> Result<Loaded>,
         install_logger: impl FnOnce(),
         release: Release,
     ) -> ! {
@@ -135,17 +124,13 @@ impl Template {
     }
 
     fn fail(&self, cause: &str) -> ! {
-        let _ = self.send(&FromTemplate::Failed { cause: shorten(cause) });
+        let _ = send(&self.socket, &FromTemplate::Failed { cause: shorten(cause) });
         sys::exit_now(1)
-    }
-
-    fn send(&self, message: &FromTemplate) -> io::Result<()> {
-        packet::send(&self.socket, &lines::encode(message), &[])
     }
 
     fn prepare(
         &mut self,
-        load: impl FnOnce(&mut Files) -> Result<Loaded>,
+        load: impl FnOnce(&[String], &mut Files) -> Result<Loaded>,
         version: Option<String>,
     ) -> Result<Loaded> {
         title::set_name(&self.start.program, "template");
@@ -155,27 +140,27 @@ impl Template {
         sys::require_one_thread(sys::Checkpoint::BeforeRun)?;
         // A signal that is sent to every process of the server must act once, through the master.
         // These are handled, not ignored, because a subprocess would inherit an ignored one.
-        for signal in
-            [SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGTTIN, SIGTTOU, SIGPIPE, SIGXFSZ]
-        {
+        for signal in SIGNALS.into_iter().chain([SIGPIPE]) {
             signal_hook::flag::register(signal, Arc::default())?;
         }
-        signal_hook::flag::register(RESTART_SIGNAL, Arc::default())?;
         sys::set_variables([(TEMPLATE_VARIABLE, None)])?;
 
         let mut files = std::mem::take(&mut self.start.files).in_template();
-        let loaded = load(&mut files)?;
+        let loaded = load(&self.start.socket_names, &mut files)?;
         let Loaded { settings, variables, warnings } = &loaded;
-        self.send(&FromTemplate::Hello {
-            version: PROTOCOL,
-            plan: Box::new(Plan {
-                version,
-                client_authorities: files.hash_of_client_authorities(),
-                ..(&loaded).into()
-            }),
-            files,
-            warnings: warnings.clone(),
-        })?;
+        send(
+            &self.socket,
+            &FromTemplate::Hello {
+                version: PROTOCOL,
+                plan: Box::new(Plan {
+                    version,
+                    client_authorities: files.hash_of_client_authorities(),
+                    ..(&loaded).into()
+                }),
+                files,
+                warnings: warnings.clone(),
+            },
+        )?;
 
         privileges::drop_to(settings.user.as_deref(), settings.group.as_deref())?;
         sys::set_variables(
@@ -201,6 +186,10 @@ impl Template {
         }
         Ok(())
     }
+}
+
+fn send(socket: &Socket, message: &FromTemplate) -> io::Result<()> {
+    packet::send(socket, &lines::encode(message), &[])
 }
 
 /// Waits for the master's next message, with its descriptors. That of a new log file is dealt with here.

@@ -147,12 +147,9 @@ impl Exchange {
 
     /// Passes the body on as it arrives.
     pub fn feed_body(&mut self, decoder: Decoder, link: &Link<'_, Http>) -> Upload {
-        let (feed, upload) = upload::channel(link.waker(), decoder.remaining());
-        self.inbound = Inbound::Feeding {
-            decoder,
-            feed,
-            owes_continue: self.reply.prelude == Prelude::Continue,
-        };
+        let owes_continue = self.reply.prelude == Prelude::Continue;
+        let (feed, upload) = upload::channel(link.waker(), decoder.remaining(), owes_continue);
+        self.inbound = Inbound::Feeding { decoder, feed };
         upload
     }
 
@@ -272,7 +269,7 @@ impl Exchange {
 
     pub fn respond(&mut self, mut response: Response) {
         self.answer_due = None;
-        let is_endless = Kind::of(&response, self.reply.verb).is_some();
+        let is_endless = Kind::of(&response, self.reply.tally.method).is_some();
         self.listing.set(if is_endless { Activity::Streaming } else { Activity::Responding });
         response.vet(self.reply.tally.pattern());
         response.unbuffer_events();
@@ -329,7 +326,7 @@ impl Exchange {
                 self.fulfil(purpose, body, Some(account), link)
             }
             (Inbound::Gathering(_), Err(refusal)) => self.respond(refusal.into_response()),
-            (Inbound::Feeding { feed, decoder, .. }, outcome) => {
+            (Inbound::Feeding { feed, decoder }, outcome) => {
                 // A handler that is stuck in the queue could only fail by now.
                 if let Err(refusal) = &outcome
                     && self.queued.as_mut().is_some_and(|queued| queued.is_stuck(link))

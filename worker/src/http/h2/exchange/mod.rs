@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use tine_shared::Moment;
-use tine_shared::in_flight::Activity;
+use tine_shared::in_flight::{Activity, ShortMethod};
 
 use super::fields::{Malformed, Request};
 use super::frame::{Code, DATA, END_STREAM, Frame, HEADERS, RST_STREAM, WINDOW_UPDATE};
@@ -18,7 +18,7 @@ use super::{fields, frame, relay};
 use crate::http::request::admission::{Admission, Arrival};
 use crate::http::request::call::Call;
 use crate::http::request::grpc;
-use crate::http::request::outbound::{Outbound, Verb};
+use crate::http::request::outbound::Outbound;
 use crate::http::request::service::Outcome;
 use crate::http::request::tally::Tally;
 use crate::http::request::upload::Upload;
@@ -51,7 +51,6 @@ enum Answer {
 
 pub(super) struct Exchange {
     pub id: u32,
-    verb: Verb,
     inbound: Option<Inbound>,
     answer: Answer,
     /// How much of the response a front in another worker has room for.
@@ -102,8 +101,7 @@ impl Exchange {
         if let Some(body) = &mut body {
             body.share = Some(Arc::clone(shared.budget.get_or_insert_with(|| app.budget.half())));
         }
-        let verb = Verb::of(&head.method);
-        let rare = if verb == Verb::Connect {
+        let rare = if tally.method == ShortMethod::CONNECT {
             body.take().inspect(|body| body.let_rest(true)).map(Rare::Tunnel)
         } else if head.uri.path() == grpc::HEALTH_WATCH {
             let mut frames = Vec::new();
@@ -114,7 +112,6 @@ impl Exchange {
         };
         let mut exchange = Self {
             id: frame.stream,
-            verb,
             inbound,
             answer: Answer::Sent,
             credit: 0,
@@ -129,14 +126,8 @@ impl Exchange {
             (Err(refusal), _) => exchange.respond(refusal.into_response(), None, outlet, link),
             (_, Admission::Answered(response)) => exchange.respond(*response, None, outlet, link),
             (_, admission) => {
-                exchange.answer = Answer::Waiting(Call::new(
-                    app.service()?,
-                    &admission,
-                    head,
-                    body,
-                    caller,
-                    link,
-                ));
+                exchange.answer =
+                    Answer::Waiting(Call::new(app.service?, &admission, head, body, caller, link));
             }
         }
         Some(exchange)
@@ -284,13 +275,14 @@ impl Exchange {
                     Some(Rare::Tunnel(upload)) => (shared.caller.clone(), Some(upload)),
                     Some(Rare::Watch { .. }) | None => (shared.caller.clone(), None),
                 };
-                let moves = self.verb != Verb::Connect && matches!(outlet, Outlet::Front { .. });
+                let moves = self.tally.method != ShortMethod::CONNECT
+                    && matches!(outlet, Outlet::Front { .. });
                 match relay::open(stream, caller, moves, link) {
                     None => response = rules::refuse(rules::overloaded()),
                     Some(socket) if moves => {
                         return self.give_to_session(&response, socket, outlet, link);
                     }
-                    Some(socket) => response.body = relay::body(socket, self.verb, upload),
+                    Some(socket) => response.body = relay::body(socket, self.tally.method, upload),
                 }
                 self.respond(response, None, outlet, link);
             }

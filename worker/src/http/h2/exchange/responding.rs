@@ -47,8 +47,8 @@ impl Exchange {
     ) {
         response.vet(self.tally.pattern());
         response.unbuffer_events();
-        let extent = Extent::of(&response, self.verb);
-        let has_body = extent.has_body(self.verb);
+        let extent = Extent::of(&response, self.tally.method);
+        let has_body = extent.has_body(self.tally.method);
         // A streamed response may yet read the body, and "continue" cannot follow its head.
         if let Some(inbound) = self
             .inbound
@@ -66,7 +66,7 @@ impl Exchange {
             self.send_block(&block, !has_body, outlet, link);
         }
         if has_body {
-            let body = Outbound::new(response, extent, self.verb, account);
+            let body = Outbound::new(response, extent, self.tally.method, account);
             self.listing.set(if body.is_endless() {
                 Activity::Streaming
             } else {

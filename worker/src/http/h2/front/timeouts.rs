@@ -48,18 +48,20 @@ pub(super) enum Due {
 }
 
 /// What a connection's streams are doing. This is a stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Activity {
     /// There has been none yet.
+    #[default]
     Unused,
     Idle,
     Busy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Goaway {
+    #[default]
     NotSent,
     Sent,
     /// The client has stirred since. It ends the connection itself, once it has read all.
@@ -67,7 +69,7 @@ enum Goaway {
 }
 
 /// This is a stored format.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Timeouts {
     opened: Moment,
     activity: Activity,
@@ -89,19 +91,7 @@ pub(super) struct Timeouts {
 
 impl Timeouts {
     pub fn new(now: Moment) -> Self {
-        Self {
-            opened: now,
-            activity: Activity::Unused,
-            pieces: 0,
-            flushed_pieces: 0,
-            goaway: Goaway::NotSent,
-            goaway_at: now,
-            head_since: None,
-            leave_by: None,
-            stalled_since: now,
-            quiet_since: now,
-            is_pinged: false,
-        }
+        Self { opened: now, stalled_since: now, quiet_since: now, ..Self::default() }
     }
 
     pub fn excuse_pause(&mut self, pause: Duration) {

@@ -142,7 +142,7 @@ impl<S: Session> Client<'_, S> {
 
     /// Runs `work` to its end on this event loop, even if the stream ends first. Only a tower service can.
     pub(crate) fn spawn_on_loop(&self, work: impl Future<Output = ()> + 'static) {
-        self.link.context().service().inspect(|service| service.spawn(Box::pin(work), None));
+        self.link.context().service.inspect(|service| service.spawn(Box::pin(work), None));
     }
 
     /// Holds messages and broadcasts back, or lets them come again.

@@ -87,7 +87,7 @@ impl App {
     }
 
     fn candidates(&'static self, request: &Request) -> Vec<Candidate> {
-        let routers = self.routers().iter().enumerate();
+        let routers = self.routers.iter().enumerate();
         routers
             .filter_map(|(number, router)| {
                 router.find_stream(request).map(|(opener, found)| (number, opener, found))

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::BufMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, ReadBuf, ReadHalf};
 
 use crate::http::Http;
 use crate::{DUPLEX_OUTPUT, Link};
@@ -23,19 +23,22 @@ pub(crate) struct Pipe {
     pub waker: Waker,
 }
 
-/// hyper's end. Like a socket, it tells a connection that has broken from one that its client has ended.
+/// What hyper reads from. Like a socket, it tells a connection that has broken from one that its client has ended.
 pub(crate) struct FarEnd {
-    end: DuplexStream,
+    end: ReadHalf<DuplexStream>,
     /// Set once the client has ended its input properly, or the reader has had its error.
     may_end: Arc<AtomicBool>,
 }
 
 impl Pipe {
     /// Also returns hyper's end.
-    pub fn new(link: &Link<'_, Http>) -> (Self, FarEnd) {
+    pub fn new(
+        link: &Link<'_, Http>,
+    ) -> (Self, tokio::io::Join<FarEnd, tokio::io::WriteHalf<DuplexStream>>) {
         let ((end, far_end), may_end) = (tokio::io::duplex(CAPACITY), Arc::default());
-        let far_end = FarEnd { end: far_end, may_end: Arc::clone(&may_end) };
-        (Self { end, may_end, waker: link.waker() }, far_end)
+        let (reader, writer) = tokio::io::split(far_end);
+        let reader = FarEnd { end: reader, may_end: Arc::clone(&may_end) };
+        (Self { end, may_end, waker: link.waker() }, tokio::io::join(reader, writer))
     }
 
     pub fn end(&mut self) -> &mut DuplexStream {
@@ -87,23 +90,5 @@ impl AsyncRead for FarEnd {
         ready!(Pin::new(&mut self.end).poll_read(context, buffer))?;
         let is_broken = room > 0 && buffer.remaining() == room && !self.may_end.swap(true, SeqCst);
         Poll::Ready(if is_broken { Err(ErrorKind::ConnectionReset.into()) } else { Ok(()) })
-    }
-}
-
-impl AsyncWrite for FarEnd {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.end).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.end).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.end).poll_shutdown(context)
     }
 }
