@@ -120,6 +120,8 @@ fn setting_flag(key: &Key, defaults: &Settings, owner: Owner) -> Arg {
 
 fn control_command() -> Command {
     let switch = |name, help| flag(name).action(ArgAction::SetTrue).help(help);
+    let canary =
+        switch("canary", "Start only the first new workers, and keep them beside the old ones");
     let count = Arg::new("N")
         .required(true)
         .value_parser(value_parser!(u16).range(1..=WORKER_LIMIT as i64));
@@ -135,14 +137,11 @@ fn control_command() -> Command {
                 .about("Exit 0 if the server takes clients, for a container's health check"),
             Command::new("deploy").about("Make a binary the release: try it, and then put it in place").args([
                 Arg::new("PATH").value_parser(value_parser!(PathBuf)).help("By default, the one that runs this command"),
-                switch("canary", "Start only the first new workers, and keep them beside the old ones"),
+                canary.clone(),
                 flag("wait").value_name("TIME").value_parser(parse_time).help("Wait this long for a server that is not up yet, or for another deploy"),
             ]),
             Command::new("reload").about("Roll over to the binary and settings on disk").args([
-                switch(
-                    "canary",
-                    "Start only the first new workers, and keep them beside the old ones",
-                ),
+                canary,
                 switch(
                     "force",
                     "Take the binary on disk whatever it is, and let no errors roll it back",

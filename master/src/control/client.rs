@@ -5,7 +5,7 @@ use std::path::Path;
 use tine_shared::journal::OneLine;
 
 use super::remote::{Outcome, Remote, print};
-use super::{Request, Serving, requests};
+use super::{Request, requests};
 use crate::deploy::{self, Deploy};
 
 /// What `ctl` is asked to do.
@@ -64,18 +64,12 @@ fn show<T: serde::Serialize + ?Sized>(
     Ok(())
 }
 
-fn conclude(Outcome { succeeded, text, serving, .. }: Outcome, view: View) -> Result<(), String> {
-    #[derive(serde::Serialize)]
-    struct Json<'a> {
-        succeeded: bool,
-        message: &'a str,
-        #[serde(flatten)]
-        serving: Option<Serving>,
-    }
+fn conclude(outcome: Outcome, view: View) -> Result<(), String> {
+    let text = OneLine(&outcome.text);
     match view {
-        View::Json => print(&serde_json::json!(Json { succeeded, message: &text, serving })),
-        View::Table | View::Health if succeeded => print(&OneLine(&text)),
+        View::Json => print(&serde_json::json!(outcome)),
+        View::Table | View::Health if outcome.succeeded => print(&text),
         View::Table | View::Health => {}
     }
-    if succeeded { Ok(()) } else { Err(OneLine(&text).to_string()) }
+    if outcome.succeeded { Ok(()) } else { Err(text.to_string()) }
 }

@@ -18,13 +18,16 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Room for the status of as many workers as the scoreboard has rows.
 const REPLY_LIMIT: usize = 4 << 20;
 
-/// How a command has ended.
-#[derive(Debug, Default)]
+/// How a command has ended. `--json` prints it.
+#[derive(Debug, Default, serde::Serialize)]
 pub(crate) struct Outcome {
     pub succeeded: bool,
+    #[serde(rename = "message")]
     pub text: String,
+    #[serde(flatten)]
     pub serving: Option<Serving>,
     /// Whether the release has failed only for its protocol.
+    #[serde(skip)]
     pub needs_restart: bool,
 }
 

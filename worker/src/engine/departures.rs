@@ -154,8 +154,7 @@ impl<P: Protocol> Reactor<P> {
         for (slot, record) in std::mem::take(&mut self.departures.batch) {
             let entry = &mut self.entries[slot];
             entry.departure = Departure::Unplanned;
-            if entry.connection.state.remotes.as_ref().is_some_and(|remotes| remotes.has_letters())
-            {
+            if entry.connection.state.has_letters() {
                 self.look_again(slot);
             } else {
                 slots.push(slot);
@@ -167,10 +166,8 @@ impl<P: Protocol> Reactor<P> {
                 if let Some(giving) = &mut self.engine.giving {
                     giving.given += slots.len() as u64;
                 }
-                let gone: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
-                gone.iter()
-                    .filter_map(|entry| entry.connection.state.remotes.as_ref())
-                    .for_each(|remotes| remotes.close());
+                let mut gone: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
+                gone.iter_mut().for_each(|entry| entry.connection.state.close_remotes());
                 // Dropping a state runs the application's code, which may use a `Remote` or panic.
                 drop(gate);
                 let _ = catch_unwind(AssertUnwindSafe(|| drop(gone)));

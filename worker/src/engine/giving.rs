@@ -95,11 +95,8 @@ impl<P: Protocol> Connection<P> {
             Selection::Probes => !is_http_2,
         };
         // Other threads may hold its handles. They expect those to end at a reload, and at no other time.
-        let is_tied = self
-            .state
-            .remotes
-            .as_ref()
-            .is_some_and(|remotes| selection != Selection::Probes || remotes.has_letters());
+        let is_tied = self.state.has_letters()
+            || (self.state.remotes.is_some() && selection != Selection::Probes);
         if !is_chosen || is_tied || !self.suits_receivers(engine) || !self.has_valid_certificate() {
             return None;
         }

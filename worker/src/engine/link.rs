@@ -12,7 +12,7 @@ use tine_shared::Moment;
 use tine_shared::scoreboard::ConnectionKind;
 use tine_shared::settings::Settings;
 
-use super::mailbox::{Completion, ConnectionWaker, Remote};
+use super::mailbox::{Completion, ConnectionWaker};
 use super::pool::{Lane, Ticket};
 use super::state::{ConnectionState, EngineState, HangUp, Life, Mobility, PeerKind};
 use super::{Adoptee, Caller, ClientCertificate, Protocol};
@@ -342,29 +342,19 @@ impl<P: Protocol> Link<'_, P> {
         work: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
     ) {
-        self.queue_job(Lane::General, false, work, done);
+        self.offload_to(Lane::InOrder, work, done);
     }
 
-    /// Like [`offload`](Self::offload), for work that need not keep its order, and can be withdrawn.
+    /// Like [`offload`](Self::offload), for work that can be withdrawn.
     pub(crate) fn offload_to<T: Send + 'static>(
         &mut self,
         lane: Lane,
         work: impl FnOnce() -> T + Send + 'static,
         done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
     ) -> Ticket {
-        self.queue_job(lane, true, work, done)
-    }
-
-    fn queue_job<T: Send + 'static>(
-        &mut self,
-        lane: Lane,
-        may_overtake: bool,
-        work: impl FnOnce() -> T + Send + 'static,
-        done: impl FnOnce(&mut P, Result<T>, &mut Link<'_, P>) + Send + 'static,
-    ) -> Ticket {
         let completion = self.defer(done);
         let job = Box::new(move || completion.complete(catch_handler(work)));
-        self.engine.pool.add(lane, may_overtake, job, self.engine.now)
+        self.engine.pool.add(lane, job, self.engine.now)
     }
 
     /// Whether work has not begun, and no thread is free for it.
@@ -397,21 +387,10 @@ impl<P: Protocol> Link<'_, P> {
         Arc::new(ConnectionWaker { to: self.state.id, mailbox, is_posted: false.into() }).into()
     }
 
-    /// Has every [`Remote`] fail from now on. What they have sent comes before any later completion.
+    /// Has every [`Remote`](super::Remote) fail from now on. What they have sent comes before any later completion.
     pub(crate) fn close_remotes(&mut self) {
         let _gate = self.engine.mailbox.close_gate();
-        self.state.remotes.take().inspect(|remotes| remotes.close());
-    }
-
-    /// A handle through which any thread of this worker can reach the connection.
-    pub fn remote(&mut self) -> Remote<P> {
-        let remotes = Arc::clone(self.state.remotes.get_or_insert_default());
-        Remote::new(
-            self.state.id,
-            remotes,
-            Arc::clone(&self.engine.mailbox),
-            self.settings().max_unsent,
-        )
+        self.state.close_remotes();
     }
 }
 

@@ -8,7 +8,7 @@ use std::task::{Wake, Waker};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
-use super::state::ConnectionId;
+use super::state::{ConnectionId, ConnectionState};
 use super::{Link, Protocol};
 use crate::{Result, lock};
 
@@ -125,17 +125,21 @@ pub(super) struct RemoteState {
     pending: AtomicUsize,
 }
 
-impl RemoteState {
-    pub fn close(&self) {
-        self.is_closed.store(true, SeqCst);
+impl ConnectionState {
+    pub fn close_remotes(&mut self) {
+        self.remotes.take().inspect(|remotes| remotes.is_closed.store(true, SeqCst));
     }
 
     pub fn has_letters(&self) -> bool {
-        self.pending.load(SeqCst) > 0
+        self.remotes.as_ref().is_some_and(|remotes| remotes.pending.load(SeqCst) > 0)
     }
 
-    pub fn delivered(&self, weight: usize) {
-        self.pending.fetch_sub(weight, SeqCst);
+    pub fn note_delivery(&mut self, origin: Origin) {
+        match (origin, &self.remotes) {
+            (Origin::Remote { weight }, Some(own)) => _ = own.pending.fetch_sub(weight, SeqCst),
+            (Origin::Remote { .. }, None) | (Origin::Waker, _) => {}
+            (Origin::Job, _) => self.jobs -= 1,
+        }
     }
 }
 
@@ -197,16 +201,16 @@ pub struct Remote<P: Protocol> {
     limit: usize,
 }
 
-impl<P: Protocol> Remote<P> {
-    pub(super) fn new(
-        to: ConnectionId,
-        remotes: Arc<RemoteState>,
-        mailbox: Arc<Mailbox<P>>,
-        limit: usize,
-    ) -> Self {
-        Self { to, remotes, mailbox, limit }
+impl<P: Protocol> Link<'_, P> {
+    /// A handle through which any thread of this worker can reach the connection.
+    pub fn remote(&mut self) -> Remote<P> {
+        let remotes = Arc::clone(self.state.remotes.get_or_insert_default());
+        let (mailbox, limit) = (Arc::clone(&self.engine.mailbox), self.settings().max_unsent);
+        Remote { to: self.state.id, remotes, mailbox, limit }
     }
+}
 
+impl<P: Protocol> Remote<P> {
     /// Has `call` run on the event loop, in the order of these calls, and before the connection
     /// moves. `size` is the number of bytes that it holds.
     pub fn call(
@@ -239,7 +243,7 @@ impl<P: Protocol> Remote<P> {
 
 impl<P: Protocol> Clone for Remote<P> {
     fn clone(&self) -> Self {
-        Self::new(self.to, Arc::clone(&self.remotes), Arc::clone(&self.mailbox), self.limit)
+        Self { remotes: Arc::clone(&self.remotes), mailbox: Arc::clone(&self.mailbox), ..*self }
     }
 }
 

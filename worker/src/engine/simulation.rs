@@ -57,8 +57,12 @@ impl Transport for Client {
     }
 }
 
-fn arrival(record: Record) -> Arrival {
-    Arrival { record, ..Arrival::default() }
+/// A connection that begins now: afresh, or from the record of a hand-off.
+fn connect<P: Protocol>(record: Option<Record>, engine: &mut EngineState<P>) -> Connection<P> {
+    let mut connection =
+        Connection::new(ConnectionState { opened: engine.now, ..ConnectionState::default() });
+    connection.start(record.map(|record| Arrival { record, ..Arrival::default() }), engine);
+    connection
 }
 
 /// Drives a protocol as the engine does. Offloaded work runs in place, so it must not wait for input.
@@ -90,12 +94,9 @@ impl<P: Protocol> Simulation<P> {
         let mut engine =
             EngineState::new(worker, context, Mailbox::new(Bell::Task(Waker::noop().clone())), now);
         engine.hooks = hooks;
-        let mut connection =
-            Connection::new(ConnectionState { opened: now, ..ConnectionState::default() });
-        connection.start(record.map(arrival), &mut engine);
         Self {
+            connection: connect(record, &mut engine),
             engine,
-            connection,
             client: Client { window: usize::MAX, ..Client::default() },
             next_context: None,
             has_threads: false,
@@ -107,9 +108,8 @@ impl<P: Protocol> Simulation<P> {
     /// The connection is replaced by the one in a message of the hand-off queue.
     pub fn arrive(&mut self, message: &[u8]) {
         let mut records: Vec<Record> = record::decode(message).expect("a record decodes");
-        self.connection = Connection::new(ConnectionState::default());
+        self.connection = connect(records.pop(), &mut self.engine);
         self.connection.state.hang_up = self.client.has_ended.then_some(HangUp::Finished);
-        self.connection.start(records.pop().map(arrival), &mut self.engine);
     }
 
     /// The client sends bytes.
@@ -214,9 +214,7 @@ impl<P: Protocol> Simulation<P> {
         if let Some(subscriptions) = &mut record.subscriptions {
             subscriptions.position = self.engine.worker.region().log.end();
         }
-        let state = ConnectionState { opened: self.engine.now, ..ConnectionState::default() };
-        self.connection = Connection::new(state);
-        self.connection.start(Some(arrival(record)), &mut self.engine);
+        self.connection = connect(Some(record), &mut self.engine);
         Ok(())
     }
 

@@ -27,7 +27,6 @@ use balance::Balance;
 pub(crate) use capacity::Capacity;
 use capacity::PROBE_LISTENER;
 use crossbeam_channel::Receiver;
-use epoll_proxy::EpollProxy;
 pub(crate) use event::Purpose;
 pub use event::{Event, Give, Incoming};
 pub use listener::Listener;
@@ -38,7 +37,7 @@ use placing::Shortage;
 use probation::FairShare;
 pub use queue::HandOffError;
 use sources::Sources;
-use tine_shared::message::{ListenerInfo, Report, Transfer, heartbeat_interval};
+use tine_shared::message::{ListenerInfo, Report, Transfer};
 use tine_shared::scoreboard::{Feature, QUEUE_SOURCE, Row, Stage};
 use tine_shared::{Moment, port};
 
@@ -94,17 +93,11 @@ impl Intake {
         worker: Worker,
         Opening { supply, capacity, common }: Opening,
     ) -> Result<Self> {
-        let settings = worker.settings();
-        let mut sources =
-            Sources::new(&worker.0.orders.bell, heartbeat_interval(settings.worker_timeout))?;
-        if EpollProxy::is_needed(worker) {
-            sources.start_epoll_proxy()?;
-        }
+        let mut sources = Sources::new(worker, &supply.broadcast_bell)?;
         for (info, listener) in &supply.listeners {
             sources.add(info.id, listener)?;
         }
         sources.add(QUEUE_SOURCE, &supply.queue_receiver)?;
-        sources.watch_broadcasts(&supply.broadcast_bell)?;
         worker.0.row.generation.set(worker.generation());
         let mut intake = Self {
             worker,

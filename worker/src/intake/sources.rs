@@ -7,7 +7,10 @@ use nix::poll::{PollFlags, PollTimeout};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use tine_shared::message::heartbeat_interval;
+
 use super::epoll_proxy::EpollProxy;
+use crate::Worker;
 
 /// Tokens below these are sources: listeners' ids, and the queue's.
 const BELL: u64 = 64;
@@ -31,18 +34,21 @@ pub(super) struct Sources {
 }
 
 impl Sources {
-    pub fn new(bell: impl AsFd, heartbeat: Duration) -> nix::Result<Self> {
+    pub fn new(worker: Worker, broadcast_bell: impl AsFd) -> std::io::Result<Self> {
+        let heartbeat = heartbeat_interval(worker.settings().worker_timeout);
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let alarm = TimerFd::new(
             ClockId::CLOCK_MONOTONIC,
             TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
         )?;
         alarm.set(Expiration::Interval(heartbeat.into()), TimerSetTimeFlags::empty())?;
-        epoll.add(bell, edge(BELL))?;
+        epoll.add(&worker.0.orders.bell, edge(BELL))?;
+        epoll.add(broadcast_bell, edge(BROADCAST))?;
         epoll.add(&alarm, edge(ALARM))?;
+        let proxy = EpollProxy::is_needed(worker).then(|| EpollProxy::start(epoll.0.as_fd()));
         Ok(Self {
             epoll,
-            epoll_proxy: None,
+            epoll_proxy: proxy.transpose()?,
             alarm,
             heartbeat,
             early_ring: None,
@@ -52,17 +58,8 @@ impl Sources {
         })
     }
 
-    pub fn start_epoll_proxy(&mut self) -> std::io::Result<()> {
-        self.epoll_proxy = Some(EpollProxy::start(self.epoll.0.as_fd())?);
-        Ok(())
-    }
-
     pub fn add(&mut self, source: u8, socket: impl AsFd) -> nix::Result<()> {
         self.epoll.add(socket, edge(source.into()))
-    }
-
-    pub fn watch_broadcasts(&mut self, bell: impl AsFd) -> nix::Result<()> {
-        self.epoll.add(bell, edge(BROADCAST))
     }
 
     /// Must come before the socket is closed: other processes keep it, and so its events, alive.

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
 
 use tine_shared::message::Restart;
-use tine_shared::note;
+use tine_shared::{note, with_value};
 
 use crate::{Result, Worker};
 
@@ -24,9 +24,7 @@ pub fn tolerate_task_panics(is_in_spawned_task: fn() -> bool) {
 /// Runs a handler, and turns its panic into an error instead of a reason to replace the worker.
 #[inline]
 pub fn catch_handler<T>(handler: impl FnOnce() -> T) -> Result<T> {
-    let outer = IS_CAUGHT.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(handler));
-    IS_CAUGHT.set(outer);
+    let outcome = with_value(&IS_CAUGHT, true, || panic::catch_unwind(AssertUnwindSafe(handler)));
     outcome.map_err(|payload| {
         let text = payload
             .downcast_ref::<String>()

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use tine_shared::Moment;
 use tine_shared::in_flight::OTHER_ROUTE;
 use tine_shared::prometheus::Page;
 use tine_shared::scoreboard::{LATENCY_BOUNDS, latency_bucket, status_class};
 use tine_shared::series::{List, SeriesId};
+use tine_shared::{Moment, Throttle};
 
 use super::metrics::CLASSES;
 use crate::{Worker, lock};
@@ -21,7 +21,6 @@ const ROUTE_LIMIT: usize = 1000;
 const SUM: usize = CLASSES.len();
 const BUCKETS: usize = SUM + 1;
 const COUNTERS: usize = BUCKETS + LATENCY_BOUNDS.len() + 1;
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where one event loop counts the responses of one route.
 #[derive(Debug)]
@@ -30,7 +29,7 @@ pub struct RouteMeter {
     pub pattern: &'static str,
     pub(super) series: Option<SeriesId>,
     counters: Option<&'static [AtomicU64; COUNTERS]>,
-    quiet_until: Mutex<Moment>,
+    warnings: Mutex<Throttle<1>>,
     /// Under tower: how many of its requests have been quick since one last held its thread, less what that cost.
     pub(crate) quick_requests: AtomicI64,
 }
@@ -54,12 +53,7 @@ impl RouteMeter {
 
     /// Whether to log about this route now. That is at most once a second.
     pub fn allows_warning(&self, now: Moment) -> bool {
-        let mut quiet_until = lock(&self.quiet_until);
-        let is_due = *quiet_until <= now;
-        if is_due {
-            *quiet_until = now + WARNING_INTERVAL;
-        }
-        is_due
+        lock(&self.warnings).allows(now)
     }
 }
 
@@ -81,7 +75,7 @@ impl Worker {
             pattern,
             series,
             counters,
-            quiet_until: Mutex::default(),
+            warnings: Mutex::default(),
             quick_requests: AtomicI64::new(0),
         }));
         known.insert(pattern, meter);

@@ -1,7 +1,7 @@
 //! The server's certificates, and the choice among them by the name that a client asks for.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::SignatureAlgorithm;
@@ -24,39 +24,35 @@ pub(super) struct Certificates {
 }
 
 impl Certificates {
-    /// Reads the chain and the key that serve every name, until others are [added](Self::add).
+    /// Reads the chain and the key that serve every name, but for those of the `others`.
     pub fn load(
         paths: Paths<'_>,
+        others: &[(PathBuf, PathBuf)],
         files: &mut Files,
         warnings: &mut Vec<String>,
     ) -> Result<Self, SettingsError> {
         let (default, names) = read(paths, ["tls-cert", "tls-key"], files, warnings)?;
-        let by_name = names.into_iter().map(|name| (name, vec![Arc::clone(&default)])).collect();
-        Ok(Self { default, by_name })
-    }
-
-    pub fn add(
-        &mut self,
-        paths: Paths<'_>,
-        files: &mut Files,
-        warnings: &mut Vec<String>,
-    ) -> Result<(), SettingsError> {
-        let (key, names) = read(paths, ["tls-sni"; 2], files, warnings)?;
-        if names.is_empty() {
-            let cause = "this certificate holds no DNS name, so --tls-sni would never serve it \
-                (issue it again with a subjectAltName)";
-            return Err(invalid(paths.0, cause));
+        let mut by_name: HashMap<_, _> =
+            names.into_iter().map(|name| (name, vec![Arc::clone(&default)])).collect();
+        for (chain_path, key_path) in others {
+            let (key, names) = read((chain_path, key_path), ["tls-sni"; 2], files, warnings)?;
+            if names.is_empty() {
+                let cause = "this certificate holds no DNS name, so --tls-sni would never serve it \
+                             (issue it again with a subjectAltName)";
+                return Err(invalid(chain_path, cause));
+            }
+            for name in names {
+                by_name.entry(name).or_default().push(Arc::clone(&key));
+            }
         }
-        for name in names {
-            let keys = self.by_name.entry(name).or_default();
-            keys.push(Arc::clone(&key));
+        for keys in by_name.values_mut() {
             // RSA is the slowest, and so for clients that know nothing else.
             keys.sort_by_key(|certified| {
                 let is_rsa = certified.key.algorithm() == SignatureAlgorithm::RSA;
-                (is_rsa, Arc::ptr_eq(certified, &self.default))
+                (is_rsa, Arc::ptr_eq(certified, &default))
             });
         }
-        Ok(())
+        Ok(Self { default, by_name })
     }
 }
 

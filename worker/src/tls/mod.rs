@@ -46,10 +46,8 @@ pub fn load(settings: &Settings, files: &mut Files) -> Result<Vec<String>, Setti
         }
     };
     let mut warnings = Vec::new();
-    let mut certificates = Certificates::load((chain_path, key_path), files, &mut warnings)?;
-    for (chain_path, key_path) in &settings.tls_sni {
-        certificates.add((chain_path, key_path), files, &mut warnings)?;
-    }
+    let certificates =
+        Certificates::load((chain_path, key_path), &settings.tls_sni, files, &mut warnings)?;
     let mut config = ServerConfig::builder_with_provider(Arc::new(provider()))
         .with_safe_default_protocol_versions()
         .map_err(|error| invalid(chain_path, error))?

@@ -13,7 +13,7 @@ use linger::Linger;
 use tine_shared::record::Record;
 use tine_shared::{Moment, note};
 
-use crate::engine::mailbox::{Letter, Origin};
+use crate::engine::mailbox::Letter;
 use crate::engine::state::{ConnectionState, EngineState, HangUp, Life, Mobility};
 use crate::engine::transport::{Arrival, Transport};
 use crate::engine::{Link, Protocol};
@@ -129,11 +129,7 @@ impl<P: Protocol> Connection<P> {
     }
 
     pub fn deliver(&mut self, letter: Letter<P>, engine: &mut EngineState<P>) {
-        match (letter.origin, &self.state.remotes) {
-            (Origin::Remote { weight }, Some(remotes)) => remotes.delivered(weight),
-            (Origin::Remote { .. }, None) | (Origin::Waker, _) => {}
-            (Origin::Job, _) => self.state.jobs -= 1,
-        }
+        self.state.note_delivery(letter.origin);
         self.call(engine, letter.content);
     }
 
@@ -181,9 +177,7 @@ impl<P: Protocol> Connection<P> {
 
     /// Tells the protocol that the connection has ended, once.
     pub fn finish(&mut self, engine: &mut EngineState<P>) {
-        if let Some(remotes) = self.state.remotes.take() {
-            remotes.close();
-        }
+        self.state.close_remotes();
         if let Some(mut protocol) = self.protocol.take() {
             protocol.closed(&mut Link { state: &mut self.state, engine });
         }

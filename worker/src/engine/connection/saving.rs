@@ -93,9 +93,7 @@ impl<P: Protocol> Connection<P> {
                 }
                 None
             }
-            Ok(_) if self.state.remotes.as_ref().is_some_and(|remotes| remotes.has_letters()) => {
-                None
-            }
+            Ok(_) if self.state.has_letters() => None,
             Ok(record) => Some(self.complete(record, engine)),
         }
     }

@@ -25,6 +25,8 @@ const LONG_WAIT: Duration = Duration::from_millis(250);
 pub enum Lane {
     /// For work whose pace is the server's.
     General,
+    /// The same threads, for work that must not begin before earlier work.
+    InOrder,
     /// For work that waits for a client, so that slow ones cannot take the others' threads.
     Uploads,
 }
@@ -32,7 +34,8 @@ pub enum Lane {
 /// Names a job, for as long as it has not begun.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
-    lane: Lane,
+    /// The place of its threads among the lanes.
+    lane: usize,
     number: u64,
 }
 
@@ -59,9 +62,10 @@ impl Pool {
         }
     }
 
-    pub fn add(&mut self, lane: Lane, may_overtake: bool, job: Job, now: Moment) -> Ticket {
+    pub fn add(&mut self, lane: Lane, job: Job, now: Moment) -> Ticket {
+        let (may_overtake, lane) = (lane != Lane::InOrder, usize::from(lane == Lane::Uploads));
         self.issued += 1;
-        self.new[lane as usize].push(Entry { number: self.issued, since: now, may_overtake, job });
+        self.new[lane].push(Entry { number: self.issued, since: now, may_overtake, job });
         self.check_at.get_or_insert(now + self.check_interval);
         Ticket { lane, number: self.issued }
     }
@@ -82,15 +86,15 @@ impl Pool {
 
     /// Whether the job has not begun, and no thread is free for it.
     pub fn is_waiting(&self, ticket: Ticket) -> bool {
-        self.lanes[ticket.lane as usize].is_waiting(ticket.number)
+        self.lanes[ticket.lane].is_waiting(ticket.number)
     }
 
     /// Drops a job, unless it has begun. Returns whether it did.
     pub fn withdraw(&mut self, ticket: Ticket) -> bool {
-        let new = &mut self.new[ticket.lane as usize];
+        let new = &mut self.new[ticket.lane];
         match new.binary_search_by_key(&ticket.number, |entry| entry.number) {
             Ok(place) => Some(new.remove(place).job),
-            Err(_) => self.lanes[ticket.lane as usize].take(|queue| queue.withdraw(ticket.number)),
+            Err(_) => self.lanes[ticket.lane].take(|queue| queue.withdraw(ticket.number)),
         }
         .is_some()
     }

@@ -307,11 +307,9 @@ where
     }
 }
 
-impl<F, B, E> Future for Responding<F>
+impl<F> Future for Responding<F>
 where
-    F: Future<Output = Result<Response<B>, E>>,
-    B: HttpBody<Data = Bytes, Error: Into<Error>> + Send + 'static,
-    E: Into<Error>,
+    Call<F>: Future<Output = Result<Response<Body>>>,
 {
     type Output = Outcome;
 

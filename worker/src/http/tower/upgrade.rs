@@ -58,7 +58,7 @@ impl Upgrade {
         });
         let hyper = http1::Builder::new().serve_connection(TokioIo::new(far_end), service);
         let mut hyper = Box::pin(hyper.with_upgrades());
-        at_once(pipe.end().write_all(REQUEST))?.ok()?;
+        at_once(pipe.end.write_all(REQUEST))?.ok()?;
         at_once(&mut hyper);
         request.extensions.insert(made.take()?);
         Some(Box::new(Self {
@@ -80,7 +80,7 @@ impl Upgrade {
         // hyper's own response is for nobody.
         let mut last_four = 0;
         while last_four != u32::from_be_bytes(*b"\r\n\r\n") {
-            last_four = last_four << 8 | u32::from(at_once(self.pipe.end().read_u8())?.ok()?);
+            last_four = last_four << 8 | u32::from(at_once(self.pipe.end.read_u8())?.ok()?);
         }
         let protocol = response.headers.get(UPGRADE);
         let is_websocket =

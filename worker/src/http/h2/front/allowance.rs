@@ -24,7 +24,7 @@ pub const FAIR_WAIT: Duration = Duration::from_millis(100);
 const SAVINGS: i64 = 50_000;
 
 /// This is a stored format.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Allowance {
     left: i64,
     /// Time refills it up to here.

@@ -37,7 +37,7 @@ const SHARED_WINDOW: usize = 1 << 20;
 const HOLD_CHECK: Duration = Duration::from_millis(100);
 
 /// What the client has been told. It holds for the connection's life. This is a stored format.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Limits {
     /// How many streams may be open.
     pub streams: u32,
@@ -56,11 +56,12 @@ impl Limits {
 }
 
 /// How far the connection is in its life. This is a stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Life {
     /// So many bytes of the preface have come.
     Preface(usize),
+    #[default]
     AwaitingSettings,
     Open,
     /// The ping behind the first GOAWAY has been answered. Requests that came with the answer are still taken: h2's client
@@ -92,7 +93,7 @@ struct Channel {
 }
 
 /// One HTTP/2 connection. This is a stored format.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Front {
     limits: Limits,
     life: Life,
@@ -131,21 +132,10 @@ impl Front {
         Self {
             limits,
             life: Life::Preface(0),
-            reader: Reader::default(),
-            block: None,
-            table: hpack::Table::default(),
             allowance: Allowance::new(limits.streams, wire.now),
             granted: FIRST_WINDOW,
-            is_holding_back: false,
-            sender: Sender::default(),
-            streams: Vec::new(),
-            last_seen: 0,
-            last_taken: 0,
-            last_reset: 0,
-            last_flushed: 0,
-            current: Channel::default(),
-            retired: Vec::new(),
             timeouts: Timeouts::new(opened),
+            ..Self::default()
         }
     }
 

@@ -16,9 +16,10 @@ pub enum Source {
     Session(u32),
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Response {
+    #[default]
     Awaited,
     Flowing,
     /// It ends with what is held.
@@ -29,7 +30,7 @@ enum Response {
 }
 
 /// This is a stored format.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Stream {
     pub id: u32,
     /// `None` once that has no more to do with it.
@@ -55,21 +56,8 @@ pub(super) struct Stream {
 
 impl Stream {
     pub fn new(id: u32, instance: u32, window: i64, head_size: usize, opened: Moment) -> Self {
-        Self {
-            id,
-            source: Some(Source::Instance(instance)),
-            window,
-            opened,
-            has_request_ended: false,
-            granted: FIRST_WINDOW,
-            unread: 0,
-            credit: 0,
-            shut_since: None,
-            head_size,
-            may_be_held_back: false,
-            response: Response::Awaited,
-            held: Vec::new(),
-        }
+        let source = Some(Source::Instance(instance));
+        Self { id, source, window, opened, granted: FIRST_WINDOW, head_size, ..Self::default() }
     }
 
     pub fn held(&self) -> usize {

@@ -91,7 +91,7 @@ impl<S: Session> Client<'_, S> {
     /// An event stream's client is then told its place as an id, even before any event, unless the session
     /// sends ids of its own.
     pub fn resume_after(&mut self, id: &str) {
-        if let Framing::Sse { .. } | Framing::RelayedSse = self.state.framing {
+        if !self.state.framing.is_websocket() {
             self.state.place = Place::after(id, self.last_event_id());
         }
         self.link.resume_after(id);

@@ -182,7 +182,7 @@ impl<S: Session<Context: SharedByLoops>> Opener for Endpoint<S> {
         route: &'static str,
         saved: SavedStream,
     ) -> Result<Box<dyn Stream>> {
-        let was_websocket = matches!(saved.framing, Framing::WebSocket { .. });
+        let was_websocket = saved.framing.is_websocket();
         let session = self.decode(&saved.session, was_websocket, request.worker().settings())?;
         let state = StreamState::new(request, route, saved.framing, saved.clocks);
         let state = StreamState { place: saved.place, resumable: saved.resumable, ..state };

@@ -63,9 +63,6 @@ impl Closed {
     pub(super) fn new(code: u16, reason: impl Into<String>) -> Self {
         Self { code, reason: reason.into() }
     }
-}
-
-impl Closed {
     /// The close that tine itself sends, with [`RESTART`](Self::RESTART) or [`GOING_AWAY`](Self::GOING_AWAY).
     pub(super) fn departure(code: u16) -> Self {
         Self::new(

@@ -12,7 +12,7 @@ use tine_shared::{Moment, note, record};
 
 use super::live::Live;
 use super::place::Place;
-use super::stream_state::{Ending, Framing, StreamState};
+use super::stream_state::{Ending, StreamState};
 use super::{Closed, Session};
 use crate::cluster::shelf::{Answer, Awaited, ResumeRequest};
 use crate::http::Http;
@@ -107,10 +107,6 @@ impl StreamState {
     pub fn is_elsewhere(&self) -> bool {
         matches!(self.step(), Step::Presented(_) | Step::Claiming(_) | Step::Gone)
     }
-
-    fn is_websocket(&self) -> bool {
-        matches!(self.framing, Framing::WebSocket { .. })
-    }
 }
 
 impl<S: Session> Live<S> {
@@ -157,7 +153,7 @@ impl<S: Session> Live<S> {
             }
             None
         });
-        if self.state.is_websocket() {
+        if self.state.framing.is_websocket() {
             let news = taken.map_or("lost".to_owned(), |taken| format!("resumed {taken}"));
             self.state.send(news.into(), link);
         } else {
@@ -217,7 +213,7 @@ impl<S: Session> Live<S> {
         };
         let (topics, after) = link.portable_subscriptions();
         let saved = record::encode(&Shelved {
-            is_websocket: self.state.is_websocket(),
+            is_websocket: self.state.framing.is_websocket(),
             session,
             taken: own.taken,
             topics,
@@ -259,7 +255,9 @@ impl<S: Session> Live<S> {
     }
 
     fn give_token(&mut self, token: &str, link: &mut Link<'_, Http>) {
-        if let Some(own) = self.state.resumable.as_ref().filter(|_| !self.state.is_websocket()) {
+        if let Some(own) =
+            self.state.resumable.as_ref().filter(|_| !self.state.framing.is_websocket())
+        {
             self.state.write_id(&resume::event_id(token, &own.last_id), link);
         }
         self.state.set_step(Step::Gone);

@@ -13,7 +13,7 @@ pub(crate) const END_MARK: u8 = 0xff;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Event {
-    pub(super) data: String,
+    pub(crate) data: String,
     pub(super) id: Option<String>,
     name: Option<String>,
     retry: Option<Duration>,
@@ -23,11 +23,6 @@ impl Event {
     /// An event with this data. Each line break in it reaches the client as `\n`.
     pub fn new(data: impl Into<String>) -> Self {
         Self { data: data.into(), ..Self::default() }
-    }
-
-    /// The length of its data.
-    pub(crate) fn size(&self) -> usize {
-        self.data.len()
     }
 
     /// Sets the id, which a client that reconnects sends back as `Last-Event-ID`. A line break

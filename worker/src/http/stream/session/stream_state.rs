@@ -30,6 +30,10 @@ pub(super) enum Framing {
 }
 
 impl Framing {
+    pub fn is_websocket(&self) -> bool {
+        matches!(self, Self::WebSocket { .. })
+    }
+
     /// Writes the bytes that end the stream properly.
     pub fn write_end(&self, out: &mut Vec<u8>, closed: &Closed) {
         match self {
@@ -157,7 +161,7 @@ impl StreamState {
     /// For a session that has nothing under way.
     pub fn tell_place(&mut self, link: &mut Link<'_, Http>) {
         if self.place == Place::Due
-            && !matches!(self.framing, Framing::WebSocket { .. })
+            && !self.framing.is_websocket()
             && !self.is_closing()
             && let Some(id) = link.broadcast_place()
         {

@@ -18,7 +18,7 @@ const CAPACITY: usize = 64 << 10;
 
 /// The engine's end. Whatever it has to wait for wakes its connection.
 pub(crate) struct Pipe {
-    end: DuplexStream,
+    pub end: DuplexStream,
     may_end: Arc<AtomicBool>,
     pub waker: Waker,
 }
@@ -39,10 +39,6 @@ impl Pipe {
         let (reader, writer) = tokio::io::split(far_end);
         let reader = FarEnd { end: reader, may_end: Arc::clone(&may_end) };
         (Self { end, may_end, waker: link.waker() }, tokio::io::join(reader, writer))
-    }
-
-    pub fn end(&mut self) -> &mut DuplexStream {
-        &mut self.end
     }
 
     /// Passes on what there is room for, and says how much. Without a reader, all is discarded.

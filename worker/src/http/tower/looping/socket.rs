@@ -106,7 +106,7 @@ impl<T> Socket<T> {
 
     /// Like [`send`](Self::send), for an event with an id or a name.
     pub async fn send_event(&mut self, event: Event) -> Result<(), SendError> {
-        self.send_order(event.size(), Order::SendEvent(event)).await
+        self.send_order(event.data.len(), Order::SendEvent(event)).await
     }
 
     /// Has [`recv`](Self::recv) give what any worker publishes on `topic` from now on. A repeat changes nothing.
