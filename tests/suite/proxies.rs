@@ -123,6 +123,7 @@ fn behind_haproxy_the_client_is_right_with_either_version_and_its_checks_pass() 
         is_tls.then(|| site.certify());
         let server = site.start("--proxy-protocol all --trusted-proxies 127.0.0.1");
         let (address, tls) = (server.address, if is_tls { "ssl verify none" } else { "" });
+        // Without `timeout check`, a check has only the interval. With `rise 1`, one that passes means UP.
         let settings = format!(
             "listen app
                 mode tcp
@@ -130,10 +131,11 @@ fn behind_haproxy_the_client_is_right_with_either_version_and_its_checks_pass() 
                 timeout connect 30s
                 timeout client 30s
                 timeout server 30s
+                timeout check 30s
                 tcp-request connection set-src ipv4(192.0.2.7)
                 option httpchk GET /healthz
                 option log-health-checks
-                server app {address} {version} {tls} check inter 100ms\n"
+                server app {address} {version} {tls} check inter 100ms rise 1\n"
         );
         proxy.write("haproxy.cfg", settings);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
