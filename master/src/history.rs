@@ -20,7 +20,6 @@ pub struct PastReload {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Success,
     /// It has gone back to the generation before, as `ctl rollback` asked.

@@ -1,6 +1,6 @@
 //! All that a master at rest knows, for the master that it executes.
 //!
-//! It is `{"version":N}`, which any build can read, a zero byte, and then the [`Shell`] as CBOR. It holds the text of
+//! It is `{"version":N}`, which any build can read, a zero byte, and then the [`Shell`] as JSON. It holds the text of
 //! private keys, so it is only ever in a memfd. It is a private format.
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use nix::unistd::fchdir;
 use serde::Deserialize;
 use socket2::Socket;
 use tine_shared::message::other_protocol;
-use tine_shared::{Moment, PROTOCOL, Region, journal, packet, record, restart, sys};
+use tine_shared::{Moment, PROTOCOL, Region, journal, packet, restart, sys};
 
 use super::broadcaster::{Broadcaster, SavedBroadcaster};
 use super::children::Groups;
@@ -63,7 +63,7 @@ fn read(mut file: &File) -> io::Result<(Home, Snapshot)> {
         let cause = format!("it is of protocol {version}, and this build of {PROTOCOL}");
         return Err(io::Error::other(cause));
     }
-    record::decode(parts.next().unwrap_or_default())
+    Ok(serde_json::from_slice(parts.next().unwrap_or_default())?)
 }
 
 /// Tells the master on `socket` that this build could take over from `snapshot`, if it could.
@@ -81,7 +81,7 @@ impl Shell {
     pub(super) fn write_snapshot(&self, home: &Home) -> io::Result<File> {
         let mut file = sys::memory_file("tine-snapshot")?;
         write!(file, "{{\"version\":{PROTOCOL}}}\0")?;
-        file.write_all(&record::encode(&(home, self))?)?;
+        file.write_all(&serde_json::to_vec(&(home, self))?)?;
         file.rewind()?;
         Ok(file)
     }

@@ -151,6 +151,8 @@ impl Master {
 }
 
 fn serve(mut shell: Shell) -> Result<bool, StartError> {
+    // Reading the flags has taken more than the master will need again.
+    sys::trim_heap();
     let outcome = attempt("wait for events", shell.run());
     shell.groups.await_empty();
     // With it go the files that only this master has made.

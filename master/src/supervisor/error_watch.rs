@@ -20,7 +20,6 @@ const SUSPICION_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What is known of whether a release is good.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Standing {
     /// It has answered too little.
     Unjudged,

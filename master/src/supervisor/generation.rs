@@ -38,7 +38,6 @@ pub(super) struct Generation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub(super) enum Template {
     Absent,
     Starting {

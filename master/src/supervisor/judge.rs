@@ -48,7 +48,6 @@ pub(super) struct Case {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub(super) enum Stage {
     SideBySide,
     /// The same, and a few sessions have been sent ahead.

@@ -30,7 +30,6 @@ pub(super) struct Worker {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub(super) enum State {
     Starting {
         deadline: Moment,

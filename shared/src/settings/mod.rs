@@ -95,16 +95,24 @@ macro_rules! settings {
         }
 
         /// Every setting, in the order of `--help`.
-        pub static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| vec![$($(Key {
-            field: stringify!($field),
-            section: $section,
-            help: concat!($($help),+),
-            placeholder: $syntax.placeholder,
-            form: $syntax.form,
-            set: |settings, written, default_host| {
-                ($syntax.read)(written, default_host).map(|value| settings.$field = value)
-            },
-            show: |settings| ($syntax.write)(&settings.$field),
+        pub static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| vec![$($({
+            #[cold]
+            #[inline(never)]
+            fn syntax() -> syntax::Syntax<$type> {
+                $syntax
+            }
+            let syntax::Syntax { placeholder, form, .. } = syntax();
+            Key {
+                field: stringify!($field),
+                section: $section,
+                help: concat!($($help),+),
+                placeholder,
+                form,
+                set: |settings, written, default_host| {
+                    (syntax().read)(written, default_host).map(|value| settings.$field = value)
+                },
+                show: |settings| (syntax().write)(&settings.$field),
+            }
         },)+)+]);
     };
 }
