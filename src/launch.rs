@@ -146,15 +146,16 @@ fn check(loader: &Loader) -> Exit {
 }
 
 fn control(loader: &Loader, command: &Command, view: View) -> Exit {
-    match loader.with_sources(&systemd_sockets(), |sources| sources.control_path()).unwrap_or_default() {
-(Some(path), mistake) => {
-    if let Some(mistake) = mistake {
-        warn(mistake);
-    }
-    tine_master::call(&path, command, view)
-        .map_or_else(|cause| Exit::FAILURE.because(cause), |()| Exit::SUCCESS)
-}
-        (None, None) => Exit::BAD_USAGE.because("no control socket is set (give --control PATH, TINE_CONTROL or --config, here and to the server)"),
+    let found = loader.with_sources(&systemd_sockets(), |sources| sources.control_path());
+    match found.unwrap_or_default() {
+        (Some(path), mistake) => {
+            mistake.inspect(|mistake| warn(mistake));
+            tine_master::call(&path, command, view)
+                .map_or_else(|cause| Exit::FAILURE.because(cause), |()| Exit::SUCCESS)
+        }
+        (None, None) => Exit::BAD_USAGE.because(
+            "no control socket is set (give --control PATH, TINE_CONTROL or --config, here and to the server)",
+        ),
         (None, Some(error)) => Exit::FAILURE.because(error),
     }
 }

@@ -75,12 +75,13 @@ impl Connection {
     }
 
     /// For commands that may be sent twice. Redis may have closed a connection that was idle, which is no outage.
-    /// But one that has timed out is not worth a second wait.
+    /// An attempt that has taken longer than `patience` gets no second.
     pub fn call_with_retry<T>(
         &mut self,
+        patience: Duration,
         commands: impl Fn(&mut redis::Connection) -> RedisResult<T>,
     ) -> Result<T, String> {
-        let (was_open, until) = (self.is_open(), Moment::now() + self.timeout / 2);
+        let (was_open, until) = (self.is_open(), Moment::now() + patience);
         self.call(&commands).or_else(|cause| match was_open && Moment::now() < until {
             true => self.call(commands),
             false => Err(cause),

@@ -56,11 +56,11 @@ impl Pool {
             outcome => outcome.map(Ok),
         };
         let answer = match effect {
-            Effect::Repeatable => connection.call_with_retry(send).map_err(away)?,
+            Effect::Repeatable => connection.call_with_retry(PATIENCE / 2, send).map_err(away)?,
             Effect::Once => {
                 if Moment::now() - answered_at > FRESH {
                     connection
-                        .call_with_retry(|redis| redis::cmd("PING").exec(redis))
+                        .call_with_retry(PATIENCE / 2, |redis| redis::cmd("PING").exec(redis))
                         .map_err(away)?;
                 }
                 connection

@@ -128,7 +128,7 @@ impl Setup {
 
 /// Runs a script that writes. In a full Redis that first makes room, and then is run again.
 fn write(call: &ScriptInvocation<'_>, connection: &mut Connection) -> Result<(), String> {
-    while !connection.call_with_retry(|redis| call.invoke::<bool>(redis))? {}
+    while !connection.call_with_retry(Duration::MAX, |redis| call.invoke::<bool>(redis))? {}
     Ok(())
 }
 

@@ -71,7 +71,7 @@ pub fn take_passed() -> io::Result<(Vec<ActivatedSocket>, Vec<ActivatedSocket>)>
     }))
 }
 
-/// A listener that systemd passed in.
+/// What systemd has passed in: a listener, or a descriptor from its store.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ActivatedSocket {
     pub name: String,

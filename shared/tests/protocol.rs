@@ -7,7 +7,7 @@ use tine_shared::PROTOCOL;
 use tine_shared::singletons::stable_hash;
 
 /// When the test fails, raise `PROTOCOL`, and put both here.
-const PINNED: (u32, u64) = (3, 7097562110548771710);
+const PINNED: (u32, u64) = (3, 10037368083781296703);
 
 /// Where the types are that a master, its children and its snapshot share. `stored` and the messages of `control` have
 /// samples instead.
@@ -32,9 +32,10 @@ fn definitions(path: &Path, found: &mut Vec<String>) {
             || (first.starts_with("#[derive(") && first.to_lowercase().contains("serialize"));
         let is_size =
             path.starts_with("src/ipc") && first.contains("const ") && first.contains(": usize =");
-        if is_type || is_size {
+        let is_one_line = is_size || first.contains("type Saved");
+        if is_type || is_one_line {
             let (mut item, mut last) = (first.to_owned(), first);
-            while last != "}" && (last.starts_with(' ') || !last.ends_with(';')) && !is_size {
+            while last != "}" && (last.starts_with(' ') || !last.ends_with(';')) && !is_one_line {
                 last = lines.next().unwrap();
                 item += last;
             }

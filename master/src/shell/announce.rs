@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use log::Level;
-use tine_shared::scoreboard::{HAND_OFF_LABELS, HandOff, Row, Stage};
+use tine_shared::scoreboard::{HAND_OFF_LABELS, Row, Stage};
 use tine_shared::{Moment, count, journal, note};
 
 use super::Shell;
@@ -295,18 +295,14 @@ impl Shell {
         })
     }
 
-    /// How many connections could not move, since the reload or the restart began.
-    pub(super) fn unmovable_since_mark(&self) -> u64 {
-        let outcome = HandOff::Unmovable as usize;
-        self.hand_offs()[outcome].wrapping_sub(self.progress.hand_offs[outcome])
+    /// By outcome, since the reload or the restart began.
+    pub(super) fn hand_offs_since_mark(&self) -> [u64; HAND_OFF_LABELS.len()] {
+        let now = self.hand_offs();
+        std::array::from_fn(|outcome| now[outcome].wrapping_sub(self.progress.hand_offs[outcome]))
     }
 
     pub(super) fn describe_hand_offs(&self) -> String {
-        let counts = self
-            .hand_offs()
-            .into_iter()
-            .zip(self.progress.hand_offs)
-            .map(|(now, then)| now.wrapping_sub(then));
+        let counts = self.hand_offs_since_mark().into_iter();
         let described =
             counts.zip(HAND_OFF_LABELS).map(|(count, outcome)| format!("{count} {outcome}"));
         let mut described: Vec<_> = described.collect();

@@ -20,7 +20,7 @@ use crate::inherited::{Kept, packet_pair};
 
 #[derive(Debug)]
 pub(super) struct Broadcaster {
-    writer: Writer,
+    pub writer: Writer,
     pub ends: Ends,
     pub member: Option<Member>,
 }
@@ -34,12 +34,11 @@ pub(super) struct Ends {
 }
 
 /// What a [`Broadcaster`] goes on from.
-pub(super) type SavedBroadcaster = (Ends, LogIndex, Option<Membership>);
+pub(super) type SavedBroadcaster = (Ends, LogIndex);
 
 impl Serialize for Broadcaster {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let membership = self.member.as_ref().map(Member::copy_out);
-        (&self.ends, self.writer.index(), membership).serialize(serializer)
+        (&self.ends, self.writer.index()).serialize(serializer)
     }
 }
 
@@ -49,7 +48,7 @@ impl Broadcaster {
         plan: &Plan,
         carried: &Manifest,
         region: &'static Region,
-    ) -> io::Result<SavedBroadcaster> {
+    ) -> io::Result<(SavedBroadcaster, Option<Membership>)> {
         // Another fleet has other messages, and other ids.
         let old_fleet = carried.fleet.as_ref().map(|membership| membership.fleet.clone());
         let is_same = old_fleet == plan.fleet.as_ref().map(Fleet::identity);
@@ -66,11 +65,12 @@ impl Broadcaster {
         let past = Membership { host: if past.unsent.is_empty() { 0 } else { past.host }, ..past };
         let (publisher, published) = packet_pair()?;
         let ends = Ends { publisher, published, bell: Kept(OwnedFd::from(sys::bell()?).into()) };
-        Ok((ends, writer.index().clone(), Some(past)))
+        Ok(((ends, writer.index().clone()), Some(past)))
     }
 
     pub fn restore(
-        (ends, index, past): SavedBroadcaster,
+        (ends, index): SavedBroadcaster,
+        past: Option<Membership>,
         plan: &Plan,
         region: &'static Region,
     ) -> io::Result<Self> {
@@ -87,9 +87,9 @@ impl Broadcaster {
         all.try_for_each(|descriptor| Source::Publishers.watch(registry, descriptor))
     }
 
-    /// What a restart carries.
-    pub fn copy_out(&self) -> (CopiedLog, Option<Membership>) {
-        (self.writer.copy_out(), self.member.as_ref().map(Member::copy_out))
+    /// What the next master goes on from, in a fleet.
+    pub fn membership(&self) -> Option<Membership> {
+        self.member.as_ref().map(Member::copy_out)
     }
 
     /// Takes what the workers and the fleet have sent.

@@ -94,7 +94,7 @@ struct Shell {
     broadcaster: Broadcaster,
     history: History,
     deploys: deploys::Deploys,
-    /// The release that an upgrade or a restart tries, or has tried.
+    /// The release that an upgrade or a restart tries, or has tried. It becomes the next master's `own`.
     successor: Option<Release>,
     #[serde(skip)]
     poll: Poll,

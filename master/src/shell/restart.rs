@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::SigSet;
 use tine_shared::in_flight::Activity;
 use tine_shared::restart::{self, FORMAT, Manifest, Process, RESTART_VARIABLE};
+use tine_shared::scoreboard::HandOff;
 use tine_shared::{Moment, journal, note};
 
 use super::{Ending, Shell};
@@ -171,7 +172,7 @@ impl Shell {
     }
 
     fn describe_parking(&self) -> String {
-        match self.unmovable_since_mark() {
+        match self.hand_offs_since_mark()[HandOff::Unmovable as usize] {
             0 => self.supervisor.summary().to_string(),
             closed => format!(
                 "{}, and ended {closed} that could not be parked",
@@ -182,8 +183,7 @@ impl Shell {
 
     fn pack(&self, is_exec: bool) -> io::Result<OwnedFd> {
         let (home, mut descriptors) = (pin(Path::new(".")).ok(), Descriptors::default());
-        let ((listeners, queues), (log, fleet)) =
-            (self.sockets.carry(&mut descriptors), self.broadcaster.copy_out());
+        let (listeners, queues) = self.sockets.carry(&mut descriptors);
         let manifest = Manifest {
             format: FORMAT,
             parked_at: Moment::now(),
@@ -191,9 +191,9 @@ impl Shell {
             listeners,
             queues,
             store: Some(descriptors.add(&self.files.store[0])),
-            log,
+            log: self.broadcaster.writer.copy_out(),
             schedules: self.region.singletons.schedules(),
-            fleet,
+            fleet: self.broadcaster.membership(),
             process: is_exec.then(|| self.carry_process(home.as_ref(), &mut descriptors)),
         };
         restart::pack(&manifest.write()?, &descriptors.0)

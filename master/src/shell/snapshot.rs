@@ -1,7 +1,7 @@
 //! All that a master at rest knows, for the master that it executes.
 //!
-//! It is `{"version":N}`, which any build can read, a zero byte, and then the [`Shell`] as JSON. It holds the text of
-//! private keys, so it is only ever in a memfd. It is a private format.
+//! It is `{"version":N}`, which any build can read, the [`Shell`] as JSON, and the fleet's [`Membership`] as CBOR, with zero
+//! bytes between them. It holds the text of private keys, so it is only ever in a memfd. It is a private format.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,7 +12,8 @@ use nix::unistd::fchdir;
 use serde::Deserialize;
 use socket2::Socket;
 use tine_shared::message::other_protocol;
-use tine_shared::{Moment, PROTOCOL, Region, journal, packet, restart, sys};
+use tine_shared::restart::Membership;
+use tine_shared::{Moment, PROTOCOL, Region, journal, packet, record, restart, sys};
 
 use super::broadcaster::{Broadcaster, SavedBroadcaster};
 use super::children::Groups;
@@ -47,6 +48,9 @@ pub(super) struct Snapshot {
     pub files: SharedFiles,
     pub log: LogSockets,
     pub broadcaster: SavedBroadcaster,
+    /// As JSON, its megabytes of messages would keep the master busy for seconds.
+    #[serde(skip)]
+    pub membership: Option<Membership>,
     pub history: History,
     pub deploys: Deploys,
     /// What is being executed.
@@ -58,12 +62,16 @@ pub(super) struct Snapshot {
 fn read(mut file: &File) -> io::Result<(Home, Snapshot)> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    let mut parts = bytes.splitn(2, |&byte| byte == 0);
+    let mut parts = bytes.splitn(3, |&byte| byte == 0);
     if let Some(version) = parts.next().and_then(other_protocol) {
         let cause = format!("it is of protocol {version}, and this build of {PROTOCOL}");
         return Err(io::Error::other(cause));
     }
-    Ok(serde_json::from_slice(parts.next().unwrap_or_default())?)
+    let (home, snapshot) = serde_json::from_slice(parts.next().unwrap_or_default())?;
+    Ok((
+        home,
+        Snapshot { membership: record::decode(parts.next().unwrap_or_default())?, ..snapshot },
+    ))
 }
 
 /// Tells the master on `socket` that this build could take over from `snapshot`, if it could.
@@ -80,8 +88,9 @@ impl Shell {
     /// Unless that is [for a trial](for_trial), its descriptors stay open across an exec from now on.
     pub(super) fn write_snapshot(&self, home: &Home) -> io::Result<File> {
         let mut file = sys::memory_file("tine-snapshot")?;
-        write!(file, "{{\"version\":{PROTOCOL}}}\0")?;
-        file.write_all(&serde_json::to_vec(&(home, self))?)?;
+        let shell = serde_json::to_string(&(home, self))?;
+        write!(file, "{{\"version\":{PROTOCOL}}}\0{shell}\0")?;
+        file.write_all(&record::encode(&self.broadcaster.membership())?)?;
         file.rewind()?;
         Ok(file)
     }
@@ -122,8 +131,9 @@ impl Shell {
     ) -> io::Result<Self> {
         journal::count_losses_in(&region.scoreboard.header.lost_log_lines);
         let (events, on_disk, watch, progress, arrival, leaving) = Default::default();
+        let plan = saved.supervisor.plan();
         let mut shell = Self {
-            broadcaster: Broadcaster::restore(saved.broadcaster, saved.supervisor.plan(), region)?,
+            broadcaster: Broadcaster::restore(saved.broadcaster, saved.membership, plan, region)?,
             supervisor: saved.supervisor,
             launch: saved.launch,
             releases: saved.releases,

@@ -233,7 +233,7 @@ impl Shell {
         scoreboard.header.generation.set(1);
         let nothing = Manifest::default();
         let manifest = carried.map_or(&nothing, |carried| &carried.manifest);
-        let broadcaster =
+        let (broadcaster, membership) =
             attempt("create the broadcast log", Broadcaster::begin(&plan, manifest, region))?;
         for &(hash, due) in &manifest.schedules {
             region
@@ -269,6 +269,7 @@ impl Shell {
             files: shared,
             log,
             broadcaster,
+            membership,
             history,
             deploys,
             successor: None,

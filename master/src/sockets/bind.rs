@@ -64,22 +64,16 @@ pub(super) fn bind(
     open: &[Address],
     access: Access,
 ) -> Result<(Socket, Option<OwnedFile>), BindError> {
-    let source = match address {
-        Address::Unix(path) => match abstract_name(path).map(bind_abstract) {
+    let bound = match address {
+        Address::Unix(path) => match abstract_name(path) {
             None => return bind_unix(path, access).map(|(socket, file)| (socket, Some(file))),
-            Some(Ok(socket)) => return Ok((socket, None)),
-            Some(Err(source)) => {
-                return Err(BindError::Failed { address: address.clone(), source });
-            }
+            Some(name) => bind_abstract(name),
         },
-        Address::Tcp(tcp) => match bind_tcp(*tcp, all) {
-            Ok(socket) => return Ok((socket, None)),
-            Err(error) => error,
-        },
-        _ => ErrorKind::Unsupported.into(),
+        Address::Tcp(tcp) => bind_tcp(*tcp, all),
+        _ => Err(ErrorKind::Unsupported.into()),
     };
-    let overlapping = open.iter().find(|open| port(open) == port(address));
-    Err(match overlapping {
+    let overlapping = open.iter().find(|open| port(open).is_some() && port(open) == port(address));
+    bound.map(|socket| (socket, None)).map_err(|source| match overlapping {
         Some(open) if source.kind() == ErrorKind::AddrInUse => {
             BindError::Overlap { address: address.clone(), open: open.clone() }
         }

@@ -16,7 +16,7 @@ use crate::{Incoming, Intake, Listener, Seat};
 #[derive(Debug)]
 pub struct Adoptee {
     stream: Stream,
-    caller: Caller,
+    pub(crate) caller: Caller,
     input: Vec<u8>,
     seat: Option<Seat>,
 }
@@ -53,11 +53,6 @@ impl Adoptee {
             input,
             seat,
         }
-    }
-
-    /// For a socket that stands for a stream of another connection.
-    pub(crate) fn with_caller(self, caller: Caller) -> Self {
-        Self { caller, ..self }
     }
 }
 

@@ -345,7 +345,7 @@ impl<P: Protocol> Link<'_, P> {
         self.offload_to(Lane::InOrder, work, done);
     }
 
-    /// Like [`offload`](Self::offload), for work that can be withdrawn.
+    /// Like [`offload`](Self::offload), for work that can be withdrawn. Its lane says whether it keeps its order.
     pub(crate) fn offload_to<T: Send + 'static>(
         &mut self,
         lane: Lane,

@@ -214,8 +214,6 @@ impl Intake {
                 }
                 self.events.push_back(Event::Phase(phase));
             }
-            // The queue is looked at again anyway, now that the worker is awake.
-            Order::Promote => {}
             Order::CloseListener(id) => self.close_listeners(|info| info.id == id),
             Order::Sample => self.events.push_back(Event::Sample),
             Order::EndStreams(break_at) => self.events.push_back(Event::EndStreams(break_at)),

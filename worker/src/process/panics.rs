@@ -36,7 +36,7 @@ pub fn catch_handler<T>(handler: impl FnOnce() -> T) -> Result<T> {
 
 /// Has the worker replaced after a panic on any thread, outside [`catch_handler`].
 pub(crate) fn replace_on_panic(worker: Worker) {
-    // The application's, or else the one that the template has begun with.
+    // tine's own from before `main`, unless the application has set or reset it.
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let text = panic.payload_as_str().unwrap_or("(no message)");

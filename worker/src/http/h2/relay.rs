@@ -39,8 +39,9 @@ pub(super) fn open(
 ) -> Option<UnixStream> {
     let (ours, theirs) = socket_pair().ok()?;
     let seat = link.take_seat(theirs.as_fd())?;
-    let adoptee = Adoptee::new(theirs.into(), caller.peer, Vec::new(), moves.then_some(seat));
-    link.adopt(adoptee.with_caller(caller), |link| Http::of_stream(stream, link));
+    let mut adoptee = Adoptee::new(theirs.into(), None, Vec::new(), moves.then_some(seat));
+    adoptee.caller = caller;
+    link.adopt(adoptee, |link| Http::of_stream(stream, link));
     Some(ours)
 }
 

@@ -16,7 +16,7 @@ use crate::{Link, Save};
 /// The methods are those of [`Protocol`](crate::Protocol), and of the engine's hooks.
 #[allow(unused_variables)]
 pub(crate) trait Stream: Any {
-    /// What it counts as in the metrics.
+    /// What it counts as in the metrics, and what a worker that takes it over has to speak.
     fn kind(&self) -> Option<ConnectionKind> {
         None
     }

@@ -185,7 +185,8 @@ impl LifecycleThread {
         match command {
             Command::Promote => {
                 self.is_promoted = true;
-                worker.order_all(Order::Promote);
+                // Each then finds on the scoreboard that it reads the hand-off queue.
+                worker.loops().for_each(|each| each.0.orders.ring());
             }
             Command::Sample => worker.order_all(Order::Sample),
             Command::Ping => worker.order_all(Order::Ping),

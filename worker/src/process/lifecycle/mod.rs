@@ -85,8 +85,6 @@ pub(crate) trait AsyncRuntime: Sync {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Order {
     Enter(Phase),
-    /// The worker's generation is now the one that reads the hand-off queue.
-    Promote,
     CloseListener(u8),
     Sample,
     Try,

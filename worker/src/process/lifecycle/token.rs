@@ -1,5 +1,6 @@
 //! Telling an application's code that its worker has begun to drain, or that its lease is running out.
 
+use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, Mutex};
@@ -10,7 +11,7 @@ use tine_shared::Moment;
 use crate::lock;
 
 /// A flag that is set once, and can be waited for.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Latch {
     is_set: AtomicBool,
     /// Whether it has a deadline. Whoever looks reads the clock, so it holds even just after a freeze.
@@ -19,7 +20,7 @@ pub(crate) struct Latch {
     changed: Condvar,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct State {
     deadline: Option<Moment>,
     /// Those that are set along with it.
@@ -79,7 +80,7 @@ impl State {
 ///
 /// That of `before_release` tells when the server stops, or its reload is rolled back. That of a singleton in
 /// a fleet also tells when its lease could not be renewed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct StopToken(pub(crate) &'static Latch);
 
 impl StopToken {
@@ -99,5 +100,11 @@ impl StopToken {
             }
         }
         latch.is_set()
+    }
+}
+
+impl fmt::Debug for StopToken {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("StopToken").field(&self.is_set()).finish()
     }
 }

@@ -71,10 +71,7 @@ impl App {
             params,
         };
         request.params = found.params;
-        mount_on(
-            &mut request,
-            Mounted { extensions: parts.extensions, version: parts.version, placement },
-        );
+        mount_on(&mut request, parts.extensions, parts.version, placement);
         opener.open(request, found.pattern)
     }
 
@@ -96,10 +93,10 @@ impl App {
     }
 }
 
-fn mount_on(request: &mut Request, mounted: Mounted) {
-    let outer = mounted.placement.params.iter();
+fn mount_on(request: &mut Request, extensions: Extensions, version: Version, placement: Placement) {
+    let outer = placement.params.iter();
     request.params.extend(outer.map(|(name, value)| (name.clone(), value.clone().into_bytes())));
-    request.mounted = Some(Box::new(mounted));
+    request.mounted = Some(Box::new(Mounted { extensions, version, placement }));
 }
 
 /// The head as middleware has left it, in the form in which it moves.
@@ -157,10 +154,7 @@ pub(crate) fn restore(mut saved: SavedStream, app: &'static App) -> Result<Box<d
     };
     request.params = found.params;
     if let Some(placement) = placement {
-        mount_on(
-            &mut request,
-            Mounted { extensions: Extensions::new(), version: Version::default(), placement },
-        );
+        mount_on(&mut request, Extensions::new(), Version::default(), placement);
     }
     opener.restore(request, found.pattern, saved)
 }
