@@ -128,10 +128,18 @@ impl<'a> Havoc<'a> {
             |processes: Vec<Process>| processes.get(pick % processes.len().max(1)).copied();
         match upset {
             Upset::Hup => self.server.master.signal(SIGHUP),
-            Upset::Reload => self.reload(GOOD).unwrap(),
+            Upset::Reload => _ = self.reload(GOOD).unwrap(),
             Upset::BrokenRelease => {
                 let (release, cause) = BROKEN[pick % BROKEN.len()];
-                assert_contains(&self.reload(release).unwrap_err(), cause);
+                let seen = self.server.log().len();
+                match self.reload(release) {
+                    Err(text) => assert_contains(&text, cause),
+                    // The reload of an earlier SIGHUP has come to it first, and so had it rejected.
+                    Ok(text) => {
+                        assert_contains(&text, "keeping the running binary");
+                        assert_contains(&self.server.log()[seen..], cause);
+                    }
+                }
             }
             Upset::MisfitRelease => self.try_misfit(),
             Upset::Canary => {
@@ -143,11 +151,11 @@ impl<'a> Havoc<'a> {
                 self.reload(GOOD).unwrap();
                 self.order("rollback");
             }
-            Upset::Upgrade => self.order("upgrade"),
+            Upset::Upgrade => self.replace_master("upgrade", "upgrade complete"),
             Upset::Restart => {
                 // It begins the counters and the number of workers anew.
                 super::assert_none_closed(self.server);
-                self.server.expect("restart", 0, "0 unmovable, 0 unrestorable, 0 lost");
+                self.replace_master("restart", "0 unmovable, 0 unrestorable, 0 lost");
                 self.workers = self.first_workers;
             }
             Upset::Scale => {
@@ -178,17 +186,30 @@ impl<'a> Havoc<'a> {
         assert_eq!(output.code, 0, "{}", output.text);
     }
 
+    /// It waits for the reload of an earlier SIGHUP, and is rightly refused if a kill has failed that.
+    fn replace_master(&self, command: &str, outcome: &str) {
+        let mut output = self.server.ctl(command);
+        let is_refusal = |line: &str| {
+            line.contains("nothing has changed: reload failed") && line.contains("SIGKILL")
+        };
+        if output.text.lines().any(is_refusal) && self.victim.lock().unwrap().is_some() {
+            output = self.server.ctl(command);
+        }
+        assert_eq!(output.code, 0, "{}", output.text);
+        assert_contains(&output.text, outcome);
+    }
+
     fn all_workers(&self) -> Vec<Process> {
         let mut processes = self.server.site.processes();
         processes.retain(|process| process.read("cmdline").contains(": worker"));
         processes
     }
 
-    fn reload(&self, release: &str) -> Result<(), String> {
+    fn reload(&self, release: &str) -> Result<String, String> {
         switch(&self.server.site, release);
         let output = self.server.ctl("reload");
         switch(&self.server.site, GOOD);
-        if output.code == 0 { Ok(()) } else { Err(output.text) }
+        if output.code == 0 { Ok(output.text) } else { Err(output.text) }
     }
 
     /// The cart is only bait for the trial. It alone may be closed, if it reaches the other release.
@@ -198,7 +219,7 @@ impl<'a> Havoc<'a> {
         match self.reload(MISFIT) {
             Err(cause) => assert_contains(&cause, "route /ws/cart"),
             // The cart was between two workers, and so in no sample.
-            Ok(()) => self.reload(GOOD).unwrap(),
+            Ok(_) => _ = self.reload(GOOD).unwrap(),
         }
     }
 
