@@ -54,7 +54,7 @@ pub(crate) fn run(server: Server) -> Exit {
             })
         }
         Ok(None) if Master::is_upgrade() => return run_master(&server),
-        Ok(None) => return run_task(&server),
+        Ok(None) => return run_task(server),
         Err(error) => {
             return Exit::FAILURE.because(format_args!("cannot act as a template: {error}"));
         }
@@ -63,9 +63,10 @@ pub(crate) fn run(server: Server) -> Exit {
     sys::exit_now(trial.map_err(journal::print_error).is_err().into())
 }
 
-fn run_task(server: &Server) -> Exit {
-    match server.loader.flags().map(|flags| flags.task) {
-        Ok(Task::Serve) => run_master(server),
+fn run_task(mut server: Server) -> Exit {
+    // The loader keeps the flags, so that the command line is parsed once.
+    match server.loader.flags().map(|flags| server.loader.flags.insert(flags).task.clone()) {
+        Ok(Task::Serve) => run_master(&server),
         Ok(Task::Check) => check(&server.loader),
         Ok(Task::Control { command, view }) => control(&server.loader, &command, view),
         Err(error) => {

@@ -20,12 +20,14 @@ use serde::{Deserialize, Serialize};
 use socket2::Socket;
 use tine_shared::message::{Binding, LISTENER_LIMIT, ListenerInfo, ProxyHeader};
 use tine_shared::settings::Address;
-use tine_shared::{Moment, note};
+use tine_shared::{Moment, note, packet};
 
 use crate::inherited::{Kept, packet_pair};
 use crate::owned_file::OwnedFile;
 use crate::systemd::ActivatedSocket;
 
+/// The largest message that the master reads from the queue, to count its connections.
+const HAND_OFF_LIMIT: u64 = 64 << 20;
 /// How often the master looks for new queues while workers park, and for room while it unparks.
 const PARKING_CHECK: Duration = Duration::from_millis(20);
 const UNPARKING_CHECK: Duration = Duration::from_millis(1);
@@ -317,7 +319,8 @@ impl Sockets {
     /// something.
     pub fn cut_unserved(&mut self) -> usize {
         self.closing.hurry(&self.queue_sender);
-        let queued = std::iter::from_fn(|| parked::receive(&self.queue_receiver).ok()?);
+        let queued =
+            std::iter::from_fn(|| packet::receive(&self.queue_receiver, HAND_OFF_LIMIT).ok()?);
         let queued = queued.flat_map(|packet| {
             // It may hold the keys of TLS sessions.
             drop(tine_shared::Secret::from(packet.payload));

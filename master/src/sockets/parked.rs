@@ -91,7 +91,7 @@ impl Parked {
     }
 }
 
-pub(super) fn receive(queue: &Socket) -> io::Result<Option<packet::Packet>> {
+fn receive(queue: &Socket) -> io::Result<Option<packet::Packet>> {
     queue.set_nonblocking(true)?;
     packet::receive(queue, MESSAGE_LIMIT)
 }

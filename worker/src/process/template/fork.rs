@@ -136,6 +136,6 @@ fn fork_twice(reports: &File) -> Result<bool> {
 /// Once a process has threads, each doubling of its table of descriptors waits for an RCU grace
 /// period, which stalls the event loop for milliseconds. Before that it costs next to nothing.
 fn grow_descriptor_table(any: &File) -> Result<()> {
-    let highest = sys::descriptor_limit().min(DESCRIPTOR_TABLE) - 1;
+    let highest = sys::descriptor_limit().min(DESCRIPTOR_TABLE).saturating_sub(1);
     Ok(close(fcntl(any, FcntlArg::F_DUPFD_CLOEXEC(highest as i32))?)?)
 }
